@@ -3,7 +3,13 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.team", "tests.support.forge_sites", "tests.support.stores"]
+pytest_plugins = [
+    "tests.support.team",
+    "tests.support.commands",
+    "tests.support.database_fixtures",
+    "tests.support.forge_sites",
+    "tests.support.stores",
+]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -5,7 +5,6 @@ import pytest
 from tests.compatibility import dumps
 from tests.compatibility.record import RELEASES
 from tests.compatibility.story import ENVIRONMENT
-from tests.engines.conftest import mariadb_port, mysql, postgres, postgres_port, server  # noqa: F401
 from tests.support.team import ANA, Team
 
 

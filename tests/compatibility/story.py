@@ -11,7 +11,7 @@ import httpx
 
 from reconciler.running.masking.key import KEY_VARIABLE
 from tests.importers.test_dbt_manifest import manifest, model
-from tests.running.conftest import Command
+from tests.support.commands import Command
 from tests.support.servers import wait_until
 from tests.support.servers_http import Loopback, Reply
 from tests.support.team import BEN, Team, table, task

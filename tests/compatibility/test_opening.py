@@ -30,7 +30,6 @@ from tests.compatibility.record import PLACE, names_given_to_others
 from tests.compatibility.servers_story import DEFINITIONS, streams_logic
 from tests.compatibility.story import AT, answers
 from tests.compatibility.surface import ROOT
-from tests.running.conftest import start_on  # noqa: F401
 from tests.support import work
 from tests.support.databases import DuckWarehouse
 from tests.support.streams import live_tasks
@@ -164,7 +163,7 @@ def test_the_own_tables_in_duckdb_are_read(recording, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_server_keeps_its_loads_and_its_streams_position(recording, server, start_on):  # noqa: F811
+def test_a_server_keeps_its_loads_and_its_streams_position(recording, server, start_on):
     dumps.load_server(server, recording.text(f"{server.type}.sql"))
     assert_own_tables_are_read(server)
     [(loaded,)] = server.sql("select loaded from _reconcile.loads where name = 'stream'")

@@ -13,7 +13,6 @@ import pytest
 
 pytest.register_assert_rewrite("tests.faults.world")
 
-from tests.engines.conftest import db, duck, mariadb_port, mysql, postgres, postgres_port  # noqa: F401
 from tests.faults.world import World, hosted_world
 from tests.support.databases import DuckWarehouse, MysqlWarehouse, PostgresWarehouse
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.running.conftest import db, duck, mariadb_port, mysql, postgres, postgres_port, server, spawn  # noqa: F401
 from tests.support.databases import PASSWORD
 from tests.support.rehearsals import ORDERS, SHOP
 

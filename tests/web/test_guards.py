@@ -5,7 +5,6 @@ import re
 import httpx
 import pytest
 
-from tests.running.conftest import spawn  # noqa: F401
 from tests.support.team import ANA, BEN, Team, task
 from tests.web.conftest import ORIGIN
 
@@ -164,7 +163,7 @@ def test_ui_listens_on_loopback_and_says_when_its_port_is_taken(team, launch):
 
 
 @pytest.mark.slow
-def test_serve_mounts_the_console_beside_its_open_routes(start, spawn):  # noqa: F811
+def test_serve_mounts_the_console_beside_its_open_routes(start, spawn):
     serving = spawn(start(report=task("report", "select 1 as n")), "serve", "--port", 0, "--no-apply")
     root, token = serving.until(r"Console: (http://\S+)/(\?token=\S+)\n").groups()
     assert "default/report" in httpx.get(f"{root}/history{token}", trust_env=False).text

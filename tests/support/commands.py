@@ -1,4 +1,5 @@
-import json
+"""`reconcile` as a process of its own, for tests that signal it or run beside it."""
+
 import re
 import subprocess
 import sys
@@ -6,23 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.engines.conftest import db, duck, mariadb_port, mysql, postgres, postgres_port, server  # noqa: F401
-from tests.support.databases import PASSWORD
 from tests.support.servers import wait_until
-
-
-@pytest.fixture
-def start_on(start):
-    """Starts a Team whose Connection is one of the test databases."""
-
-    def start_on(database, **definitions):
-        settings = database.settings | (
-            {"path": str(database.path)} if database.type == "duckdb" else {"password": {"file": "data/login"}}
-        )
-        connection = {"kind": "Connection", "name": "warehouse", "type": database.type, "prod": settings}
-        return start({"defs/warehouse.yaml": json.dumps(connection), "data/login": PASSWORD}, **definitions)
-
-    return start_on
 
 
 class Command:

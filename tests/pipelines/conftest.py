@@ -1,1 +1,0 @@
-from tests.engines.conftest import db, duck, mariadb_port, mysql, postgres, postgres_port, server  # noqa: F401
