@@ -58,6 +58,13 @@ def broken(promised, kept):
     ]
 
 
+def unannounced(breaks, changelog):
+    """The breaks that no "Changes to the public surface" section lists as "- `BREAK`: what to do"."""
+    sections = re.findall(r"^### Changes to the public surface\n(.*?)(?=^#|\Z)", changelog, re.MULTILINE | re.DOTALL)
+    announced = re.findall(r"^- `([^`]+)`: \S", "".join(sections), re.MULTILINE)
+    return [each for each in breaks if each not in announced]
+
+
 def _commands(command, path):
     yield path, "command"
     arguments = (each for each in command.params if isinstance(each, click.Argument))

@@ -6,7 +6,9 @@ from reconciler import __version__
 from tests.compatibility.comparing import lost, types_in
 from tests.compatibility.record import RELEASES, digests_of
 from tests.compatibility.story import Story
-from tests.compatibility.surface import broken, surface
+from tests.compatibility.surface import ROOT, broken, surface, unannounced
+
+CHANGELOG = (ROOT / "CHANGELOG.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +22,17 @@ def test_this_version_is_recorded():
 
 
 def test_commands_flags_keys_defaults_and_routes_are_still_there(recording):
-    assert broken(recording.json("surface.json"), surface()) == []
+    assert unannounced(broken(recording.json("surface.json"), surface()), CHANGELOG) == []
+
+
+def test_a_break_passes_only_where_the_changelog_lists_it_with_an_upgrade_step():
+    changelog = (
+        "### Upgrade steps\n\n- `a: key`: named under another heading.\n\n"
+        "### Changes to the public surface\n\n- `b: key`: write `c` in its place.\n- `d: key`\n\n"
+        "## 0.1.0\n\n- `e: key`: named under another heading.\n"
+    )
+    breaks = ["a: key", "b: key", "b: string", "d: key", "e: key"]
+    assert unannounced(breaks, changelog) == ["a: key", "b: string", "d: key", "e: key"]
 
 
 def test_definitions_are_still_valid_and_keep_their_digests(recording):
@@ -31,7 +43,7 @@ def test_definitions_are_still_valid_and_keep_their_digests(recording):
 @pytest.mark.slow
 def test_json_keeps_every_key_and_its_type(recording, said_today):
     then = recording.json("said.json")
-    assert sorted(types_in(then) - types_in(said_today)) == []
+    assert unannounced(sorted(types_in(then) - types_in(said_today)), CHANGELOG) == []
     assert {name: said["format"] for name, said in then.items() if "format" in said}.items() <= {
         (name, said.get("format")) for name, said in said_today.items()
     }
