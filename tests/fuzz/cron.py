@@ -33,8 +33,6 @@ def check(data):
             assert next(cron.times_after(origin, zone)).astimezone(UTC) == after
     for at in local:
         ends_a_gap = at.utcoffset() > (at.astimezone(UTC) - timedelta(seconds=1)).astimezone(zone).utcoffset()
-        if not (ends_a_gap and pattern.on_clock_change == "once"):
+        if pattern.runs_every_hour or not ends_a_gap:
             assert at.second in pattern.seconds and at.minute in pattern.minutes and at.hour in pattern.hours
             assert at.day in pattern.days_in(at.year, at.month)
-    if skipped := cron.skipped_times(zone, start):
-        assert skipped.replace(tzinfo=zone).astimezone(UTC).astimezone(zone).replace(tzinfo=None) != skipped

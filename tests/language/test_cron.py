@@ -74,10 +74,11 @@ def test_a_day_that_has_no_midnight_still_has_its_daily_run():
     assert times("@daily", "2026-03-07T12:00Z", "America/Havana", 1) == ["2026-03-08T01:00:00-04:00"]
 
 
+@pytest.mark.parametrize("cron", ["*/30 * * * *", "0 0/30 * * * ?"])
 @pytest.mark.parametrize("after", ["2026-03-08T00:00Z", "2026-11-01T00:00Z"])
-def test_a_unix_interval_stays_even_when_the_clocks_change(after):
+def test_an_interval_stays_even_when_the_clocks_change(cron, after):
     start = datetime.fromisoformat(after)
-    found = [datetime.fromisoformat(time) for time in times("*/30 * * * *", after, NEW_YORK, 48)]
+    found = [datetime.fromisoformat(time) for time in times(cron, after, NEW_YORK, 48)]
     assert found == [start + timedelta(minutes=30 * n) for n in range(1, 49)]
 
 
@@ -107,24 +108,22 @@ def test_asking_again_from_any_instant_loses_and_doubles_nothing(cron, change, m
     assert until_next_day(again) == [time for time in everything if time > again]
 
 
-def test_a_schedule_that_lies_wholly_in_a_gap_ends():
-    assert times("* * 2 ? 3 1#2", "2026-01-01T00:00Z", NEW_YORK) == []
+def test_a_schedule_that_lies_wholly_in_a_gap_runs_once_as_the_gap_ends():
+    assert times("* * 2 ? 3 1#2", "2026-01-01T00:00Z", NEW_YORK, 2) == [
+        "2026-03-08T03:00:00-04:00",
+        "2027-03-14T03:00:00-04:00",
+    ]
 
 
-@pytest.mark.parametrize(
-    ("cron", "zone", "expected"),
-    [
-        ("0 30 2 * * ?", NEW_YORK, "2027-03-14T02:30:00"),
-        ("0 10 2 ? * 1L", "Europe/Berlin", "2027-03-28T02:10:00"),
-        ("0 30 2 ? * MON", NEW_YORK, None),
-        ("0 0 3 * * ?", NEW_YORK, None),
-        ("0 30 2 * * ?", "UTC", None),
-        ("30 2 * * *", NEW_YORK, None),
-    ],
-)
-def test_a_time_that_quartz_will_skip_is_found(cron, zone, expected):
-    found = parse_cron(cron).skipped_times(ZoneInfo(zone), datetime(2026, 6, 1, tzinfo=UTC))
-    assert (found and found.isoformat()) == expected
+@pytest.mark.parametrize("cron", ["0 30 2 * * ?", "0 30 1 * * ?", "0 0/20 2 * * ?", "*/20 2 * * *"])
+def test_no_day_of_a_year_goes_without_its_run(cron):
+    found = times(cron, "2025-12-31T12:00Z", NEW_YORK, 3 * 365)
+    assert len({time[:10] for time in found if time.startswith("2026")}) == 365
+
+
+@pytest.mark.parametrize("case", QUARTZ["departures"], ids=lambda case: case["cron"])
+def test_no_time_is_lost_where_real_quartz_loses_some(case):
+    assert times(case["cron"], case["after"], case["timezone"], 5) == case["next"]
 
 
 def test_a_step_that_quartz_ignores_is_a_caveat():

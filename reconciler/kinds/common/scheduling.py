@@ -35,16 +35,6 @@ def check_schedule(draft: Draft, schedule: dict[str, Any], field: str) -> None:
             raise ValueError("the schedule ends before it starts")
         for caveat in cron.caveats:
             draft.faults.append(Fault("schedule", f"{draft.obj.id}: {caveat}", "list the values", "warning", field))
-        if skipped := cron.skipped_times(zone, SOME_TIME):
-            draft.faults.append(
-                Fault(
-                    "schedule",
-                    f"{draft.obj.id} skips its {skipped:%H:%M} run on the day that clocks go forward in {zone.key}",
-                    "choose another hour, or a five-field Unix schedule, which runs on that day too",
-                    "warning",
-                    field,
-                )
-            )
 
 
 def timing_of(draft: Draft) -> Timing:

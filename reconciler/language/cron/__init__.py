@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from reconciler.language.cron.grammar import parse_pattern
 from reconciler.language.cron.pattern import Pattern
-from reconciler.language.cron.times import first_skipped, times_after
+from reconciler.language.cron.times import times_after
 from reconciler.language.cron.words import in_words
 
 
@@ -23,10 +23,6 @@ class Cron(Struct, frozen=True):
         Python compares two times of one zone by their wall clocks: convert these to UTC to compare or store them.
         """
         return times_after(self.pattern, after, zone)
-
-    def skipped_times(self, zone: ZoneInfo, after: datetime) -> datetime | None:
-        """The first time, this year or next, that Quartz skips as the clocks go forward. It is naive: it never is."""
-        return first_skipped(self.pattern, after, zone)
 
     def in_words(self) -> str:
         return in_words(self.pattern)

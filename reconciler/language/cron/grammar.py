@@ -103,13 +103,13 @@ def _unix(words: list[str]) -> Pattern:
     either = not day.startswith("*") and not weekday.startswith("*")
     is_interval = minute.startswith("*") or hour.startswith("*") or len(hours) == HOUR.cycle
     days = Days(read(DAY, day), read(UNIX_WEEKDAY, weekday), either)
-    return Pattern((0,), minutes, hours, days, read(MONTH, month), EVERY_YEAR, "follow" if is_interval else "once")
+    return Pattern((0,), minutes, hours, days, read(MONTH, month), EVERY_YEAR, "both" if is_interval else "first")
 
 
 def _quartz(words: list[str]) -> Pattern:
     second, minute, hour, day, month, weekday, *year = words
     read = partial(_read, _quartz_item)
-    times = read(SECOND, second), read(MINUTE, minute), read(HOUR, hour)
+    seconds, minutes, hours = read(SECOND, second), read(MINUTE, minute), read(HOUR, hour)
     if (day == "?") == (weekday == "?"):
         mended = [*words[:5], "*" if day == "?" else "?", *year]
         if day == "*" and weekday != "*":
@@ -119,7 +119,8 @@ def _quartz(words: list[str]) -> Pattern:
             f"fields, as in {' '.join(mended)!r}"
         )
     days = _quartz_weekdays(weekday) if day == "?" else _quartz_days(day)
-    return Pattern(*times, days, read(MONTH, month), read(YEAR, year[0]) if year else EVERY_YEAR, "quartz")
+    months, years = read(MONTH, month), read(YEAR, year[0]) if year else EVERY_YEAR
+    return Pattern(seconds, minutes, hours, days, months, years, "both" if len(hours) == HOUR.cycle else "second")
 
 
 def _quartz_days(word: str) -> DayRule:

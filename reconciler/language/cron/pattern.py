@@ -62,13 +62,8 @@ class NthWeekday(Struct, frozen=True):
 
 DayRule = Days | OneDay | NthWeekday
 
-OnClockChange = Literal["quartz", "once", "follow"]
-"""What happens to a time that the clocks skip, and to one that they repeat.
-
-quartz: it is lost; it runs at the second occurrence.
-once:   it runs as the gap ends; it runs at the first occurrence.
-follow: it is lost; it runs at both, so that an interval stays even.
-"""
+RepeatedHour = Literal["first", "second", "both"]
+"""In which pass a time runs when the clocks go back and repeat it."""
 
 
 class Pattern(Struct, frozen=True):
@@ -80,7 +75,11 @@ class Pattern(Struct, frozen=True):
     days: DayRule
     months: tuple[int, ...]
     years: tuple[int, ...]
-    on_clock_change: OnClockChange
+    repeated_hour: RepeatedHour
+
+    @property
+    def runs_every_hour(self) -> bool:
+        return len(self.hours) == 24
 
     def days_in(self, year: int, month: int) -> list[int]:
         if month not in self.months or year not in self.years:

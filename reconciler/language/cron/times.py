@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
 from math import floor
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -39,24 +38,15 @@ def times_after(pattern: Pattern, after: datetime, zone: ZoneInfo) -> Iterator[d
                 yield datetime.fromtimestamp(instant, zone)
 
 
-def first_skipped(pattern: Pattern, after: datetime, zone: ZoneInfo) -> datetime | None:
-    if pattern.on_clock_change != "quartz":
-        return None
-    for day, clock in _gaps(after.year, zone) + _gaps(after.year + 1, zone):
-        if clock.change > after.timestamp() and day.day in pattern.days_in(day.year, day.month):
-            for seconds in pattern.seconds_between(clock.leaves, clock.lands):
-                return datetime.combine(day, time.min) + timedelta(seconds=seconds)
-    return None
-
-
 def _instants(pattern: Pattern, clock: Clock, earliest: int) -> Iterator[int]:
     old_until, new_from = clock.leaves, clock.lands
-    if pattern.on_clock_change == "quartz":
+    if pattern.repeated_hour == "second":
         old_until = min(clock.leaves, clock.lands)
-    elif pattern.on_clock_change == "once":
+    elif pattern.repeated_hour == "first":
         new_from = max(clock.leaves, clock.lands)
     yield from (clock.old + seconds for seconds in pattern.seconds_between(earliest - clock.old, old_until))
-    if pattern.on_clock_change == "once":
+    # A time that the clocks skip runs as the gap ends. An hourly schedule loses no time there, and stays even.
+    if not pattern.runs_every_hour:
         yield from (clock.change for _ in pattern.seconds_between(clock.leaves, clock.lands))
     yield from (clock.new + seconds for seconds in pattern.seconds_between(max(new_from, earliest - clock.new), DAY))
 
@@ -71,9 +61,3 @@ def _clock(day: date, zone: ZoneInfo) -> Clock:
     span = range(min(old, new), max(old, new) + DAY)
     changed = bisect_left(span, True, key=lambda at: datetime.fromtimestamp(at, zone).utcoffset() == new_offset)
     return Clock(old, new, span.start + changed)
-
-
-@lru_cache(maxsize=256)
-def _gaps(year: int, zone: ZoneInfo) -> tuple[tuple[date, Clock], ...]:
-    days = map(date.fromordinal, range(date(year, 1, 1).toordinal(), date(year + 1, 1, 1).toordinal()))
-    return tuple((day, clock) for day in days if (clock := _clock(day, zone)).leaves < clock.lands)

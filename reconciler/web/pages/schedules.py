@@ -112,7 +112,6 @@ def _outcome(timing: Timing) -> dict[str, Any]:
     return {
         "cron": timing.cron,
         "words": cron.in_words(),
-        "skipped": cron.skipped_times(zone, now()),
         "times": times,
         "months": months,
         "runs_on": runs_on,
