@@ -79,11 +79,13 @@ def open_ledger(workspace: Workspace, *, fetch: bool) -> Ledger:
 
 def apply(workspace: Workspace, options: Options) -> Outcome:
     complete_history(workspace.refs)
-    if options.dry_run or not options.baseline:
-        # Most of the time there is nothing to do, and finding that out needs no lease.
-        glance = _Apply(workspace, options, lambda: None)
-        if options.dry_run or not glance.has_work():
-            return glance.rehearse()
+    # An apply that has nothing to do, or whose baseline is refused, must push nothing: not even the lease, which
+    # would become the default branch of an empty repository.
+    if options.baseline:
+        _baseline_commit(workspace, options.baseline)
+    glance = _Apply(workspace, options, lambda: None)
+    if options.dry_run or not (options.baseline or glance.has_work()):
+        return glance.rehearse()
     with hold_lease(workspace.git.directory, workspace.tell) as lease:
         try:
             session = _Apply(workspace, options, lease.confirm)
@@ -103,6 +105,20 @@ def apply(workspace: Workspace, options: Options) -> Outcome:
         with hold_lease(workspace.git.directory, workspace.tell):
             settle_runs(open_ledger(workspace, fetch=True), owed, done)
     return outcome._replace(runs=runs)
+
+
+def _baseline_commit(workspace: Workspace, baseline: Baseline) -> str:
+    """Return the full id of the commit to take as approved. It must be on the prod branch that the team shares."""
+    git = workspace.git
+    tip = shared_branch(workspace.refs, workspace.prod, "prod").commit or ""
+    # A branch name would approve whatever was pushed last, each time that the job runs.
+    commit = git.resolve(baseline.commit) if re.fullmatch(r"[0-9a-f]{7,64}", baseline.commit) else None
+    if commit is None or not git.is_ancestor(commit, tip):
+        raise CannotRun(
+            f"{baseline.commit!r} is not the id of a commit on {workspace.prod}",
+            f"give the id of the commit that you trust; {workspace.prod} is at {tip}",
+        )
+    return commit
 
 
 def _ledger_for(workspace: Workspace, baseline: Baseline | None) -> Ledger:
@@ -199,15 +215,7 @@ class _Apply:
             )
 
     def _take_baseline(self, baseline: Baseline) -> None:
-        workspace, git = self._workspace, self._workspace.git
-        tip = shared_branch(workspace.refs, workspace.prod, "prod").commit or ""
-        # A branch name would approve whatever was pushed last, each time that the job runs.
-        commit = git.resolve(baseline.commit) if re.fullmatch(r"[0-9a-f]{7,64}", baseline.commit) else None
-        if commit is None or not git.is_ancestor(commit, tip):
-            raise CannotRun(
-                f"{baseline.commit!r} is not the id of a commit on {workspace.prod}",
-                f"give the id of the commit that you trust; {workspace.prod} is at {tip}",
-            )
+        git, commit = self._workspace.git, _baseline_commit(self._workspace, baseline)
         name = "bootstrap" if baseline.is_first else f"rebaseline-{commit[:10]}"
         who = (git.config("user.email") or "unknown").lower()
         self._examiner.take_as_approved(commit, name, who, baseline.reason)

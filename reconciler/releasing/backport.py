@@ -15,7 +15,7 @@ from reconciler.releasing.cutting import Carried, cut, push_branch
 from reconciler.releasing.pending import Comparison
 from reconciler.releasing.plan import named
 from reconciler.repo.branches import complete_history, shared_branch
-from reconciler.repo.commits import FileEdits, user_signature, write_commit
+from reconciler.repo.commits import FileEdits, user_identity, write_commit, write_shared_commit
 from reconciler.repo.git import Git
 from reconciler.repo.notes import BACKPORTED, DISMISSED, backported_text, read_backported
 from reconciler.repo.trees import CommitTree
@@ -61,7 +61,7 @@ def backport(workspace: Workspace, keep_dev: Sequence[str], keep_prod: Sequence[
     }
     # The edits are a commit of their own, since a rebase merge would drop them with the merge commit.
     edited = cut(workspace, comparison.dev, carried, f"{title}\n", more)
-    merge = write_commit(git, [edited, prod], {}, f"Merge {workspace.prod}\n", user_signature(git))
+    merge = write_shared_commit(git, [edited, prod], {}, f"Merge {workspace.prod}\n", user_identity(git))
     push_branch(workspace, BRANCH, merge if _can_take(git, dev, merge) else edited)
     forge = forge_of(workspace)
     pull = forge.open_pull(BRANCH, workspace.dev, title, backport_body(sorted(taken), sorted(kept)), ())

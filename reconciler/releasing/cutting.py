@@ -11,7 +11,7 @@ from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit
 from reconciler.planning.edits import meaningful
-from reconciler.repo.commits import FileEdits, user_signature, write_commit
+from reconciler.repo.commits import FileEdits, is_signed, user_identity, write_shared_commit
 from reconciler.repo.definitions import splice
 from reconciler.repo.refs import HEADS
 from reconciler.repo.trees import Tree
@@ -27,8 +27,8 @@ def cut(workspace: Workspace, onto: Sources, carried: Sequence[Carried], message
     """A commit on top of `onto` that makes exactly these edits. `more` has paths from the top of the repository."""
     files = {workspace.prefix + path: content for path, content in _files(onto, carried).items()}
     assert onto.history.commit is not None
-    commit = write_commit(
-        workspace.git, [onto.history.commit], {**more, **files}, message, user_signature(workspace.git)
+    commit = write_shared_commit(
+        workspace.git, [onto.history.commit], {**more, **files}, message, user_identity(workspace.git)
     )
     wanted = {id: digest_of(version) for each in carried for id, version in each.edit.by_id().items()}
     after, edits = onto.moved(workspace.tree(commit))
@@ -81,12 +81,14 @@ def branch_name(workspace: Workspace, folder: str, name: str) -> str:
 
 
 def push_branch(workspace: Workspace, branch: str, commit: str) -> None:
-    """Replace whatever the branch held, unless it has the same files on the same parents."""
+    """Replace whatever the branch held, unless it has the same files on the same parents and is signed if need be."""
     git, ref = workspace.git, HEADS + branch
     old = workspace.refs.current(ref)
-    if old and all(
-        git.run("rev-parse", f"{old}^{part}") == git.run("rev-parse", f"{commit}^{part}") for part in ("{tree}", "@")
-    ):
+
+    def content(revision: str) -> str:
+        return git.run("rev-parse", f"{revision}^{{tree}}", f"{revision}^@")
+
+    if old and content(old) == content(commit) and (is_signed(git, old) or not is_signed(git, commit)):
         return
     if f"branch {ref}" in git.run("worktree", "list", "--porcelain").split("\n") and not workspace.refs.remote:
         raise CannotRun(f"{branch} is checked out, and would be replaced", "switch to another branch first")

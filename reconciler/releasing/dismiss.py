@@ -15,7 +15,7 @@ from reconciler.releasing.pending import Comparison
 from reconciler.releasing.plan import named
 from reconciler.releasing.states import dev_and_prod
 from reconciler.repo.branches import shared_branch
-from reconciler.repo.commits import user_signature, write_commit
+from reconciler.repo.commits import user_identity, write_shared_commit
 from reconciler.repo.notes import DISMISSED, Listed, listed_text, read_listed
 from reconciler.views.markdown import dismissal_body
 from reconciler.views.words import counted
@@ -53,7 +53,7 @@ def propose_dismissal(workspace: Workspace, selectors: Sequence[str], *, undo: b
     if not title:
         raise Refused(f"there is nothing to change: {workspace.dev} has that already", "see `reconcile pending --all`")
     files = {workspace.prefix + DISMISSED: listed_text(listed, _PURPOSE)}
-    push_branch(workspace, branch, write_commit(git, [dev], files, f"{title}\n", user_signature(git)))
+    push_branch(workspace, branch, write_shared_commit(git, [dev], files, f"{title}\n", user_identity(git)))
     return forge.open_pull(branch, workspace.dev, title, dismissal_body(dismissed, restored), ())
 
 

@@ -11,7 +11,7 @@ from reconciler.model.pulls import PullRequest
 from reconciler.publishing.forge import forge_of
 from reconciler.releasing.check import LONGEST_REMARK, check
 from reconciler.repo.branches import shared_branch
-from reconciler.repo.commits import user_signature
+from reconciler.repo.commits import user_identity
 from reconciler.repo.refs import HEADS
 from reconciler.views.check import check_markdown
 
@@ -38,7 +38,7 @@ def submit(workspace: Workspace, remark: str) -> Submitted:
             f"there is nothing to submit: {workspace.dev} has all of it",
             f"edit a definition first; they are the .yaml and .yml files under {folders} that git does not ignore",
         )
-    user_signature(git)
+    user_identity(git)
     branch = git.run("branch", "--show-current")
     if branch in ("", workspace.dev, workspace.prod):
         words = re.findall(r"[a-z0-9]+", remark.lower())[:6]

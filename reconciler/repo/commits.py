@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from reconciler.model.errors import CannotRun
-from reconciler.repo.git import FILE, TREE, Entry, Git
+from reconciler.repo.git import FILE, TREE, Entry, Git, GitFailed
 
 FileEdits = Mapping[str, bytes | Entry | None]
 """Content by path, applied in order: new bytes, an existing blob or tree, or None to remove what is there."""
@@ -12,17 +12,18 @@ FileEdits = Mapping[str, bytes | Entry | None]
 _SCRATCH_REF = b"refs/reconcile/scratch"
 
 
-def user_signature(git: Git) -> str:
+def user_identity(git: Git) -> str:
+    """Return the user's name, address and the time, as a commit's author line has them."""
     output = git.attempt("var", "GIT_AUTHOR_IDENT")
     if output.status:
         raise CannotRun("git does not know who you are", "set `git config user.name` and `git config user.email`")
     return output.stdout.decode(errors="replace").strip()
 
 
-def write_commit(git: Git, parents: Sequence[str], edits: FileEdits, message: str, signature: str | None = None) -> str:
-    """Commit `edits` on top of the first parent, and move no ref. With no `signature`, the reconciler signs."""
-    signature = signature or f"reconcile <reconcile@localhost> {int(time.time())} +0000"
-    stream = [b"commit %s\nmark :1\ncommitter %s\n" % (_SCRATCH_REF, signature.encode()), _data(message.encode())]
+def write_commit(git: Git, parents: Sequence[str], edits: FileEdits, message: str, author: str | None = None) -> str:
+    """Commit `edits` on top of the first parent, unsigned, and move no ref. The default author is `reconcile`."""
+    author = author or f"reconcile <reconcile@localhost> {int(time.time())} +0000"
+    stream = [b"commit %s\nmark :1\ncommitter %s\n" % (_SCRATCH_REF, author.encode()), _data(message.encode())]
     stream += [b"%s %s\n" % (b"merge" if n else b"from", parent.encode()) for n, parent in enumerate(parents)]
     for path, content in edits.items():
         if content is None:
@@ -35,6 +36,39 @@ def write_commit(git: Git, parents: Sequence[str], edits: FileEdits, message: st
     stream.append(b"\nget-mark :1\nreset %s\n\ndone\n" % _SCRATCH_REF)
     # Without deltas, since unrelated files make poor ones, and a chain of them is slow to read.
     return git.run("fast-import", "--quiet", "--done", "--depth=0", stdin=b"".join(stream))
+
+
+def write_shared_commit(
+    git: Git, parents: Sequence[str], edits: FileEdits, message: str, author: str | None = None
+) -> str:
+    """Like `write_commit`, for a commit that will be pushed: it is signed where `commit.gpgsign` is set.
+
+    A signed commit is always in the user's own name, since forges verify the key against the committer's address.
+    """
+    commit = write_commit(git, parents, edits, message, author)
+    return commit_tree(git, f"{commit}^{{tree}}", parents, message, sign=True) if git.signs_commits else commit
+
+
+def commit_tree(
+    git: Git, tree: str, parents: Sequence[str], message: str, *, sign: bool, env: Mapping[str, str] | None = None
+) -> str:
+    """Commit an existing tree as the user, and move no ref. `env` may hold git's variables for another author."""
+    arguments = ["commit-tree", *(word for parent in parents for word in ("-p", parent)), tree]
+    text = f"{message.rstrip()}\n".encode()
+    if not sign:
+        return git.run(*arguments, stdin=text, env=env)
+    output = git.attempt(*arguments, "--gpg-sign", stdin=text, env=env)
+    if output.status:
+        raise GitFailed(
+            f"`commit.gpgsign` is set, and git cannot sign a commit: {output.stderr}",
+            "set `user.name`, `user.email` and `user.signingkey` so that `git commit` works here",
+        )
+    return output.stdout.decode().strip()
+
+
+def is_signed(git: Git, commit: str) -> bool:
+    headers, _, _ = git.read(commit).partition(b"\n\n")
+    return b"\ngpgsig" in headers
 
 
 def write_tree(git: Git, edits: FileEdits) -> Entry:

@@ -101,6 +101,10 @@ class Git:
         return to_text(self.attempt("config", "--get", key).stdout).strip() or None
 
     @cached_property
+    def signs_commits(self) -> bool:
+        return self.run("config", "--type=bool", "--default=false", "--get", "commit.gpgsign") == "true"
+
+    @cached_property
     def common_directory(self) -> Path:
         return Path(self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
 

@@ -1,4 +1,8 @@
-"""One apply at a time. The lease is a branch with one parentless commit, so renewals leave no history."""
+"""The lock that lets one apply run at a time: a branch whose newest commit says who holds it, and until when.
+
+Taking, renewing and releasing the lease each add a commit, because forges refuse to force-push or delete a protected
+branch. Only the newest commit is ever read.
+"""
 
 import socket
 import tempfile
@@ -13,14 +17,15 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from reconciler.model.errors import CannotRun
-from reconciler.repo.commits import write_commit
+from reconciler.repo.commits import write_shared_commit
 from reconciler.repo.git import Git
 from reconciler.repo.refs import HEADS, SharedRefs
 
 REF = HEADS + "reconcile/lease"
 FORMAT = 1
 TERM = 45.0  # seconds
-_TRUSTED_FOR = 3.0  # seconds after a renewal, in which effects need no new one
+_RENEWALS_PER_TERM = 4.0
+_TRUSTED_FOR = 3.0  # seconds after the remote last showed that the lease is ours, in which it is not asked again
 _FILE = "lease.json"
 _PULSE = "reconcile-lease-"
 
@@ -30,6 +35,9 @@ class _Holder(msgspec.Struct):
     pulse: str  # a file that it keeps locked, so that its own host sees at once when it dies
     expires: float
     format: int = FORMAT
+
+
+_RELEASED = _Holder(host="", pulse="", expires=0)
 
 
 class _Version(msgspec.Struct):
@@ -42,14 +50,20 @@ class Lease:
         self._pulse = pulse
         self._commit: str | None = None
         self._renewed = 0.0
+        self._confirmed = 0.0
         self._turn = threading.Lock()
         self.may_be_held = False  # a push that failed may have arrived all the same
 
     def confirm(self) -> None:
         """Raise unless the lease is still ours. A holder that was paused learns here that it lost it."""
         with self._turn:
-            if not 0 <= time.time() - self._renewed < _TRUSTED_FOR and not self._take_from(self._commit):
+            now = time.time()
+            if 0 <= now - self._confirmed < _TRUSTED_FOR:
+                return
+            is_recent = 0 <= now - self._renewed < TERM / _RENEWALS_PER_TERM  # then a read is enough
+            if not (self._refs.current(REF) == self._commit if is_recent else self._take_from(self._commit)):
                 raise CannotRun("another apply took over the lease", "run `reconcile apply` again; nothing is lost")
+            self._confirmed = now
 
     def acquire(self, tell: Callable[[str], None]) -> None:
         told, seen, seen_at = False, None, 0.0
@@ -71,23 +85,27 @@ class Lease:
             time.sleep(0.3)
 
     def keep_until(self, done: threading.Event) -> None:
-        while not done.wait(TERM / 4):
-            with suppress(CannotRun):  # the next effect will ask again, and stop
-                self.confirm()
+        while not done.wait(TERM / _RENEWALS_PER_TERM):
+            with self._turn, suppress(CannotRun):  # if the lease is lost, the next `confirm` stops the apply
+                if not done.is_set():
+                    self._take_from(self._commit)
 
     def release(self) -> None:
         with self._turn, suppress(CannotRun):  # it expires by itself
-            self.may_be_held = not self._refs.swap(REF, self._commit, None)
+            self.may_be_held = not self._refs.swap(REF, self._commit, self._write(self._commit, _RELEASED, "Release"))
 
     def _take_from(self, old: str | None) -> bool:
         now = time.time()
-        content = msgspec.json.encode(_Holder(socket.gethostname(), str(self._pulse), now + TERM))
-        commit = write_commit(self._refs.git, [], {_FILE: content}, "Hold the lease")
+        commit = self._write(old, _Holder(socket.gethostname(), str(self._pulse), now + TERM), "Hold")
         self.may_be_held = True
         won = self._refs.swap(REF, old, commit)
         if won:
-            self._commit, self._renewed = commit, now
+            self._commit, self._renewed, self._confirmed = commit, now, now
         return won
+
+    def _write(self, parent: str | None, holder: _Holder, verb: str) -> str:
+        files = {_FILE: msgspec.json.encode(holder)}
+        return write_shared_commit(self._refs.git, [parent] if parent else [], files, f"{verb} the lease\n")
 
     def _holder(self, commit: str | None) -> _Holder | None:
         if commit is None:

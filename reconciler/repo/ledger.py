@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import Object
 from reconciler.model.results import Release, Result
-from reconciler.repo.commits import FileEdits, write_commit
+from reconciler.repo.commits import FileEdits, write_shared_commit
 from reconciler.repo.records import FORMAT, Head, Header, Published, ReleaseRecord, Unapproved, Waiting, from_store
 from reconciler.repo.refs import HEADS, SharedRefs
 from reconciler.repo.shards import Damaged, ShardedMap, subtree
@@ -114,7 +114,7 @@ class Ledger:
             edits[_batch_path(self.header.batches)] = b"[\n%s\n]\n" % lines
         edits[_HEADER] = msgspec.json.format(msgspec.json.encode(self.header)) + b"\n"
         # Pushing a commit that is already there succeeds, so no two writers may make the same one.
-        commit = write_commit(
+        commit = write_shared_commit(
             self._refs.git, [self.commit] if self.commit else [], edits, f"{message}\n\nRun: {uuid4()}\n"
         )
         if not self._refs.swap(REF, self.commit, commit):

@@ -1,8 +1,10 @@
 """A git that fails gives no answer, and what a killed one leaves behind stops nobody."""
 
+import json
 import os
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -93,11 +95,15 @@ def test_a_lock_in_the_remote_is_named_and_left_alone(refs, tmp_path):
     assert lock.exists()
 
 
+def expiry_of_lease(refs):
+    return json.loads(refs.git.file(refs.current(lease.REF), "lease.json"))["expires"]
+
+
 def test_a_lease_that_could_not_be_given_back_holds_nobody_up_on_its_host(refs):
     fault = Fault(PERSISTS)
     with injected(injection.git, fault), lease.hold_lease(refs.git.directory, pytest.fail):
         fault.at = len(fault.operations)
-    assert refs.current(lease.REF)
+    assert expiry_of_lease(refs) > time.time()
     with lease.hold_lease(refs.git.directory, pytest.fail):
         pass
-    assert not refs.current(lease.REF)
+    assert expiry_of_lease(refs) == 0

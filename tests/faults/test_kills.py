@@ -1,5 +1,6 @@
 """Real processes that are killed, race, or are paused."""
 
+import math
 import os
 import random
 import signal
@@ -26,6 +27,8 @@ def eagerly(patch):
     """As in a long release: results are saved, and the lease is renewed, at each step."""
     patch.setattr(publisher, "_BATCH_SECONDS", 0)
     patch.setattr(lease, "_TRUSTED_FOR", 0)
+    patch.setattr(lease, "_RENEWALS_PER_TERM", math.inf)
+    patch.setattr(lease.Lease, "keep_until", lambda *_: None)
 
 
 def timed_operations(world, is_eager):

@@ -1,17 +1,22 @@
 """The three ways to merge, in plumbing, and moving the base branch to the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from reconciler.model.errors import Refused
 from reconciler.model.pulls import MergeMethod, PullRequest
+from reconciler.repo.commits import commit_tree
 from reconciler.repo.git import Git
 from reconciler.repo.refs import HEADS, SharedRefs
 
 
 def merged_commit(git: Git, pull: PullRequest, onto: str, method: MergeMethod) -> str:
     """The base's next tip. No ref moves."""
-    result, conflicts = rebased(git, onto, pull.head) if method == "rebase" else git.merge_tree(onto, pull.head)
+    sign = git.signs_commits
+    if method == "rebase":
+        result, conflicts = rebased(git, onto, pull.head, sign=sign)
+    else:
+        result, conflicts = git.merge_tree(onto, pull.head)
     if conflicts:
         raise Refused(
             f"pull request #{pull.number} conflicts with {pull.base} in {', '.join(conflicts)}",
@@ -26,9 +31,9 @@ def merged_commit(git: Git, pull: PullRequest, onto: str, method: MergeMethod) -
         return result
     if method == "merge":
         message = f"Merge pull request #{pull.number} from {pull.branch}\n\n{pull.title}"
-        return _commit(git, result, [onto, pull.head], message)
+        return commit_tree(git, result, [onto, pull.head], message, sign=sign)
     author = {"GIT_AUTHOR_NAME": pull.author.partition("@")[0], "GIT_AUTHOR_EMAIL": pull.author}
-    return _commit(git, result, [onto], f"{pull.title} (#{pull.number})\n\n{pull.body}", author)
+    return commit_tree(git, result, [onto], f"{pull.title} (#{pull.number})\n\n{pull.body}", sign=sign, env=author)
 
 
 def advance(refs: SharedRefs, branch: str, old: str, new: str) -> bool:
@@ -55,7 +60,7 @@ def _checkout_of(git: Git, branch: str) -> Path | None:
     return None
 
 
-def rebased(git: Git, onto: str, head: str) -> tuple[str, Sequence[str]]:
+def rebased(git: Git, onto: str, head: str, *, sign: bool = False) -> tuple[str, Sequence[str]]:
     """The new tip, and the paths at which it stopped for a conflict.
 
     As `git rebase` does, it leaves out merges, changes that the base already has, and commits that end up empty.
@@ -66,15 +71,10 @@ def rebased(git: Git, onto: str, head: str) -> tuple[str, Sequence[str]]:
     for entry in git.run("rev-list", *layout, *own).split("\0")[:-1]:
         commit, parent, name, email, date, message = entry.lstrip("\n").split("\n", 5)
         # merge-tree takes no --merge-base before git 2.40, so the tip's files stand on the commit's own parent.
-        picked, conflicts = git.merge_tree(_commit(git, tree, parent.split(), "stand-in"), commit)
+        picked, conflicts = git.merge_tree(commit_tree(git, tree, parent.split(), "stand-in", sign=False), commit)
         if conflicts:
             return tip, conflicts
         if picked != tree:
             author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
-            tip, tree = _commit(git, picked, [tip], message, author), picked
+            tip, tree = commit_tree(git, picked, [tip], message, sign=sign, env=author), picked
     return tip, ()
-
-
-def _commit(git: Git, tree: str, parents: Sequence[str], message: str, author: Mapping[str, str] | None = None) -> str:
-    arguments = [word for parent in parents for word in ("-p", parent)]
-    return git.run("commit-tree", *arguments, tree, stdin=f"{message.rstrip()}\n".encode(), env=author)

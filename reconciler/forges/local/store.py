@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from reconciler.model.errors import CannotRun
 from reconciler.model.pulls import MergeMethod
-from reconciler.repo.commits import user_signature, write_commit
+from reconciler.repo.commits import user_identity, write_shared_commit
 from reconciler.repo.git import Git
 from reconciler.repo.refs import SharedRefs
 
@@ -125,9 +125,9 @@ class Store:
             files = {path: _encode(value) for path, value in {"forge.json": _Header(FORMAT), **edit.files}.items()}
             if records.commit and all(self._git.file(records.commit, path) == files[path] for path in files):
                 return records
-            previous = records.commit or write_commit(self._git, [], {}, "Start the local forge")
-            signature = user_signature(self._git) if self._git.config("user.email") else None
-            commit = write_commit(self._git, [previous, *edit.keeps], files, edit.message, signature)
+            previous = records.commit or write_shared_commit(self._git, [], {}, "Start the local forge")
+            author = user_identity(self._git) if self._git.config("user.email") else None
+            commit = write_shared_commit(self._git, [previous, *edit.keeps], files, edit.message, author)
             if self._refs.swap(REF, shared, commit):
                 return Records(self._git, commit)
             time.sleep(random.uniform(0, 0.02 * attempt))
