@@ -5,8 +5,9 @@ on:
   workflow_call:
     inputs:
       source:
-        description: The GIT_URL@COMMIT to install reconcile from. By default, the variable RECONCILE_SOURCE.
+        description: The GIT_URL@COMMIT to install reconcile from. Write it out, as any writer can set a variable.
         type: string
+        required: true
       directory:
         description: The folder that holds reconcile.yaml.
         type: string
@@ -41,12 +42,12 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.13"
-      - name: Install reconcile
+      - name: Install reconcile and its drivers
         env:
-          RECONCILE_SOURCE: ${{ inputs.source || vars.RECONCILE_SOURCE }}
+          RECONCILE_SOURCE: ${{ inputs.source }}
         run: |
-          : "${RECONCILE_SOURCE:?set this repository variable to the GIT_URL@COMMIT to install reconcile from}"
-          pip install --quiet "git+${RECONCILE_SOURCE#git+}"
+          : "${RECONCILE_SOURCE:?set it to the GIT_URL@COMMIT to install reconcile from}"
+          pip install --quiet "reconcile[drivers] @ git+${RECONCILE_SOURCE#git+}"
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0

@@ -1,4 +1,4 @@
-# Reusable: call it on pull requests into dev. See docs/ci.md.
+# Reusable: call it on pull requests into dev, and in dev's merge queue. See docs/ci.md.
 name: reconcile check
 
 on:
@@ -33,7 +33,7 @@ jobs:
         env:
           RECONCILE_SOURCE: ${{ inputs.source || vars.RECONCILE_SOURCE }}
         run: |
-          : "${RECONCILE_SOURCE:?set this repository variable to the GIT_URL@COMMIT to install reconcile from}"
+          : "${RECONCILE_SOURCE:?set it to the GIT_URL@COMMIT to install reconcile from}"
           pip install --quiet "git+${RECONCILE_SOURCE#git+}"
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -1,4 +1,4 @@
-# Reusable: call it on pull requests into prod, and on their reviews. See docs/ci.md.
+# Reusable: call it on pull requests into prod, on their reviews, and in prod's merge queue. See docs/ci.md.
 name: reconcile plan
 
 on:
@@ -23,7 +23,7 @@ jobs:
     runs-on: ${{ inputs.runs-on }}
     timeout-minutes: 15
     concurrency:
-      group: reconcile-plan-${{ github.event.pull_request.number }}
+      group: reconcile-plan-${{ github.event.pull_request.number || github.sha }}
       cancel-in-progress: true
     permissions:
       contents: read
@@ -37,7 +37,7 @@ jobs:
         env:
           RECONCILE_SOURCE: ${{ inputs.source || vars.RECONCILE_SOURCE }}
         run: |
-          : "${RECONCILE_SOURCE:?set this repository variable to the GIT_URL@COMMIT to install reconcile from}"
+          : "${RECONCILE_SOURCE:?set it to the GIT_URL@COMMIT to install reconcile from}"
           pip install --quiet "git+${RECONCILE_SOURCE#git+}"
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

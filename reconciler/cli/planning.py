@@ -78,7 +78,7 @@ def wish_from(workspace: "Workspace", given: dict[str, Any], job: "CiJob | None"
     wish = Wish(selectors, filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept)
     selects = given["worktree"] or wish != Wish()
     merge = {key: given[key] for key in ("head", "base", "number", "comment", "require_approval") if given.get(key)}
-    if not (merge or (job and job.pull_request and not selects)):
+    if not (merge or (job and (job.pull_request or job.in_merge_queue) and not selects)):
         return wish
     if selects:
         raise click.UsageError("a merge is planned whole, so it takes no selector, filter, --scope or --worktree")

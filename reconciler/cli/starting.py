@@ -1,12 +1,17 @@
 """`reconcile init`, `schema`, `demo` and `completion`."""
 
+import sys
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.cli.shell import format_option, report, start_directory
+from reconciler.cli.shell import chosen_format, format_option, report, start_directory
+
+if TYPE_CHECKING:
+    from reconciler.starting.connection import Database
 
 
 @click.command()
@@ -22,9 +27,26 @@ from reconciler.cli.shell import format_option, report, start_directory
     "--admin", "admins", metavar="LOGIN", multiple=True, help="An admin, who may approve releases. Default: you."
 )
 @click.option("--source", metavar="GIT_URL[@REF]", help="Where CI installs reconcile from. Default: as this copy was.")
+@click.option(
+    "--engine",
+    metavar="TYPE",
+    help="The first Connection's type, such as postgres or mysql. Default: by --database, else it asks, else duckdb.",
+)
+@click.option(
+    "--database",
+    metavar="URL|FILE",
+    help="The production database: a URL with no password, or a DuckDB file. Default for a server: $DATABASE_URL.",
+)
 @format_option()
 def init(
-    directory: Path, forge: str | None, url: str | None, repo: str | None, admins: tuple[str, ...], source: str | None
+    directory: Path,
+    forge: str | None,
+    url: str | None,
+    repo: str | None,
+    admins: tuple[str, ...],
+    source: str | None,
+    engine: str | None,
+    database: str | None,
 ) -> None:
     """Start a repo, with the workflows for its forge.
 
@@ -33,12 +55,27 @@ def init(
     from msgspec.structs import asdict
 
     from reconciler.starting.addresses import installed_source, read_source
+    from reconciler.starting.connection import Database
     from reconciler.starting.scaffold import start_repo
     from reconciler.starting.settings import Options
 
     source = read_source(source) if source else installed_source()
-    started = start_repo(start_directory() / directory, Options(forge, url, repo, admins), source)
+    options = Options(forge, url, repo, admins)
+    started = start_repo(start_directory() / directory, options, source, Database(engine, database), _ask_for_database)
     report(text=started.as_text, json=lambda: asdict(started))
+
+
+def _ask_for_database() -> "Database":
+    """Asks only a person at a terminal. A script gets the defaults."""
+    from reconciler.starting.connection import Database, engine_named
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty() and chosen_format() == "text"):
+        return Database()
+    engine = engine_named(click.prompt("Database engine (duckdb, postgres, mysql, or another type)", default="duckdb"))
+    if engine == "duckdb":
+        return Database(engine, click.prompt("File of the production database", default="data/prod.duckdb"))
+    question = f"Production database, as {engine}://USER@HOST/DATABASE (Enter: read it from $DATABASE_URL)"
+    return Database(engine, click.prompt(question, default="", show_default=False))
 
 
 @click.command()

@@ -33,6 +33,10 @@ def settings_of(connection: Object, env: str) -> dict[str, Any]:
     return {**connection.spec[env], "default_schema": connection.spec.get("default_schema")}
 
 
+def has_engine(type: str) -> bool:
+    return type in _BUILT_IN or bool(entry_points(group=ENTRY_POINT_GROUP, name=type))
+
+
 def admits_one_process(type: str) -> bool:
     """Then `open_engine` waits for a turn, and gives a FileEngine."""
     return type == "duckdb"

@@ -18,6 +18,7 @@ class CiJob(Struct, frozen=True):
     title: str | None = None
     author: str | None = None  # of the pull request, in lower case
     summary_file: Path | None = None
+    in_merge_queue: bool = False  # then `head` is the commit that the queue would move `base` to
 
 
 class _User(Struct):
@@ -37,8 +38,14 @@ class _Pull(Struct):
     user: _User | None = None
 
 
+class _MergeGroup(Struct):
+    head_sha: str
+    base_ref: str
+
+
 class _Event(Struct):
     pull_request: _Pull | None = None
+    merge_group: _MergeGroup | None = None
 
 
 def ci_job(environ: Mapping[str, str]) -> CiJob | None:
@@ -56,8 +63,11 @@ def ci_job(environ: Mapping[str, str]) -> CiJob | None:
 
 def _actions_job(system: Literal["github", "gitea"], environ: Mapping[str, str]) -> CiJob:
     summary = Path(path) if (path := environ.get("GITHUB_STEP_SUMMARY")) else None
-    pull = _read_event(path).pull_request if (path := environ.get("GITHUB_EVENT_PATH")) else None
-    if pull is None:
+    event = _read_event(path) if (path := environ.get("GITHUB_EVENT_PATH")) else _Event()
+    if group := event.merge_group:
+        base = group.base_ref.removeprefix("refs/heads/")
+        return CiJob(system, head=group.head_sha, base=base, summary_file=summary, in_merge_queue=True)
+    if (pull := event.pull_request) is None:
         return CiJob(system, head=environ.get("GITHUB_SHA") or None, summary_file=summary)
     author = pull.user.login.lower() if pull.user else None
     return CiJob(system, pull.number, pull.head.sha, pull.base.ref, pull.title, author, summary)

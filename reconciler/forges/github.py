@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from reconciler.forges.address import GITHUB, read_address
 from reconciler.forges.api import Api, Declined, Denied
+from reconciler.forges.hosted import patiently
 from reconciler.forges.hublike import Comment, Commit, HubLikeForge, Pull, Review, authors_of, login_of
+from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
@@ -46,7 +48,7 @@ class _Comparison(Struct):
 
 def connect(settings: Mapping[str, Any], refs: SharedRefs) -> Forge:
     url, repo = read_address(settings, GITHUB)
-    return GitHub(Api("GitHub", api_root(url), ("GITHUB_TOKEN", "GH_TOKEN"), _HEADERS), refs.git, repo)
+    return GitHub(Api("GitHub", api_root(url), ("GITHUB_TOKEN", "GH_TOKEN"), _HEADERS), refs, repo)
 
 
 def api_root(url: str) -> str:
@@ -55,6 +57,11 @@ def api_root(url: str) -> str:
 
 
 class GitHub(HubLikeForge):
+    def __init__(self, api: Api, refs: SharedRefs, repo: str) -> None:
+        super().__init__(api, refs.git, repo)
+        self._refs = refs
+        self._settled_tip: str | None = None  # up to here, the merge queue is known to have finished
+
     def whoami(self) -> str:
         try:
             return super().whoami()
@@ -136,8 +143,21 @@ class GitHub(HubLikeForge):
         return self._listed(f"commits/{commit}/pulls")
 
     def _lately_merged(self, base: str) -> Iterable[PullRequest]:
+        self._wait_for_merge_queue(base)
         query = {"state": "closed", "base": base, "sort": "updated", "direction": "desc"}
         return [pull.shown() for pull in self._api.get(f"{self._repo}/pulls", list[Pull], query)]
+
+    def _wait_for_merge_queue(self, base: str) -> None:
+        """A queue moves the base before its pull requests show as merged, which must not look like a direct push."""
+        tip = self._refs.last_seen(HEADS + base)
+        if tip is None or tip == self._settled_tip:
+            return
+        for commit, number in queued_commits(self._refs, base).items():
+            if self._git.is_ancestor(commit, tip):
+                for _ in patiently(f"the merge queue to mark #{number} as merged"):
+                    if self.pull(number).state != "open":
+                        break
+        self._settled_tip = tip
 
     def _review_event(self, approve: bool) -> str:
         return "APPROVE" if approve else "REQUEST_CHANGES"

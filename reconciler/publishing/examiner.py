@@ -80,6 +80,10 @@ class Examiner:
                 if asked != (self.forge, self.branch("prod")):
                     break  # the rest is to be looked up where the newly approved settings say
 
+    def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
+        """Takes in a pull request that is still in a merge queue, as `examine` will once prod is at `commit`."""
+        self._take(commit, self.review_of(pull))
+
     def review_of(self, pull: PullRequest) -> Review:
         if pull.branch == self.branch("dev") and not pull.from_fork:  # dev may have been reset since
             return Review(self._workspace, self.forge, pull, lambda: pull.head)

@@ -22,7 +22,7 @@ from reconciler.releasing.plan import conflicts, described
 from reconciler.releasing.standing import Standing
 from reconciler.repo.branches import complete_history, find_branch, shared_branch
 from reconciler.repo.commits import merge_commit
-from reconciler.repo.log import commits_between
+from reconciler.repo.log import Commit, commits_between
 from reconciler.repo.notes import ADOPTED, read_listed
 
 _PROPOSE = "release with `reconcile propose`, which takes each object as it is on dev"
@@ -47,6 +47,12 @@ class MergePlanner:
     @classmethod
     def into_prod(cls, workspace: Workspace) -> "MergePlanner":
         return cls(workspace, shared_branch(workspace.refs, prod_of(workspace), "prod"), online=True)
+
+    def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
+        """Later plans start from `commit`, to which a merge queue would move the base for this pull request."""
+        self.base = Reading("prod", f"the queue up to pull request {pull.number}", commit.id)
+        self.prod = state_at(self._workspace, commit.id, self.prod)
+        self.standing.assume_merged(pull, commit)
 
     def plan(self, head: Reading, pull: PullRequest | None = None, *, require_approval: bool = False) -> Plan:
         return self.judged_plan(head, pull, require_approval=require_approval).plan

@@ -13,6 +13,7 @@ from reconciler.model.pulls import PullRequest
 from reconciler.publishing.forge import prod_of
 from reconciler.releasing.comment import keep_plan
 from reconciler.releasing.merge_plan import MergePlanner
+from reconciler.releasing.queue_plan import plan_queue
 from reconciler.releasing.standing import Standing
 from reconciler.repo.branches import branch, revision, shared_branch
 from reconciler.views.markdown import plan_markdown
@@ -35,21 +36,24 @@ class PlannedMerge(NamedTuple):
     summary_file: Path | None  # of the pull request's own CI job
 
     def add_to_summary(self, markdown: Callable[[], str]) -> None:
-        if self.summary_file:
-            with self.summary_file.open("a", encoding="utf-8") as summary:
-                summary.write(markdown() + "\n")
+        _add_to_summary(self.summary_file, markdown)
 
 
 def plan_merge(workspace: Workspace, wish: MergeWish, job: CiJob | None) -> Plan:
+    if job and job.in_merge_queue and job.base and job.head and not (wish.head or wish.base or wish.number):
+        plan, forge = plan_queue(workspace, job.base, job.head, require_approval=wish.require_approval)
+        _add_to_summary(job.summary_file, lambda: plan_markdown(plan))
+        if wish.comment:  # the comment stays as it was reviewed; the queue waits only for the status
+            _set_status(forge, job.head, plan)
+        return plan
     merge = planned_merge(workspace, wish, job)
     merge.add_to_summary(lambda: plan_markdown(merge.plan))
     if merge.pull and wish.comment:
-        try:
-            tell_forge(merge.standing.forge, merge.pull, merge.commit, merge.plan)
-        except Forbidden as error:
-            workspace.tell(
-                f"warning: the plan is not on the pull request, as this token may only read: {error.message}"
-            )
+        # On GitLab the job's own result is the gate, and its token is a Reporter's, which cannot set a status.
+        needs_status = not (job and job.system == "gitlab")
+        tell_forge(
+            merge.standing.forge, merge.pull, merge.commit, merge.plan, workspace.tell, needs_status=needs_status
+        )
     return merge.plan
 
 
@@ -95,9 +99,28 @@ def _pull(forge: Forge, number: int | None, branch: str | None, base: str) -> Pu
     raise CannotRun(f"no pull request is open from {branch} into {base}", "open one, or name it with `--pr N`")
 
 
-def tell_forge(forge: Forge, pull: PullRequest, commit: str, plan: Plan) -> None:
+def tell_forge(
+    forge: Forge, pull: PullRequest, commit: str, plan: Plan, tell: Callable[[str], None], *, needs_status: bool = True
+) -> None:
+    """Posts the comment and the status. A token may have the right to one and not the other."""
     try:
         if commit == pull.head:  # a rerun of an old job must not replace a newer plan
             keep_plan(forge, pull.number, plan)
+    except Forbidden as error:
+        tell(f"warning: the plan is not on the pull request, as this token may only read: {error.message}")
     finally:  # an earlier success must not stand just because the comment failed
-        forge.set_status(commit, "failure" if plan.blocked else "success", plan_summary(plan))
+        try:
+            _set_status(forge, commit, plan)
+        except Forbidden as error:
+            if needs_status:
+                tell(f"warning: this token may not set the plan's commit status: {error.message}")
+
+
+def _set_status(forge: Forge, commit: str, plan: Plan) -> None:
+    forge.set_status(commit, "failure" if plan.blocked else "success", plan_summary(plan))
+
+
+def _add_to_summary(file: Path | None, markdown: Callable[[], str]) -> None:
+    if file:
+        with file.open("a", encoding="utf-8") as summary:
+            summary.write(markdown() + "\n")

@@ -11,6 +11,7 @@ from reconciler.forges.protocol import Forge
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit
+from reconciler.model.pulls import PullRequest
 from reconciler.model.snapshot import facts_in, suppliers
 from reconciler.planning.approval import needs_pull_request
 from reconciler.planning.decision import Decision
@@ -21,6 +22,7 @@ from reconciler.publishing.backlog import edit_from_live, is_stalled
 from reconciler.publishing.examiner import Examiner
 from reconciler.repo import ledger as ledger_branch
 from reconciler.repo.ledger import Ledger
+from reconciler.repo.log import Commit
 from reconciler.repo.refs import HEADS
 
 
@@ -55,6 +57,11 @@ class Standing:
     @property
     def _settings(self) -> dict[str, Any]:
         return self.policy.config or self._workspace.config
+
+    def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
+        if self.examiner:
+            self.examiner.assume_merged(pull, commit)
+            self.policy = self.examiner.policy
 
     def guarded(self, decision: Decision) -> Decision:
         """Where prod's version did not go live, it is the live one that has data to lose and protection to keep."""

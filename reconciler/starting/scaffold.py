@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from reconciler.repo.git import Git, to_text
 from reconciler.repo.ledger import REF as LEDGER
 from reconciler.repo.refs import HEADS, SharedRefs
 from reconciler.starting.addresses import is_pinned, read_remote
-from reconciler.starting.filling import fill
+from reconciler.starting.connection import CONNECTION_FILE, Database, connection_text
 from reconciler.starting.settings import PUBLIC_HOMES, Options, config_text, read_config
 from reconciler.starting.workflows import GITLAB_JOBS, GITLAB_MAIN, workflow_files
 
@@ -46,8 +46,13 @@ def schema_text(kind: str | None) -> str:
     return json.dumps(json_schema(kind), indent=2, ensure_ascii=False) + "\n"
 
 
-def start_repo(root: Path, options: Options, source: str | None) -> Started:
-    """Where there is a reconcile.yaml already, it decides, and only the files that support it are added."""
+def start_repo(
+    root: Path, options: Options, source: str | None, database: Database, ask: Callable[[], Database]
+) -> Started:
+    """Where there is a reconcile.yaml already, it decides, and only the files that support it are added.
+
+    `ask` is called for the first Connection of a new repo, if `database` says nothing about it.
+    """
     root = root.resolve()
     nearest = next(folder for folder in (root, *root.parents) if folder.is_dir())
     known_top = repository_top(nearest)
@@ -57,13 +62,13 @@ def start_repo(root: Path, options: Options, source: str | None) -> Started:
     remote = SharedRefs(git).remote if known_top else None
 
     notes: list[str] = []
-    files = {root / ".reconcile/schema.json": schema_text(None)}
+    files: dict[Path, str] = {}
     is_new = not (root / CONFIG_FILE).exists()
     if is_new:
         address = read_remote(git.config(f"remote.{remote}.url") or "") if remote else None
         text = config_text(options, address, git.config("user.email"), notes.append)
         config = read_config(text.encode(), "check the values of --admin")
-        files = {root / CONFIG_FILE: text, root / "definitions/warehouse.yaml": fill("warehouse.yaml"), **files}
+        files[root / CONFIG_FILE] = text
     else:
         config = read_config((root / CONFIG_FILE).read_bytes(), "mend it, then run this again")
         if any(options):
@@ -72,6 +77,12 @@ def start_repo(root: Path, options: Options, source: str | None) -> Started:
             )
     folder = root.relative_to(top).as_posix()
     workflows = workflow_files(config["forge"]["type"], top, folder, config["branches"], source)
+    if is_new and not (root / CONNECTION_FILE).exists():
+        chosen = database if any(database) else ask()
+        files[root / CONNECTION_FILE] = connection_text(chosen, notes.append, applies_in_ci=bool(workflows))
+    elif any(database):
+        notes.append("--engine and --database are for a new repo. To change a Connection, edit its file.")
+    files[root / ".reconcile/schema.json"] = schema_text(None)
     files |= {top / path: text for path, text in workflows.items()}
 
     root.mkdir(parents=True, exist_ok=True)
@@ -82,7 +93,7 @@ def start_repo(root: Path, options: Options, source: str | None) -> Started:
         written.append(root / ".gitignore")
     kept = [path for path in dict.fromkeys([root / CONFIG_FILE, *files]) if path not in written]
     if any(top / path in written for path in workflows):
-        notes += _workflow_notes(source, needs_include=top / GITLAB_MAIN in kept)
+        notes += _workflow_notes(config["forge"]["type"], source, needs_include=top / GITLAB_MAIN in kept)
 
     refs, names = SharedRefs(Git(top)), _relative(written, root)
     is_halfway = not is_new and not (_has_branch(refs, config["branches"]["prod"]) or refs.last_seen(LEDGER))
@@ -134,14 +145,20 @@ def _ignore_databases(path: Path) -> bool:
     return True
 
 
-def _workflow_notes(source: str | None, *, needs_include: bool) -> Iterator[str]:
+def _workflow_notes(forge: str, source: str | None, *, needs_include: bool) -> Iterator[str]:
     if needs_include:
         yield f"Add `- local: {GITLAB_JOBS}` under `include` in {GITLAB_MAIN}."
-    if source is None:
+    if source is None and forge == "github":
+        yield "Set RECONCILE_SOURCE in the workflow to the GIT_URL@COMMIT that CI installs reconcile from."
+    elif source is None:
         yield "Set the repository variable RECONCILE_SOURCE to the GIT_URL@COMMIT that CI installs reconcile from."
     elif not is_pinned(source):
         yield "RECONCILE_SOURCE in the workflow follows a branch. Add @COMMIT to pin it."
-    yield "In CI, apply refuses a DuckDB file inside the checkout. Use an absolute path, and a runner on its host."
+    if forge in ("gitea", "forgejo"):
+        yield (
+            "Gitea gives every secret to whoever can push a branch. Unless all of them may write to production, "
+            "delete the apply job and run apply on a host of your own."
+        )
     yield "Tokens and branch protections are in reconcile's docs/ci.md."
 
 

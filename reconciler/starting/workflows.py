@@ -10,19 +10,23 @@ GITLAB_MAIN, GITLAB_JOBS = ".gitlab-ci.yml", ".gitlab/reconcile.yml"
 
 # With `git+` forced in front, no value can make pip look a name up in an index.
 _INSTALL = """\
-: "${RECONCILE_SOURCE:?set this repository variable to the GIT_URL@COMMIT to install reconcile from}"
-pip install --quiet "git+${RECONCILE_SOURCE#git+}\""""
+: "${RECONCILE_SOURCE:?set it to the GIT_URL@COMMIT to install reconcile from}"
+pip install --quiet "%sgit+${RECONCILE_SOURCE#git+}\""""
 
 _GITHUB = {
     "checkout": "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1",
     "setup_python": "actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0",
     "pull_token": "github.token",
+    "merge_group": "  merge_group:\n",
+    "source": '""',  # never a repository variable: any writer can set one through the API, and the code gets secrets
 }
 # These releases run on Node 20, so they do not need a recent runner.
 _GITEA = {
     "checkout": "actions/checkout@11d5960a326750d5838078e36cf38b85af677262 # v4.4.0",
     "setup_python": "actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0",
     "pull_token": "secrets.RECONCILE_TOKEN || github.token",
+    "merge_group": "",  # Gitea has no merge queue
+    "source": "${{ vars.RECONCILE_SOURCE }}",
 }
 # Only the first of these that exists is read, so a new one would switch off a repo's other workflows.
 _GITEA_FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
@@ -38,7 +42,7 @@ def workflow_files(
     for name in (folder, dev, prod):
         if not name.isprintable() or set(name) & set("$\"'\\"):
             raise CannotRun(f"a workflow cannot name {name!r}", "use a name with no quote, backslash or dollar sign")
-    shared = {"folder": scalar(folder), "install": _INSTALL}
+    shared = {"folder": scalar(folder), "install": _INSTALL % "", "install_drivers": _INSTALL % "reconcile[drivers] @ "}
     if forge == "gitlab":
         jobs = fill(
             "gitlab.yml",
@@ -55,12 +59,11 @@ def workflow_files(
         home, flavour = next((each for each in _GITEA_FOLDERS if (top / each).is_dir()), ".gitea/workflows"), _GITEA
     jobs = fill(
         "actions.yml",
-        source=scalar(source) if source else "${{ vars.RECONCILE_SOURCE }}",
         dev=scalar(dev),
         prod=scalar(prod),
         dev_in_quotes=dev,
         prod_in_quotes=prod,
         **shared,
-        **flavour,
+        **flavour | ({"source": scalar(source)} if source else {}),
     )
     return {f"{home}/reconcile.yml": jobs}

@@ -168,14 +168,14 @@ def test_on_gitea_it_does_not_switch_off_workflows_in_githubs_folder(init, here)
     assert not (here / ".gitea").exists()
 
 
-def test_ci_installs_from_the_option_else_as_this_copy_was_else_from_a_variable(init, installed_from):
+def test_ci_installs_from_the_option_else_as_this_copy_was_else_from_nowhere(init, installed_from):
     def source(folder, *options):
         init(folder, *GITHUB, *options)
         return read(f"{folder}/.github/workflows/reconcile.yml")["env"]["RECONCILE_SOURCE"]
 
-    assert source("unknown") == "${{ vars.RECONCILE_SOURCE }}"
+    assert source("unknown") == ""  # on GitHub, any writer can set a repository variable
     installed_from("file:///src/reconcile", "abc123")
-    assert source("out-of-reach") == "${{ vars.RECONCILE_SOURCE }}"
+    assert source("out-of-reach") == ""
     installed_from("https://example.com/reconcile.git", "abc123")
     assert source("recorded") == "https://example.com/reconcile.git@abc123"
     assert source("given", "--source", "git@example.com:t/r.git@v1") == "ssh://git@example.com/t/r.git@v1"

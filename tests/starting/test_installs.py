@@ -21,7 +21,7 @@ on_request = pytest.mark.skipif(not os.environ.get("RECONCILE_TESTS_WHOLE"), rea
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("dev", "fuzz")]
+EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("dev", "drivers", "fuzz")]
 UV = (sys.executable, "-m", "uv", "--quiet")
 IMPORT_ALL = """
 import importlib, json, pkgutil, reconciler

@@ -1,4 +1,4 @@
-"""The workflows that init writes, the reusable ones, and the project's own. No CI runner is started."""
+"""The workflows that init writes, the reusable ones, and the project's own. tests/workflows runs them."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -69,19 +70,43 @@ def test_the_command_line_takes_every_command_in_a_workflow(actions, gitlab):
         main.commands[name].make_context(name, arguments)
 
 
-def test_the_install_step_never_asks_pip_for_a_name_and_says_what_is_unset(actions, gitlab):
-    (script,) = {step["run"] for step in steps_of(actions) if "pip" in step.get("run", "")}
-    assert script == gitlab[".reconcile"]["before_script"][0]
+def install_scripts(actions, gitlab):
+    """Pairs of a job's name and the script that installs reconcile for it."""
+    jobs = [job for file in actions for job in yaml.safe_load(file.read_text())["jobs"].items()]
+    found = {(name, step["run"]) for name, job in jobs for step in job["steps"] if "pip" in step.get("run", "")}
+    for name in ("check", "plan", "apply"):
+        found.add((name, (gitlab[".reconcile"] | gitlab[f"reconcile-{name}"])["before_script"][0]))
+    return sorted(found)
 
-    def install(source):
+
+def test_the_install_step_never_asks_pip_for_a_name_and_says_what_is_unset(actions, gitlab):
+    scripts = install_scripts(actions, gitlab)
+    assert [name for name, _ in scripts] == ["apply", "check", "plan"]  # each the same in every workflow
+
+    def install(script, source):
         shell = ["sh", "-ec", f'pip() {{ echo "$3"; }}\n{script}']
         return subprocess.run(shell, env=os.environ | {"RECONCILE_SOURCE": source}, capture_output=True, text=True)
 
-    assert install(PINNED).stdout == install(f"git+{PINNED}").stdout == f"git+{PINNED}\n"
-    assert install("reconcile").stdout == "git+reconcile\n"
-    unset = install("")
-    assert unset.returncode and not unset.stdout
-    assert "RECONCILE_SOURCE: set this repository variable" in unset.stderr
+    for name, script in scripts:
+        wanted = "reconcile[drivers] @ git+" if name == "apply" else "git+"
+        assert install(script, PINNED).stdout == install(script, f"git+{PINNED}").stdout == f"{wanted}{PINNED}\n"
+        assert install(script, "reconcile").stdout == f"{wanted}reconcile\n"
+        unset = install(script, "")
+        assert unset.returncode and not unset.stdout
+        assert "RECONCILE_SOURCE: set it to the GIT_URL@COMMIT" in unset.stderr
+
+
+def test_the_drivers_extra_holds_every_extra_that_apply_can_need():
+    extras = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["drivers"] == [
+        f"reconcile[{','.join(sorted(extras.keys() - {'airflow', 'dev', 'drivers', 'fuzz'}))}]"
+    ]
+
+
+def test_no_job_with_secrets_on_github_takes_its_code_from_a_variable_that_any_writer_can_set(tmp_path):
+    texts = [file.read_text() for file in (*written("github", tmp_path), PROJECT / ".github/workflows/apply.yml")]
+    for text in (*texts, documented("rehearse.md", "rehearse"), documented("ci.md", "reconcile")):
+        assert "secrets." in text and "vars." not in text
 
 
 def test_gitlabs_apply_gives_git_the_token_and_leaves_it_off_the_disk(gitlab, git, here):
@@ -95,9 +120,14 @@ def test_gitlabs_apply_gives_git_the_token_and_leaves_it_off_the_disk(gitlab, gi
     assert "s3cret" not in (here / ".git/config").read_text()
 
 
+def documented(page, name):
+    (text,) = re.findall(rf"```yaml\n(name: {name}\n.*?)```", (PROJECT / "docs" / page).read_text(), re.DOTALL)
+    return text
+
+
 def documented_caller(top, uses):
     """The manual's workflow, beside the reusable ones so that its inputs and secrets can be held against them."""
-    (text,) = re.findall(r"```yaml\n(name: reconcile\n.*?)```", (PROJECT / "docs/ci.md").read_text(), re.DOTALL)
+    text = documented("ci.md", "reconcile")
     folder = shutil.copytree(PROJECT / ".github/workflows", top / ".github/workflows")
     (top / ".git").mkdir()
     (folder / "caller.yml").write_text(re.sub(r"OWNER/reconcile/(\S+)@COMMIT", uses, text))
@@ -107,7 +137,9 @@ def documented_caller(top, uses):
 @pytest.mark.slow
 def test_actionlint_and_shellcheck_find_nothing(actions, tmp_path):
     caller = documented_caller(tmp_path / "caller", r"./\1")
-    succeeds(tool("actionlint"), "-shellcheck", tool("shellcheck"), *actions, caller)
+    rehearsal = caller.with_name("rehearse.yml")
+    rehearsal.write_text(documented("rehearse.md", "rehearse"))
+    succeeds(tool("actionlint"), "-shellcheck", tool("shellcheck"), *actions, caller, rehearsal)
 
 
 @pytest.mark.slow

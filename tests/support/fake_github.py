@@ -24,6 +24,10 @@ class FakeGitHub(FakeForge):
     actions_token = "secret-token-of-actions"
     shows_activity = True
 
+    def __init__(self, directory):
+        super().__init__(directory)
+        self._leaving_queue, self._late_reads = {}, 0
+
     def dismiss(self, number, user):
         pull = self.pulls[number]
         review = [review for review in pull.reviews if review["user"] == _user(user)][-1]
@@ -41,6 +45,37 @@ class FakeGitHub(FakeForge):
         review = {"id": next(self.ids), "user": _user(user), "state": state, "commit_id": commit or pull.head}
         pull.reviews.append(review | {"submitted_at": self.now()})
         return pull.reviews[-1]
+
+    def enqueue(self, number, method, after=None):
+        """Builds the pull request on the queue's commit `after`, or on its base, and gives the new commit."""
+        self.take_in_pushes()
+        pull = self.pulls[number]
+        start = after or pull.onto
+        steps = {
+            "merge": [("merge", "--no-ff", "-m", f"Merge #{number}", pull.head)],
+            "squash": [("merge", "--squash", pull.head), ("commit", "-m", pull.title)],
+            "rebase": [("rebase", "--force-rebase", start, pull.head)],
+        }
+        return self._work(f"gh-readonly-queue/{pull.base}/pr-{number}-{start}", start, *steps[method])
+
+    def merge_from_queue(self, entries, late_reads=0):
+        """Moves the base to the last of some commits, given by pull request, in one push.
+
+        The pull requests show as merged only once one has been read `late_reads` times.
+        """
+        self.git("update-ref", f"refs/heads/{self.pulls[min(entries)].base}", [*entries.values()][-1])
+        self._leaving_queue, self._late_reads = entries, late_reads
+        self._finish_queue()
+
+    def _finish_queue(self):
+        if self._late_reads:
+            self._late_reads -= 1
+            return
+        for number, commit in self._leaving_queue.items():
+            pull = self.pulls[number]
+            pull.merge_commit, pull.closed, pull.merged_at = commit, True, self.now()
+            self.git("branch", "-D", self.git("branch", "--list", f"gh-readonly-queue/*/pr-{number}-*"))
+        self._leaving_queue = {}
 
     def pushed(self, pull, forced):
         if forced:
@@ -121,6 +156,7 @@ class FakeGitHub(FakeForge):
 
     @route("GET", PULL)
     def get_pull(self, request, user, number):
+        self._finish_queue()
         return Reply(200, self._shown(self.find(number)))
 
     @route("PATCH", PULL)

@@ -7,7 +7,7 @@ on:
     types: [opened, synchronize, reopened, edited] # `edited` covers a new base branch
   pull_request_review:
     types: [submitted, dismissed]
-  push:
+__MERGE_GROUP__  push:
     branches: [__PROD__]
 
 permissions: {}
@@ -17,7 +17,9 @@ env:
 
 jobs:
   check:
-    if: github.event_name == 'pull_request' && github.event.pull_request.base.ref == '__DEV_IN_QUOTES__'
+    if: >-
+      (github.event_name == 'pull_request' && github.event.pull_request.base.ref == '__DEV_IN_QUOTES__')
+      || github.event.merge_group.base_ref == 'refs/heads/__DEV_IN_QUOTES__'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
@@ -40,11 +42,13 @@ jobs:
           RECONCILE_TOKEN: ${{ __PULL_TOKEN__ }}
 
   plan:
-    if: github.event.pull_request.base.ref == '__PROD_IN_QUOTES__' && github.event.pull_request.state == 'open'
+    if: >-
+      (github.event.pull_request.base.ref == '__PROD_IN_QUOTES__' && github.event.pull_request.state == 'open')
+      || github.event.merge_group.base_ref == 'refs/heads/__PROD_IN_QUOTES__'
     runs-on: ubuntu-latest
     timeout-minutes: 15
     concurrency:
-      group: reconcile-plan-${{ github.event.pull_request.number }}
+      group: reconcile-plan-${{ github.event.pull_request.number || github.sha }}
       cancel-in-progress: true
     permissions:
       contents: read
@@ -78,9 +82,9 @@ jobs:
       - uses: __SETUP_PYTHON__
         with:
           python-version: "3.13"
-      - name: Install reconcile
+      - name: Install reconcile and its drivers
         run: |
-          __INSTALL__
+          __INSTALL_DRIVERS__
       - uses: __CHECKOUT__
         with:
           fetch-depth: 0
@@ -88,5 +92,7 @@ jobs:
           token: ${{ secrets.RECONCILE_TOKEN || github.token }}
       - run: reconcile apply
         working-directory: __FOLDER__
-        env: # add the secrets that your Connections name
+        env: # add any other secret that your Connections name
           RECONCILE_TOKEN: ${{ secrets.RECONCILE_TOKEN || github.token }}
+          DATABASE_URL: ${{ secrets.DATABASE_URL }}
+          DATABASE_PASSWORD: ${{ secrets.DATABASE_PASSWORD }}

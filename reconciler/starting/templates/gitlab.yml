@@ -42,6 +42,10 @@ reconcile-apply:
   resource_group: reconcile-apply
   rules:
     - if: __ON_PROD__
+  before_script:
+    - |
+      __INSTALL_DRIVERS__
+    - cd "./$RECONCILE_FOLDER"
   script:
     # The job's own token cannot push reconcile/ledger and reconcile/lease. This keeps ours out of URLs and off the disk.
     - |

@@ -111,6 +111,16 @@ def test_a_read_only_token_and_a_rerun_leave_the_comment_alone(hosted):
     assert "newer" in comment
 
 
+@on("gitlab", "github")
+def test_a_token_that_can_comment_but_set_no_status_is_not_said_to_have_lost_the_plan(hosted):
+    site, number = hosted.site, hosted.open("fix", daily=daily("new"))
+    said = hosted.job("plan", number, token=site.token("eve"))  # as GitLab's Reporter
+    assert (len(site.comments(number)), site.status(hosted.pull(number).head)) == (1, None)
+    assert "not on the pull request" not in said.err
+    assert ("may not set the plan's commit status" in said.err) == (site.name == "github")
+    assert "not on the pull request" in hosted.job("plan", number, token=site.read_only_token).err
+
+
 @on("github")
 def test_check_annotates_the_line(hosted):
     number = hosted.open("broken", base="dev", top=task("top", "select id,\n  absent\nfrom raw.orders"))
