@@ -8,6 +8,7 @@ pytest_plugins = [
     "tests.support.commands",
     "tests.support.database_fixtures",
     "tests.support.forge_sites",
+    "tests.support.pgbouncer",
     "tests.support.stores",
 ]
 

@@ -7,7 +7,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from reconciler.engines import verifying
-from reconciler.engines.constraints import add_constraints, refuse_if_broken, with_constraints
+from reconciler.engines.constraints import add_constraints, refuse_if_broken, with_constraints, with_exact_keys
 from reconciler.engines.database import Database, Grant, Kind, binding, spare_name
 from reconciler.engines.decisions import check_adoption, check_replacement, constraints_of, reshape, target_exists
 from reconciler.engines.own_target import shape_from
@@ -79,6 +79,7 @@ class Batch:
             if found == "view":
                 raise target_exists(table, "it is a view")
             wanted = work.columns if work.query is None else shape_from(database, work.query, table, bool(found))
+            wanted = with_exact_keys(database, work, wanted)
             required = constraints_of(work.relation, wanted, database.fold)
             if found:
                 own_work = work if held else replace(work, previous=None, column_renames={})
@@ -104,6 +105,7 @@ class Batch:
         change = reshape(work, actual, wanted, note.columns, spelling)
         if change.changes_anything:
             database.alter(table, change)
+        database.apply_collations(table, wanted)
         broken = add_constraints(database, table, change.after, required)
         if work.relation.accumulates:
             refuse_if_broken(table, broken)

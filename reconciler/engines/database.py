@@ -4,8 +4,10 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime
 from typing import Any, ClassVar, Literal
 
+from reconciler.engines.privileges import TablesUsed
 from reconciler.engines.shapes import OWN_PREFIX, Alteration, Shape, StoredIndex
 from reconciler.language.sql import quote_name, quote_table, quote_text
 from reconciler.model.tables import ColumnSpec, TableName
@@ -115,6 +117,14 @@ class Database(ABC):
     def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
         self.execute(f"EXPLAIN INSERT INTO {self.table(table)} ({self.names(columns)}) {query}\n")
 
+    def missing_privileges(self, used: TablesUsed) -> list[str] | None:
+        """The statements that would grant what the login lacks, or None if this database cannot tell."""
+        return None
+
+    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]] | None:
+        """The zone that a new session is in, and its clock at some instants of UTC. None where each client decides."""
+        return None
+
     # Changing
 
     def create_schema(self, table: TableName) -> None:
@@ -138,6 +148,9 @@ class Database(ABC):
 
     @abstractmethod
     def alter(self, table: TableName, change: Alteration) -> None: ...
+
+    def apply_collations(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:  # noqa: B027
+        """Give the columns of an existing table the collations that `as_key` chose for them."""
 
     def replacing(self, table: TableName) -> AbstractContextManager[None]:
         """Around dropping something and creating another of its name, so that the views that read it survive."""
@@ -204,6 +217,27 @@ class Database(ABC):
 
     def texts(self, texts: Iterable[str | None]) -> str:
         return ", ".join(map(self.text, texts))
+
+    def hash_sql(self, text: str) -> str:
+        """An expression for a hash of a text, as 32 hexadecimal digits."""
+        return f"md5({text})"
+
+    def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
+        """The column, with a type under which a primary key or a unique index tells all different values apart."""
+        return column
+
+    def key_terms(self, value: str) -> list[str]:
+        """The expressions to compare or group by, so that only identical values of a key column count as equal."""
+        return [value]
+
+    def same_key_sql(self, left: str, right: str, has_null: bool = False) -> str:
+        """The condition that two values of a key column are identical, whatever the column's collation."""
+        pairs = zip(self.key_terms(left), self.key_terms(right), strict=True)
+        return " AND ".join(self.same_or_null_sql(*pair) if has_null else " = ".join(pair) for pair in pairs)
+
+    def group_by_key_sql(self, key: Sequence[str]) -> str:
+        """What follows GROUP BY, for one group per key, whatever the columns' collations."""
+        return ", ".join(term for name in key for term in self.key_terms(self.name(name)))
 
     def same_or_null_sql(self, left: str, right: str) -> str:
         return f"{left} IS NOT DISTINCT FROM {right}"

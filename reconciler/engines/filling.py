@@ -140,14 +140,15 @@ def _same_key(database: Database, target: str, key: Sequence[str]) -> str:
     """NULL matches NULL, or a second run would double those rows. Only a plain `=` is sure to use an index."""
     conditions = []
     for name in map(database.name, key):
-        old, new = f"{target}.{name}", f"{_NEW_ROWS}.{name}"
         has_null = database.execute(f"SELECT 1 FROM {_NEW_ROWS} WHERE {name} IS NULL LIMIT 1")
-        conditions.append(database.same_or_null_sql(old, new) if has_null else f"{old} = {new}")
+        conditions.append(database.same_key_sql(f"{target}.{name}", f"{_NEW_ROWS}.{name}", bool(has_null)))
     return " AND ".join(conditions)
 
 
 def _refuse_repeats(database: Database, key: Sequence[str]) -> None:
-    if database.execute(f"SELECT 1 FROM {_NEW_ROWS} GROUP BY {database.names(key)} HAVING count(*) > 1 LIMIT 1"):
+    if database.execute(
+        f"SELECT 1 FROM {_NEW_ROWS} GROUP BY {database.group_by_key_sql(key)} HAVING count(*) > 1 LIMIT 1"
+    ):
         raise WorkFailed(
             "constraint",
             f"The query gives several rows for one key ({', '.join(key)}), so a merge cannot tell which to keep. "

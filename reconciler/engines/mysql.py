@@ -1,19 +1,21 @@
 """MySQL and MariaDB. A change of structure cannot be undone, so it is tried out, then journalled, then made."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import sqlglot
 from sqlglot.errors import SqlglotError
 
-from reconciler.engines import mysql_alter, mysql_catalog, mysql_journal
+from reconciler.engines import mysql_alter, mysql_catalog, mysql_journal, mysql_keys
 from reconciler.engines.database import OWN_SCHEMA, Database, Grant, Kind, Row, refusal, spare_name
 from reconciler.engines.mysql_journal import JOURNAL, Journal, Step
 from reconciler.engines.mysql_session import KEYS, Session
 from reconciler.engines.mysql_trial import Trial
+from reconciler.engines.privileges import TablesUsed, missing_on_mysql
 from reconciler.engines.protocol import Engine
 from reconciler.engines.settings import Settings, read_settings
 from reconciler.engines.shapes import Alteration, Shape
@@ -84,8 +86,20 @@ class MySQL(Database):
             # The table may be halfway through a publish: wait for that, or finish it.
             with self.publishing():
                 pass
-        with self._lock(table, f"another run on {table}"), self.transaction():
+        with self._lock(table, f"another run on {table}"), self._explaining_duplicates(table), self.transaction():
             yield
+
+    @contextmanager
+    def _explaining_duplicates(self, table: TableName) -> Iterator[None]:
+        """Add advice to a "Duplicate entry", if a key's collation may have taken two different values for one."""
+        try:
+            yield
+        except WorkFailed as failure:
+            if failure.message.startswith("Duplicate entry"):
+                failure.message += mysql_keys.collation_advice(
+                    self.shape(table), mysql_catalog.read_collations(self, table)
+                )
+            raise
 
     def keep_runs_off(self, table: TableName) -> None:
         self._table_locks.enter_context(self._lock(table, f"a run on {table}"))
@@ -155,22 +169,43 @@ class MySQL(Database):
     def _probe(self, definition: str) -> tuple[ColumnSpec, ...]:
         with self.temporary_table(_PROBE, definition):
             rows = self.execute(f"SHOW COLUMNS FROM {_PROBE}")
-        return tuple(ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows)
+        return tuple(
+            ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows if name != mysql_keys.ROW_ID
+        )
 
     @contextmanager
     def temporary_table(self, name: str, definition: str) -> Iterator[None]:
         self.execute(f"DROP TEMPORARY TABLE IF EXISTS {name}")  # a rollback leaves it
-        self.execute(f"CREATE TEMPORARY TABLE {name} {definition}")
+        with self.session.allowing_zero_dates():
+            self.execute(f"CREATE TEMPORARY TABLE {name} {self._with_key(definition)}")
         yield
         self.execute(f"DROP TEMPORARY TABLE {name}")
+
+    def _with_key(self, definition: str) -> str:
+        """Add an invisible key to `(columns)` or `AS query`, if the server demands a key and the columns have none."""
+        if not self.session.demands_primary_keys:
+            return definition
+        if not definition.startswith("("):
+            return f"({mysql_keys.ROW_ID_SQL}) {definition}"
+        return definition if "PRIMARY KEY" in definition else f"({mysql_keys.ROW_ID_SQL}, {definition[1:]}"
 
     def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
         super().check_insert(self._trial.place_of(table), columns, self._trial.redirected(query))
 
+    def missing_privileges(self, used: TablesUsed) -> list[str]:
+        return list(missing_on_mysql(self, used, OWN_SCHEMA, self.session.is_denied))
+
+    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
+        zone = "@@global.time_zone"
+        clocks = ", ".join(f"CONVERT_TZ(TIMESTAMP '{instant}', '+00:00', {zone})" for instant in instants)
+        [(name, *found)] = self.execute(f"SELECT IF({zone} = 'SYSTEM', @@system_time_zone, {zone}), {clocks}")
+        return name, found
+
     def create_state(self, table: TableName, columns: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}")
         for name, definition in ((JOURNAL, mysql_journal.COLUMNS), (table, columns)):
-            self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(name)} ({definition}) ENGINE InnoDB CHARSET utf8mb4")
+            keyed = self._with_key(f"({definition})")
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(name)} {keyed} ENGINE InnoDB CHARSET utf8mb4")
 
     def record(self, statement: str) -> None:
         self._trial.records.append(Step(statement))
@@ -213,7 +248,20 @@ class MySQL(Database):
 
     def alter(self, table: TableName, change: Alteration) -> None:
         copy = self._trial.copy_of(table, with_rows=True)
-        for template in mysql_alter.statements(self, copy, change):
+        self._try_and_plan(table, copy, mysql_alter.statements(self, copy, change, self.session.demands_primary_keys))
+
+    def apply_collations(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:
+        wanted = {self.fold(column.name): each for column in columns if (each := mysql_keys.stated_collation(column))}
+        actual = mysql_catalog.read_collations(self, self._trial.place_of(table)) if wanted else {}
+        if differing := {name for name in wanted if actual[name] != wanted[name]}:
+            differing -= mysql_catalog.read_foreign_key_columns(self, table)  # both sides must keep one collation
+        if differing:
+            copy = self._trial.copy_of(table, with_rows=True)
+            changes = {name: wanted[name] for name in sorted(differing)}
+            self._try_and_plan(table, copy, mysql_alter.collation_statements(self, copy, changes))
+
+    def _try_and_plan(self, table: TableName, copy: TableName, templates: Iterable[mysql_alter.Template]) -> None:
+        for template in templates:
             self.execute(template(self.table(copy)))
             statement = template(self.table(table))
             self._trial.steps.append(Step(statement, table if statement.startswith("ALTER") else None))
@@ -250,13 +298,27 @@ class MySQL(Database):
         table = self.resolve(table)
         return TableName(*map(str.lower, table)) if self.session.ignores_case else table
 
+    def structure_sql(self, shape: Shape) -> list[str]:
+        needs_key = not shape.primary_key and self.session.demands_primary_keys
+        return [*super().structure_sql(shape), *([mysql_keys.ROW_ID_SQL] if needs_key else [])]
+
+    def hash_sql(self, text: str) -> str:
+        return super().hash_sql(text) if self.session.is_mariadb else f"left(sha2({text}, 256), 32)"  # 9.6 has no MD5
+
+    def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
+        return mysql_keys.as_key(column, is_primary, self.session.is_mariadb)
+
+    def key_terms(self, value: str) -> list[str]:
+        # Most collations ignore case, accents and trailing spaces. The plain value stays, so that an index is used.
+        return [value, f"CAST({value} AS BINARY)"]
+
     def same_or_null_sql(self, left: str, right: str) -> str:
         return f"{left} <=> {right}"
 
     def delete_sql(self, target: str, source: str, key: Sequence[str], match: str) -> str:
-        return (
-            f"DELETE {target} FROM {target} JOIN (SELECT DISTINCT {self.names(key)} FROM {source}) {source} ON {match}"
-        )
+        exact = ", ".join(f"CAST({self.name(name)} AS BINARY) AS reconcile_bytes_{n}" for n, name in enumerate(key))
+        keys = f"SELECT DISTINCT {self.names(key)}, {exact} FROM {source}"
+        return f"DELETE {target} FROM {target} JOIN ({keys}) {source} ON {match}"
 
     def update_sql(self, target: str, source: str, columns: Sequence[str], match: str) -> str:
         assignments = ", ".join(f"{target}.{name} = {source}.{name}" for name in map(self.name, columns))

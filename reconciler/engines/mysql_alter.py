@@ -1,12 +1,13 @@
 """An Alteration as MySQL statements. Each one changes the table's definition, so the journal can tell if it ran."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from reconciler.engines.database import Database, spare_name
-from reconciler.engines.mysql_catalog import read_definition
+from reconciler.engines.mysql_catalog import read_definition, read_row_id
+from reconciler.engines.mysql_keys import ROW_ID_SQL, stated_collation
 from reconciler.engines.shapes import Alteration
 from reconciler.model.tables import ColumnSpec, TableName
 
@@ -16,16 +17,24 @@ _NUMERIC = re.compile(r"\w*int\b|decimal|float|double")
 _TEMPORAL = re.compile(r"date|time")
 _NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 _QUOTED_TEXT = r"'(?:[^'\\]|\\.|'')*'"
+_TEXT_TYPE = re.compile(
+    rf"(?P<type> \w+(?:\((?:{_QUOTED_TEXT}|[^')])*\))?)(?: CHARACTER SET \w+)?(?P<collation> COLLATE \w+)?"
+)
 _ATTRIBUTE = re.compile(
     rf"{_QUOTED_TEXT}|(?P<kept> AUTO_INCREMENT| INVISIBLE| ON UPDATE \S+| COMMENT {_QUOTED_TEXT}| CHECK \(.*)"
 )
 
 
-def statements(database: Database, copy: TableName, change: Alteration) -> Iterator[Template]:
-    """Each must be run on `copy` before the next is asked for, since that is made from what `copy` then is."""
+def statements(database: Database, copy: TableName, change: Alteration, needs_key: bool) -> Iterator[Template]:
+    """Each must be run on `copy` before the next is asked for, since that is made from what `copy` then is.
+
+    With `needs_key`, a table that loses its primary key gets an invisible one in the same statement.
+    """
     removals = [f"DROP INDEX {database.name(index.name)}" for index in change.dropped_indexes]
     if change.changes_key and change.before.primary_key:
         removals.append("DROP PRIMARY KEY")
+        if needs_key and not change.after.primary_key:
+            removals.append(f"ADD COLUMN {ROW_ID_SQL}")
     removals += [f"DROP COLUMN {database.name(name)}" for name in change.dropped]
     renames = [f"RENAME COLUMN {database.name(old)} TO {database.name(new)}" for old, new in change.renamed.items()]
     if renames or change.lossy:
@@ -50,11 +59,24 @@ def statements(database: Database, copy: TableName, change: Alteration) -> Itera
             actions.append(f"MODIFY COLUMN {name}{written[name]} {place}")
         place = f"AFTER {database.name(column.name)}"
     if change.changes_key and change.after.primary_key:
+        if row_id := read_row_id(database, copy):
+            removals += ["DROP PRIMARY KEY", f"DROP COLUMN {row_id}"]
         actions.append(f"ADD PRIMARY KEY ({database.names(change.after.primary_key)})")
     for index in change.added_indexes:
         kind = "UNIQUE INDEX" if index.unique else "INDEX"
         actions.append(f"ADD {kind} {database.name(index.name)} ({database.names(index.columns)})")
     yield from _alter([*removals, *actions])
+
+
+def collation_statements(database: Database, copy: TableName, collations: Mapping[str, str]) -> Iterator[Template]:
+    """Give columns, named in lower case, other collations, and keep the rest of their definitions."""
+    written = {name.lower(): (name, rest) for name, rest in _written_columns(database, copy).items()}
+    actions = []
+    for column, collation in collations.items():
+        name, rest = written[database.name(column)]
+        collated = _TEXT_TYPE.sub(rf"\g<type> COLLATE {collation}", rest, count=1)
+        actions.append(f"MODIFY COLUMN {name}{collated}")
+    return _alter(actions)
 
 
 def _alter(actions: list[str]) -> Iterator[Template]:
@@ -68,9 +90,9 @@ def _written_columns(database: Database, table: TableName) -> dict[str, str]:
 
 
 def _redefined(database: Database, column: ColumnSpec, written: str, lossy: bool) -> str:
-    collation = re.match(r" \S+(?: CHARACTER SET \w+)?( COLLATE \w+)", written)
-    if collation and re.search("(?i)char|text", column.type):
-        column = replace(column, type=column.type + collation[1])
+    old = _TEXT_TYPE.match(written)
+    if old and old["collation"] and re.search("(?i)char|text", column.type) and not stated_collation(column):
+        column = replace(column, type=column.type + old["collation"])
     kept = "" if lossy else "".join(found["kept"] or "" for found in _ATTRIBUTE.finditer(written))
     return database.column_sql(column) + kept
 

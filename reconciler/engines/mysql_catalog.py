@@ -4,7 +4,8 @@ import re
 from itertools import groupby
 
 from reconciler.engines.database import Database, Grant, Kind
-from reconciler.engines.shapes import OWN_PREFIX, Shape, StoredIndex
+from reconciler.engines.mysql_keys import is_row_id
+from reconciler.engines.shapes import OWN_PREFIX, Shape, StoredIndex, names_of
 from reconciler.model.tables import ColumnSpec, TableName
 
 
@@ -27,6 +28,8 @@ def read_columns(database: Database, table: TableName, is_mariadb: bool) -> tupl
         "SELECT column_name, column_type, is_nullable, column_default, extra FROM information_schema.columns "
         f"WHERE {is_about(database, table)} ORDER BY ordinal_position"
     ):
+        if is_row_id(name, extra):
+            continue
         if default is not None and not is_mariadb and "DEFAULT_GENERATED" not in extra:
             default = database.text(default)
         columns.append(ColumnSpec(name, plain_type(type), nullable == "YES", None if default == "NULL" else default))
@@ -44,7 +47,33 @@ def read_shape(database: Database, table: TableName, is_mariadb: bool) -> Shape:
         plain = name.startswith(OWN_PREFIX) or all(column and not prefix for column, prefix in parts)
         indexes[name] = StoredIndex(name, tuple(column for column, _ in parts if column), not non_unique, plain)
     key = indexes.pop("PRIMARY").columns if "PRIMARY" in indexes else ()
-    return Shape(read_columns(database, table, is_mariadb), key, tuple(indexes.values()))
+    columns = read_columns(database, table, is_mariadb)
+    is_visible = set(key) <= set(names_of(columns))
+    return Shape(columns, key if is_visible else (), tuple(indexes.values()))
+
+
+def read_row_id(database: Database, table: TableName) -> str | None:
+    """The name of the invisible column that stands in for a primary key, if the table has one."""
+    rows = database.execute(f"SHOW COLUMNS FROM {database.table(table)}")
+    return next((name for name, *_, extra in rows if is_row_id(name, extra)), None)
+
+
+def read_collations(database: Database, table: TableName) -> dict[str, str]:
+    """The collation of each text column, by its name in lower case."""
+    rows = database.execute(f"SHOW FULL COLUMNS FROM {database.table(table)}")
+    return {name.lower(): collation for name, _, collation, *_ in rows if collation}
+
+
+def read_foreign_key_columns(database: Database, table: TableName) -> set[str]:
+    """The table's columns, in lower case, that are on either side of a foreign key."""
+    schema, name = database.text(table.schema), database.text(table.name)
+    rows = database.execute(
+        "SELECT column_name FROM information_schema.key_column_usage "
+        f"WHERE {is_about(database, table)} AND referenced_table_name IS NOT NULL "
+        "UNION SELECT referenced_column_name FROM information_schema.key_column_usage "
+        f"WHERE referenced_table_schema = {schema} AND referenced_table_name = {name}"
+    )
+    return {column.lower() for (column,) in rows}
 
 
 def read_grants(database: Database, table: TableName) -> set[Grant]:

@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -18,8 +19,12 @@ KEYS = ("url", "host", "port", "database", "user", "password", "ssl_ca", "connec
 
 # Under these, quotes and backslashes would not mean what the reconciler wrote.
 _UNWANTED_MODES = {"", "NO_BACKSLASH_ESCAPES", "ANSI_QUOTES", "ANSI", "ORACLE", "MSSQL", "POSTGRESQL", "DB2", "MAXDB"}
-_SYNTAX_ERROR = 1064
+_ZERO_DATE_MODES = {"NO_ZERO_DATE", "NO_ZERO_IN_DATE", "TRADITIONAL"}
+_KEY_SETTINGS = "'sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key'"
+_SYNTAX_ERROR = (1064,)
+_ACCESS_DENIED = (1044, 1142, 1143)
 _NO_SUCH_GRANT = (1141, 1147)
+_SHOW_ROW_IDS = " /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"  # MariaDB skips the comment
 
 
 class Session:
@@ -39,9 +44,27 @@ class Session:
             "SELECT @@sql_mode, version(), @@lower_case_table_names, connection_id()"
         )
         self.is_mariadb = "MariaDB" in version
-        strict = ",".join(sorted(set(modes.split(",")) - _UNWANTED_MODES | {"STRICT_ALL_TABLES"}))
-        self.send(f"SET sql_mode = '{strict}', time_zone = '+00:00', sql_quote_show_create = 1")
+        self._modes = set(modes.split(",")) - _UNWANTED_MODES | {"STRICT_ALL_TABLES"}
+        self.send(f"{_set_modes(self._modes)}, time_zone = '+00:00', sql_quote_show_create = 1{_SHOW_ROW_IDS}")
         self.send("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+    @cached_property
+    def demands_primary_keys(self) -> bool:
+        """Whether the server refuses a table that has no primary key, or adds one to it."""
+        return any(value == "ON" for _, value in self.send(f"SHOW VARIABLES WHERE variable_name IN ({_KEY_SETTINGS})"))
+
+    @contextmanager
+    def allowing_zero_dates(self) -> Iterator[None]:
+        """For CREATE TABLE ... AS SELECT, in which MySQL makes up a default of 0000-00-00 and then refuses it."""
+        if self._modes.isdisjoint(_ZERO_DATE_MODES):
+            yield
+            return
+        self.send(_set_modes(self._modes - _ZERO_DATE_MODES))
+        try:
+            yield
+        finally:
+            if self.connection.open:
+                self.send(_set_modes(self._modes))
 
     def send(self, text: str) -> list[tuple[Any, ...]]:
         """One statement. A session for scripts would take several, so there it is prepared, which takes only one."""
@@ -65,13 +88,19 @@ class Session:
             return list(cursor.fetchall())
 
     def syntax_error(self, statement: str) -> str | None:
+        return self._error_in_preparing(statement, _SYNTAX_ERROR)
+
+    def is_denied(self, statement: str) -> bool:
+        return self._error_in_preparing(statement, _ACCESS_DENIED) is not None
+
+    def _error_in_preparing(self, statement: str, codes: tuple[int, ...]) -> str | None:
         with self.translating(), self.connection.cursor() as cursor:
             try:
                 cursor.execute("PREPARE reconcile_probe FROM %s", [statement])
             except pymysql.Error as error:
                 if not self.connection.open:
                     raise
-                return _reason(error) if error.args[0] == _SYNTAX_ERROR else None
+                return _reason(error) if error.args[0] in codes else None
         return None
 
     def roll_back(self) -> None:
@@ -90,6 +119,10 @@ class Session:
             if not self.connection.open:
                 raise unreachable("MySQL", f"the connection was lost: {_reason(error)}", self._settings) from None
             raise refusal(self._settings.without_secrets(_reason(error))) from None
+
+
+def _set_modes(modes: set[str]) -> str:
+    return f"SET sql_mode = '{','.join(sorted(modes))}'"
 
 
 def _parameters(settings: Settings) -> dict[str, Any]:

@@ -1,17 +1,24 @@
-"""PostgreSQL: transactions cover everything, and tables are altered in place."""
+"""PostgreSQL: transactions cover everything, and tables are altered in place.
+
+Nothing here outlives a transaction, be it a setting, a lock or a temporary table. Behind a pooler such as PgBouncer,
+each transaction may run on another server connection, which other clients use before and after it.
+"""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from reconciler.engines import postgres_alter, postgres_views
+from reconciler.engines import postgres_alter, postgres_scripts, postgres_views
 from reconciler.engines.database import OWN_SCHEMA, Database, Grant, Kind, Mishap, refusal, spare_name
 from reconciler.engines.postgres_catalog import oid, read_columns, read_shape
+from reconciler.engines.privileges import TablesUsed, missing_on_postgres
 from reconciler.engines.protocol import Engine
 from reconciler.engines.settings import Settings, bad_url, read_settings, unreachable
 from reconciler.engines.shapes import Alteration, Shape
@@ -20,8 +27,11 @@ from reconciler.model.tables import ColumnSpec, TableName
 
 _PASSED_ON = ("host", "port", "user", "password", "sslmode", "connect_timeout")
 KEYS = (*_PASSED_ON, "url", "database", "sslrootcert", "default_schema")
-_SESSION = (
-    "SET TimeZone = 'UTC'; SET standard_conforming_strings = on; SET default_transaction_isolation = 'read committed'"
+_BEGIN = re.compile(r"BEGIN\b|START TRANSACTION\b", re.IGNORECASE)
+# Another client of a pooler may have left these changed.
+_RESTORED_SETTINGS = (
+    *("role", "statement_timeout", "lock_timeout", "synchronous_commit"),
+    *("IntervalStyle", "extra_float_digits", "bytea_output"),
 )
 _NAME_BYTES = 63
 _LASTING = ("54", "55000", "55006")  # the SQLSTATEs of a limit, and of an object in the wrong state
@@ -59,27 +69,57 @@ class Postgres(Database):
         self._tell = tell
         self.default_schema = settings.values.get("default_schema", "public")
         # Public stays on the path, for the functions and types of extensions.
-        path = self.names(dict.fromkeys([self.default_schema, "public"]))
-        self.session_sql = f"{_SESSION}; SET search_path = {path}"
+        self._search_path = self.names(dict.fromkeys([self.default_schema, "public"]))
+        self.local_settings = dict.fromkeys(_RESTORED_SETTINGS, "DEFAULT") | {
+            "TimeZone": "'UTC'",
+            "standard_conforming_strings": "on",
+            "search_path": f"{self._search_path}, pg_temp",  # or another client's temporary table could hide ours
+        }
+        """What every transaction begins by setting, with each value as SQL."""
         self.connection = self._open()
         self.catalog = self.connection.info.dbname
 
     def _open(self) -> psycopg.Connection[tuple[Any, ...]]:
         try:
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self.parameters)
-            connection.execute(self.session_sql.encode())
+            return psycopg.connect(autocommit=True, prepare_threshold=None, **self.parameters)
         except psycopg.Error as error:
             raise unreachable("PostgreSQL", str(error), self.settings) from None
-        return connection
 
     def close(self) -> None:
         self.connection.close()
 
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        """A BEGIN brings the settings with it, and any other statement outside a transaction gets one of its own."""
+        if _BEGIN.match(statement):
+            self._send_all(self.begin_sql(statement))
+            return []
+        with self.in_transaction():
+            return self._send(statement)
+
+    def begin_sql(self, begin: str = "BEGIN") -> str:
+        """The statements that open a transaction and give it `local_settings`."""
+        begin = "BEGIN ISOLATION LEVEL READ COMMITTED" if begin == "BEGIN" else begin
+        return "; ".join([begin, *(f"SET LOCAL {name} = {value}" for name, value in self.local_settings.items())])
+
+    def in_transaction(self) -> AbstractContextManager[None]:
+        """Runs the block in the open transaction, or else in a new one."""
+        is_idle = self.connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+        return self.transaction() if is_idle else nullcontext()
+
+    def _send(self, statement: str) -> list[tuple[Any, ...]]:
         # Binary results need the extended protocol, in which the server refuses a second statement.
         with self.translating():
             cursor = self.connection.execute(statement.encode(), binary=True)
             return cursor.fetchall() if cursor.description else []
+
+    def _send_all(self, statements: str) -> None:
+        """Sends them as one message, which a pooler gives to one server connection."""
+        with self.translating():
+            self.connection.execute(statements.encode())
+
+    def _is_pooled(self) -> bool:
+        """A pooler greets its clients with a process id of its own making."""
+        return bool(self.execute("SELECT pg_backend_pid()")[0][0] != self.connection.info.backend_pid)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -124,20 +164,45 @@ class Postgres(Database):
 
     @contextmanager
     def script(self, script: str) -> Iterator[None]:
+        """A script may leave anything in its session, so its connection is closed with a transaction open.
+
+        PgBouncer then closes the server connection too, and no other client gets it.
+        """
         session, self.connection = self.connection, self._open()
         try:
-            with self.transaction(), self.translating():
-                try:
-                    self.connection.execute(script.encode())
-                except psycopg.errors.ActiveSqlTransaction:  # VACUUM and its kin, which must stand alone
-                    self.roll_back()
-                    self.execute(script)
-                yield
+            self._start_script(script)
+            yield
+            self._send_all("SET CONSTRAINTS ALL IMMEDIATE; COMMIT; BEGIN")
         finally:
+            with suppress(psycopg.Error):
+                self.connection.execute("ROLLBACK; BEGIN")
             self.connection.close()
             self.connection = session
 
+    def _start_script(self, script: str) -> None:
+        """Runs the script, and leaves its last transaction open."""
+        # These are set for the session, since they must outlast the script's own COMMIT or ROLLBACK.
+        own = {"search_path": self._search_path, "default_transaction_isolation": "'read committed'"}
+        settings = "; ".join(f"SET {name} = {value}" for name, value in (self.local_settings | own).items())
+        is_pooled = self._is_pooled()
+        self._send_all(f"BEGIN; DISCARD TEMP; {settings}; COMMIT; BEGIN")
+        with self.translating(), suppress(psycopg.errors.ActiveSqlTransaction):
+            self.connection.execute(postgres_scripts.kept_in_transaction(script).encode())
+            return
+        # The script is VACUUM or one of its kin, which must be sent alone and outside a transaction.
+        if is_pooled:
+            postgres_scripts.refuse_unqualified_names(script, is_outside_transaction=True)
+            self._send_all("ROLLBACK; BEGIN")
+            self.connection.close()
+            self.connection = self._open()
+        else:
+            self.roll_back()
+        self._send(script)
+        self.execute("BEGIN")
+
     def parse(self, script: str) -> None:
+        if self._is_pooled():
+            postgres_scripts.refuse_unqualified_names(script)
         # The server parses all of the text before it objects to preparing several statements.
         self.execute("SAVEPOINT parsing")
         result = self.connection.pgconn.prepare(b"", f"SELECT 1; SELECT 1; {script}".encode())
@@ -166,10 +231,33 @@ class Postgres(Database):
         return read_shape(self, table)
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
-        self.execute(f"CREATE VIEW {self.table(_PROBE)} AS {query}\n")
-        columns = self.columns(_PROBE)
-        self.execute(f"DROP VIEW {self.table(_PROBE)}")
+        return self._probe("VIEW", f"AS {query}\n")
+
+    def _probe(self, kind: str, definition: str) -> tuple[ColumnSpec, ...]:
+        with self.in_transaction():
+            self.execute(f"CREATE {kind} {self.table(_PROBE)} {definition}")
+            columns = self.columns(_PROBE)
+            self.execute(f"DROP {kind} {self.table(_PROBE)}")
         return columns
+
+    @contextmanager
+    def temporary_table(self, name: str, definition: str) -> Iterator[None]:
+        with self.in_transaction():
+            # Temporary tables come last on the search path, so a real table of this name would be taken for it.
+            temporary_first = f"set_config('search_path', {self.text(self._search_path)}, true)"
+            self.execute(f"SELECT {temporary_first} WHERE to_regclass({self.text(name)}) IS NOT NULL")
+            with super().temporary_table(name, definition):
+                yield
+
+    def missing_privileges(self, used: TablesUsed) -> list[str]:
+        return list(missing_on_postgres(self, used, OWN_SCHEMA))
+
+    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
+        with self.transaction(keep=False):
+            self.execute("SET LOCAL TimeZone = DEFAULT")
+            clocks = ", ".join(f"'{instant}+00'::timestamptz::timestamp" for instant in instants)
+            [(name, *found)] = self.execute(f"SELECT current_setting('TimeZone'), {clocks}")
+        return name, found
 
     def create_schema(self, table: TableName) -> None:
         # IF NOT EXISTS would ask for the right to create schemas even where there is nothing to create.
@@ -238,10 +326,7 @@ class Postgres(Database):
     def stored_types(self, types: Sequence[str]) -> Sequence[str]:
         # A table, since `serial` is not a type that a value can be cast to.
         columns = ", ".join(f"c{number} {type}" for number, type in enumerate(types))
-        self.execute(f"CREATE TABLE {self.table(_PROBE)} ({columns})")
-        stored = [column.type for column in self.columns(_PROBE)]
-        self.execute(f"DROP TABLE {self.table(_PROBE)}")
-        return stored
+        return [column.type for column in self._probe("TABLE", f"({columns})")]
 
     def fold(self, name: str) -> str:
         return name.encode()[:_NAME_BYTES].decode(errors="ignore")

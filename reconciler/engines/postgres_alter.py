@@ -1,6 +1,7 @@
 """An Alteration on PostgreSQL. The table stays the same table, so its grants, triggers and policies stay too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from reconciler.engines.database import Database, spare_name
 from reconciler.engines.postgres_catalog import attempt, oid
@@ -26,7 +27,8 @@ def alter(database: Database, table: TableName, change: Alteration) -> bool:
         _apply(database, table, [f"DROP COLUMN {database.name(name)}" for name in dropped.values()])
         _apply(database, table, [f"ADD COLUMN {database.column_sql(column)}" for column in change.added])
         for old, new in change.kept:
-            _apply(database, table, _column_actions(database, old, new, new.name in change.lossy))
+            with _converter(database, new.type) if new.name in change.lossy else nullcontext("") as converter:
+                _apply(database, table, _column_actions(database, old, new, converter))
         in_order = not change.out_of_place or _move_to_end(database, table, names_of(change.out_of_place))
 
     if change.changes_key and change.after.primary_key:
@@ -47,7 +49,7 @@ def _rename(database: Database, table: TableName, renames: dict[str, str]) -> No
         _apply(database, table, [f"RENAME COLUMN {database.name(old)} TO {database.name(new)}"])
 
 
-def _column_actions(database: Database, old: ColumnSpec, new: ColumnSpec, lossy: bool) -> list[str]:
+def _column_actions(database: Database, old: ColumnSpec, new: ColumnSpec, converter: str = "") -> list[str]:
     name, retyped = database.name(new.name), old.type != new.type
     actions = []
     if old.nullable != new.nullable:
@@ -55,19 +57,21 @@ def _column_actions(database: Database, old: ColumnSpec, new: ColumnSpec, lossy:
     if old.default is not None and (retyped or old.default != new.default):
         actions.append("DROP DEFAULT")
     if retyped:
-        value = f"{_converter(database, new.type)}({name})" if lossy else f"{name}::{new.type}"
+        value = f"{converter}({name})" if converter else f"{name}::{new.type}"
         actions.append(f"TYPE {new.type} USING {value}")
     if new.default is not None and (retyped or old.default != new.default):
         actions.append(f"SET DEFAULT ({new.default})")
     return [f"ALTER COLUMN {name} {action}" for action in actions]
 
 
-def _converter(database: Database, type: str) -> str:
-    """A function, for this session only, that gives NULL for a value that does not convert."""
+@contextmanager
+def _converter(database: Database, type: str) -> Iterator[str]:
+    """A function, for the length of the block, that gives NULL for a value that does not convert."""
     name = f"pg_temp.{spare_name()}"
     body = f"DECLARE v {type}; BEGIN v := $1; RETURN v; EXCEPTION WHEN data_exception THEN RETURN NULL; END"
     database.execute(f"CREATE FUNCTION {name}(anyelement) RETURNS {type} LANGUAGE plpgsql AS {database.text(body)}")
-    return name
+    yield name
+    database.execute(f"DROP FUNCTION {name}")
 
 
 def _move_to_end(database: Database, table: TableName, names: tuple[str, ...]) -> bool:
@@ -101,7 +105,7 @@ def _move_to_end(database: Database, table: TableName, names: tuple[str, ...]) -
     settings = [
         action
         for column, _, _ in columns
-        for action in _column_actions(database, ColumnSpec(column.name, column.type), column, lossy=False)
+        for action in _column_actions(database, ColumnSpec(column.name, column.type), column)
     ]
     steps = [
         *(f"RENAME COLUMN {name} TO {spare}" for _, name, spare in columns),

@@ -20,8 +20,13 @@ class SqlEngine:
         self._state = State(database)
 
     def publish(self, work: Sequence[Work], token: str, guard: Callable[[], None]) -> None:
+        changed = sorted(set(map(self.database.resolve, _changed_by(work))))
+        if not changed:  # it only verifies, which a login that may only read must be able to do
+            guard()
+            self.try_out(work)
+            return
         with self.database.publishing():
-            for table in sorted(set(map(self.database.resolve, _changed_by(work)))):
+            for table in changed:
                 self.database.keep_runs_off(table)
             guard()
             self._state.set_up()
@@ -41,8 +46,9 @@ class SqlEngine:
     @contextmanager
     def supposing(self, work: Sequence[Work], token: str = "") -> Iterator[None]:
         with self.database.publishing(keep=False):
-            self._state.set_up()
-            if not self._state.is_done(token):
+            if any(_changed_by(work)):
+                self._state.set_up()
+            if not (self._state.is_set_up() and self._state.is_done(token)):
                 Batch(self.database, self._state, work).carry_out()
             yield
 

@@ -1,8 +1,10 @@
 """What kinds ask of databases, as values. Engines interpret them; SQL is rendered and in the connection's dialect."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reconciler.model.tables import ColumnSpec, Relation, TableName
 
@@ -25,6 +27,12 @@ class EnsureTable(Struct, frozen=True):
     previous: Relation | None = None
     column_renames: dict[str, str] = {}  # new name -> old name; all at once, so they may swap
     may_lose: frozenset[str] = frozenset()
+    exact_columns: tuple[str, ...] = ()  # these tell all different texts apart, whatever the default collation is
+
+    def with_exact_keys(self, merge_key: Sequence[str] = ()) -> "EnsureTable":
+        """For a table whose types nobody declared: no unique key may take `a` and `A` for the same value."""
+        unique = (name for index in self.relation.indexes if index.unique for name in index.columns)
+        return replace(self, exact_columns=(*self.relation.primary_key, *unique, *merge_key))
 
 
 class EnsureView(Struct, frozen=True):

@@ -13,6 +13,7 @@ from tests.support.databases import (
     mariadb_server,
     postgres_server,
 )
+from tests.support.oracle_mysql import OracleMysqlWarehouse, oracle_mysql_server
 from tests.support.streams import BINLOG, ByHand
 
 SERVERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "mysql")]
@@ -110,3 +111,14 @@ def source(request):
 def by_hand():
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(ByHand(*arguments))
+
+
+@pytest.fixture(scope="session")
+def oracle_mysql_port():
+    with oracle_mysql_server() as port:
+        yield port
+
+
+@pytest.fixture
+def oracle_mysql(tmp_path, oracle_mysql_port):
+    return OracleMysqlWarehouse(tmp_path, oracle_mysql_port)

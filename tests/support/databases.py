@@ -140,12 +140,12 @@ class MysqlWarehouse(ServerWarehouse):
 @contextmanager
 def postgres_server(*settings):
     """Gives its port. The database `warehouse` belongs to `etl`, who is no superuser; `reader` has no rights."""
-    programs = _program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+    programs = server_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
     port = free_port()
     with server_directory() as directory:
         (directory / "password").write_text(PASSWORD)
         options = ["-U", "admin", "-A", "password", "--pwfile", directory / "password", "-E", "UTF8", "--no-locale"]
-        _set_up([programs / "initdb", "-D", "data", "--no-sync", *options], directory)
+        set_up([programs / "initdb", "-D", "data", "--no-sync", *options], directory)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
         command += [f"--{setting}" for setting in settings]
 
@@ -155,7 +155,7 @@ def postgres_server(*settings):
                     host="127.0.0.1", port=port, user="admin", password=PASSWORD, dbname="postgres", autocommit=True
                 )
 
-        with running(command, directory, lambda: _answers(connect)):
+        with running(command, directory, lambda: answers(connect)):
             with connect() as admin:
                 admin.execute(f"create role reader login password '{PASSWORD}'")
                 admin.execute(f"create role etl login password '{PASSWORD}'")
@@ -166,11 +166,11 @@ def postgres_server(*settings):
 @contextmanager
 def mariadb_server(*settings):
     """Gives its port. `etl` may do everything."""
-    server, install = _program("mariadbd", Path("/usr/sbin")), _program("mariadb-install-db")
+    server, install = server_program("mariadbd", Path("/usr/sbin")), server_program("mariadb-install-db")
     port = free_port()
     with server_directory() as directory:
         options = ["--no-defaults", f"--datadir={directory}/data", f"--tmpdir={directory}", "--innodb-log-file-size=8M"]
-        _set_up([install, *options, "--skip-test-db"], directory)
+        set_up([install, *options, "--skip-test-db"], directory)
         (directory / "init.sql").write_text(f"grant all on *.* to etl identified by '{PASSWORD}' with grant option;\n")
         address = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={directory}/socket", "--skip-name-resolve"]
         speed = ["--innodb-flush-log-at-trx-commit=0", "--innodb-file-per-table=0", "--sync-frm=0", "--debug-no-sync"]
@@ -188,21 +188,21 @@ def mariadb_server(*settings):
             with suppress(pymysql.OperationalError):
                 return pymysql.connect(host="127.0.0.1", port=port, user="etl", password=PASSWORD)
 
-        with running(command, directory, lambda: _answers(connect)):
+        with running(command, directory, lambda: answers(connect)):
             yield port
 
 
-def _program(name, *folders):
+def server_program(name, *folders):
     """Debian keeps server programs off the PATH."""
     return next((folder / name for folder in reversed(folders) if (folder / name).exists()), None) or tool(name)
 
 
-def _set_up(command, directory):
+def set_up(command, directory):
     done = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False, **unprivileged())
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def _answers(connect):
+def answers(connect):
     if connection := connect():
         connection.close()
     return connection is not None

@@ -11,12 +11,31 @@ from reconciler.model.tables import ColumnSpec, TableName
 ENCODINGS = {"utf8mb4": "utf-8", "utf8mb3": "utf-8", "utf8": "utf-8", "ascii": "ascii", "latin1": "cp1252"}
 _BYTE_FOR_BYTE = "iso8859-1"
 _HARMLESS = re.compile(r"\s*(begin|commit|savepoint|rollback|grant|revoke|analyze|optimize|flush)\b", re.IGNORECASE)
+_CHANGES_STRUCTURE = re.compile(
+    r"\s*(alter|create|drop|rename|truncate|repair|xa|set password|set default)\b", re.IGNORECASE
+)
+_RUNS_A_QUERY = re.compile(
+    r"\s*create\s+(or\s+replace\s+)?(temporary\s+)?table\b.*\bselect\b", re.IGNORECASE | re.DOTALL
+)
+_HEARTBEAT = re.compile(
+    r"\s*(insert\s+into|update|delete\s+from)\s+mysql\.", re.IGNORECASE
+)  # as hosts such as RDS write
+_LEADING_COMMENTS = re.compile(r"(\s|/\*M?!\d*|/\*.*?\*/|(--\s|#)[^\n]*\n)*", re.DOTALL)
 
 
 def may_change(statement: str, table: TableName) -> bool:
-    """Such as TRUNCATE, RENAME or a dropped partition. An XA transaction's rows were logged before they showed."""
+    """Whether a statement that the binlog has as text, and not as rows, may have changed the table's rows.
+
+    DDL changes only the tables that it names. Any other statement may reach every table through a view, a trigger or
+    a function. The rows of an XA transaction were logged before its commit showed them.
+    """
+    statement = _LEADING_COMMENTS.sub("", statement, count=1)
+    if _HARMLESS.match(statement):
+        return False
+    if _RUNS_A_QUERY.match(statement) or not (_CHANGES_STRUCTURE.match(statement) or _HEARTBEAT.match(statement)):
+        return True
     named = rf"^XA COMMIT\b|(?<![\w$]){re.escape(table.name)}(?![\w$])"
-    return not _HARMLESS.match(statement) and bool(re.search(named, statement, re.IGNORECASE))
+    return bool(re.search(named, statement, re.IGNORECASE))
 
 
 def keys_in(event: Any, key: Sequence[ColumnSpec], charsets: Mapping[str, str | None]) -> Iterator[Key | None]:

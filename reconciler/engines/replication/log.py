@@ -5,7 +5,7 @@ steps run in the source, values travel as a Pipeline's do, and to hear of a chan
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import ClassVar, NamedTuple
 
@@ -83,8 +83,8 @@ class Log(ABC):
         """Whether it has all changes since then. It refuses if it would not have those to come."""
 
     @abstractmethod
-    def settle(self, pause: Callable[[], None]) -> None:
-        """Before a table is copied: wait for transactions that would be neither in the copy nor in the log."""
+    def settle(self, tables: Collection[TableName], pause: Callable[[], None]) -> None:
+        """Before these tables are copied: wait for transactions that would be neither in the copy nor in the log."""
 
     @abstractmethod
     def frozen(self, tables: Sequence[TableName]) -> AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pymysql.cursors import Cursor
 from pymysqlreplication import BinLogStreamReader
-from pymysqlreplication.event import QueryEvent, XidEvent
+from pymysqlreplication.event import ExecuteLoadQueryEvent, QueryEvent, XidEvent
 from pymysqlreplication.row_event import DeleteRowsEvent, RowsEvent, UpdateRowsEvent, WriteRowsEvent
 
 from reconciler.engines.mysql_catalog import is_about
@@ -27,6 +27,7 @@ from reconciler.engines.replication.log import (
     shape_of,
     unfit,
 )
+from reconciler.engines.replication.mysql_commits import wait_for_logged_commits
 from reconciler.engines.transfer.mysql import MysqlPort
 from reconciler.engines.transfer.port import Batches
 from reconciler.model.tables import ColumnSpec, TableName
@@ -38,7 +39,8 @@ _REQUIRED_IF_THERE = {
     "binlog_transaction_compression": "OFF",
     "binlog_row_value_options": "",
 }
-_EVENTS = [WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent, QueryEvent, XidEvent]
+_EVENTS = [WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent, QueryEvent, ExecuteLoadQueryEvent, XidEvent]
+_FIRST_EVENT = 4  # the place in a binlog file, after its magic number
 
 
 class MysqlLog(Log):
@@ -49,6 +51,7 @@ class MysqlLog(Log):
         super().__init__(port, stream)
         self._database = port.database
         self._execute = port.database.execute
+        self._last_frozen: Position = (0, 0)  # the frozen rows hold nothing that the log has after this
 
     @cached_property
     def _reading(self) -> Session:
@@ -128,36 +131,46 @@ class MysqlLog(Log):
         self._check_settings(tables)
         return position is not None and self._files().get(position[0], ("", -1))[1] >= position[1]
 
-    def settle(self, pause: Callable[[], None]) -> None:
+    def settle(self, tables: Collection[TableName], pause: Callable[[], None]) -> None:
         """The binlog has every table, all the time."""
 
     @contextmanager
     def frozen(self, tables: Sequence[TableName]) -> Iterator[None]:
         session = self._reading
-        if not session.is_mariadb:
-            # MySQL does not say where in the log a snapshot is. Once the lock is had, all before here can be seen.
-            file, place = self._status()[:2]
-            self._execute("SET lock_wait_timeout = 1")
-            self._execute(f"LOCK TABLES {', '.join(f'{self._database.table(table)} READ' for table in tables)}")
-            self._execute("UNLOCK TABLES")
-        session.send("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         if session.is_mariadb:
+            session.send("START TRANSACTION WITH CONSISTENT SNAPSHOT")
             (_, file), (_, place) = sorted(session.send("SHOW STATUS LIKE 'binlog_snapshot_%'"))
-        self.position = (_number(file), int(place))
+            self.position = self._last_frozen = (_number(file), int(place))
+        else:
+            # MySQL does not say where in the log a snapshot is, so it is placed between two positions. The changes
+            # between them are read again in the next round. A file begins only once all before it is committed.
+            file, place = self._end_of_log()
+            self.position = (file, place if wait_for_logged_commits(self._database) else _FIRST_EVENT)
+            session.send("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            self._last_frozen = self._end_of_log()
         yield  # after a failure the log is closed
         session.send("ROLLBACK")
 
+    def _end_of_log(self) -> Position:
+        file, place = self._status()[:2]
+        return _number(file), int(place)
+
     def touched(self, since: Position | None, shapes: Mapping[TableName, SourceShape]) -> Iterator[Touched]:
-        if since is None or since >= self.position:
+        if since is None:
+            return
+        self.position = max(self.position, since)
+        if since >= self._last_frozen:
             return
         tables = {self._database.identity(table): table for table in shapes}
         charsets = {table: self._charsets(table) for table in shapes}
         with self._reader(self._files()[since[0]][0], since[1], tables) as reader:
             for event in reader:
-                if (_number(reader.log_file), reader.log_pos) > self.position:
+                if (_number(reader.log_file), reader.log_pos) > self._last_frozen:
                     return
                 if isinstance(event, QueryEvent):
                     yield from (Touched(table, None) for table in shapes if may_change(event.query, table))
+                elif isinstance(event, ExecuteLoadQueryEvent):  # LOAD DATA, logged as a statement
+                    yield from (Touched(table, None) for table in shapes)
                 elif isinstance(event, RowsEvent) and (table := tables.get(TableName(event.schema, event.table))):
                     yield from (Touched(table, key) for key in keys_in(event, shapes[table].key, charsets[table]))
             if (_number(reader.log_file), reader.log_pos) < self.position:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from reconciler.engines.postgres_catalog import oid
@@ -30,6 +30,19 @@ _OLDEST_VERSION = 130_000
 _XIDS = 1 << 32
 _MESSAGES_PER_FETCH = 1000
 _BUSY_SECONDS = 60
+# The enum labels and the fields of the types that the table `c` uses. ALTER TYPE changes its values and logs no row.
+_OWN_TYPES = """
+WITH RECURSIVE used (type) AS (
+    SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
+    UNION SELECT part FROM used JOIN pg_type t ON t.oid = type, unnest(
+        ARRAY[typelem, typbasetype] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
+    ) part
+)
+SELECT string_agg(word, ',' ORDER BY word) FROM (
+    SELECT e.oid || ' ' || enumlabel FROM used JOIN pg_enum e ON enumtypid = type
+    UNION ALL SELECT typrelid || ' ' || attnum || ' ' || attname
+    FROM used JOIN pg_type t ON t.oid = type JOIN pg_attribute ON attrelid = typrelid AND attnum > 0
+) words (word)"""
 
 
 class PostgresLog(Log):
@@ -44,8 +57,6 @@ class PostgresLog(Log):
         self._slot = f"pg_replication_slots WHERE slot_name = '{self.name}'"
         self._publication = f"(SELECT oid FROM pg_publication WHERE pubname = '{self.name}')"
         self._snapshot = self._running = ""
-        for setting in ("DateStyle = ISO", "bytea_output = hex"):  # the log's keys are written by these
-            self._execute(f"SET {setting}")
 
     def check(self, tables: Sequence[TableName]) -> None:
         [(version, level, may_replicate, role)] = self._execute(
@@ -87,7 +98,8 @@ class PostgresLog(Log):
                     AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
                     ORDER BY array_position(indkey::int2[], attnum)),
                 md5(concat_ws(' ', relnatts, (SELECT string_agg(relfilenode::text, ',' ORDER BY p.oid) FROM {family}),
-                    (SELECT oid FROM pg_publication_rel WHERE prrelid = c.oid AND prpubid = {self._publication})))
+                    (SELECT oid FROM pg_publication_rel WHERE prrelid = c.oid AND prpubid = {self._publication}),
+                    ({_OWN_TYPES})))
             FROM pg_class c WHERE c.oid = {own}"""
         )
         if not is_plain:
@@ -160,15 +172,27 @@ class PostgresLog(Log):
     def _end(self) -> int:
         return int(self._execute("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint")[0][0])
 
-    def settle(self, pause: Callable[[], None]) -> None:
-        [(latest,)] = self._execute("SELECT pg_current_xact_id()::text")
-        while not self._execute(f"SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{latest}'::xid8")[0][0]:
+    def settle(self, tables: Collection[TableName], pause: Callable[[], None]) -> None:
+        """The log leaves out what an open transaction wrote to a table before the table joined the publication."""
+        copied = ", ".join(map(str, self._oids(list(tables))))
+        transactions = "pg_locks own WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock'"
+        writers = self._execute(
+            f"""SELECT transactionid::text FROM {transactions} AND virtualtransaction IN (
+                SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND granted
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                    AND (relation IN ({copied})
+                        OR relation IN (SELECT relid FROM unnest(ARRAY[{copied}]::oid[]) t, pg_partition_tree(t))))"""
+        )
+        ids = self._database.texts(xid for (xid,) in writers)
+        while writers and self._execute(f"SELECT 1 FROM {transactions} AND transactionid::text IN ({ids})"):
             pause()
 
     @contextmanager
     def frozen(self, tables: Sequence[TableName]) -> Iterator[None]:
         self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         try:
+            for setting in ("DateStyle = ISO", "bytea_output = hex"):  # the log's keys are written by these
+                self._execute(f"SET LOCAL {setting}")
             [(self._snapshot, self._running)] = self._execute(
                 "SELECT pg_export_snapshot(), pg_current_snapshot()::text"
             )

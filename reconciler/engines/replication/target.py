@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, cast
 
 import msgspec
 import pyarrow as pa
@@ -10,16 +9,13 @@ from msgspec import Struct
 
 from reconciler.engines.constraints import broken_by_rows, refuse_if_broken
 from reconciler.engines.filling import add_waiting
-from reconciler.engines.replication.log import Key, Position, SourceShape, portable_kind
+from reconciler.engines.replication.log import Key, Position, SourceShape
 from reconciler.engines.state import State
 from reconciler.engines.transfer.fitting import Rejected, fitted
 from reconciler.engines.transfer.loading import columns_named
 from reconciler.engines.transfer.port import Port
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import Loaded, WorkFailed
-
-if TYPE_CHECKING:
-    from reconciler.engines.mysql import MySQL
 
 FORMAT = 1
 _LOAD = "stream"
@@ -58,19 +54,6 @@ class Target:
     def writing(self, tables: Iterable[TableName]) -> AbstractContextManager[None]:
         """One transaction for all. A publish locks them in order, so the first one's lock keeps it off."""
         return self._database.filling(min(map(self._database.resolve, tables)))
-
-    def as_key(self, column: ColumnSpec) -> ColumnSpec:
-        """MySQL keys need a length, and by default take `a`, `A` and `a ` for one."""
-        if self._database.dialect != "mysql":
-            return column
-        kind = portable_kind(column, "mysql")
-        if kind == "binary" and "blob" in column.type.lower():
-            return ColumnSpec(column.name, "varbinary(255)")
-        if kind != "text":
-            return column
-        sized = "varchar(255)" if column.type.lower().endswith("text") else column.type
-        is_mariadb = cast("MySQL", self._database).session.is_mariadb
-        return ColumnSpec(column.name, f"{sized} COLLATE {'utf8mb4_nopad_bin' if is_mariadb else 'utf8mb4_0900_bin'}")
 
     def add_columns(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:
         """Those that it lacks. Not within `writing`, which MySQL would commit."""
@@ -114,7 +97,9 @@ class Target:
             return False
         fresh = list(self._fitted(table, columns, rows))
         doomed += [batch.select(key) for batch in fresh]  # the source may take `a` and `A` for one key
-        match = " AND ".join(f"{name}.{each} = {_KEYS}.{each}" for each in map(database.name, names))
+        match = " AND ".join(
+            database.same_key_sql(f"{name}.{each}", f"{_KEYS}.{each}") for each in map(database.name, names)
+        )
         with database.temporary_table(_KEYS, f"AS SELECT {database.names(names)} FROM {name} LIMIT 0"):
             for batch in doomed:
                 self._port.insert(_KEYS, key_columns, [batch])

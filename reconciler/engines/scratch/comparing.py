@@ -125,7 +125,7 @@ class Comparison:
 
     def _identity(self, side: int) -> str:
         hashes = ["''", *(self._hash(pair, side) for pair in self._key)]
-        return _folded(hashes, lambda some: f"md5(concat({', '.join(some)}))")
+        return _folded(hashes, lambda some: self._scratch.database.hash_sql(f"concat({', '.join(some)})"))
 
     def _hash(self, pair: Pair, side: int) -> str:
         """Numbers are equal whatever their types: 5 is 5.00."""
@@ -137,7 +137,7 @@ class Comparison:
         elif _DECIMAL.fullmatch(column.type):
             trimmed = f"trim(TRAILING '.' FROM trim(TRAILING '0' FROM {text}))"
             text = f"CASE WHEN position('.' IN {text}) > 0 THEN {trimmed} ELSE {text} END"
-        return f"coalesce(md5({text}), '-')"
+        return f"coalesce({self._scratch.database.hash_sql(text)}, '-')"
 
 
 def _folded(terms: list[str], join: Callable[[list[str]], str]) -> str:

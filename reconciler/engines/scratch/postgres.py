@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.engines.postgres import KEYS, Postgres
+from reconciler.engines.postgres_catalog import attempt
 from reconciler.engines.scratch.space import PREFIX, Scratch, refuse_functions
 from reconciler.engines.settings import read_settings
 from reconciler.model.tables import ColumnSpec, TableName
@@ -19,11 +20,10 @@ _REACH_FURTHER = r"_to_xml|^pg_(?!typeof$|column_size$|size_pretty$|input_is_val
 @contextmanager
 def connect(settings: Mapping[str, Any], root: Path, tell: Callable[[str], None], timeout: int) -> Iterator[Scratch]:
     with closing(Postgres(read_settings(settings, KEYS, root), root, tell)) as database:
-        with suppress(WorkFailed):  # since version 14, and not on Windows
-            database.execute("SET client_connection_check_interval = '1s'")
         for name in ("statement_timeout", "idle_in_transaction_session_timeout"):
-            database.execute(f"SET {name} = '{timeout}s'")
+            database.local_settings[name] = f"'{timeout}s'"
         database.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE")
+        attempt(database, "SET LOCAL client_connection_check_interval = '1s'")  # since version 14, and not on Windows
         yield _PostgresScratch(database, TableName("pg_temp", PREFIX))
 
 

@@ -31,7 +31,7 @@ class PostgresPort(Port):
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         """It creates nothing, so a role that may only read will do, and so will a standby."""
-        with self.database.translating():
+        with self.database.in_transaction(), self.database.translating():
             asked = f"SELECT * FROM (\n{query}\n) AS described LIMIT 0"
             cursor = self.database.connection.execute(asked.encode(), binary=True)
         result, names = cursor.pgresult, [column.name for column in cursor.description or ()]
@@ -55,21 +55,25 @@ class PostgresPort(Port):
                 adbc.AdbcConnection(server) as connection,
                 adbc.AdbcStatement(connection) as statement,
             ):
-                statement.set_sql_query(self.database.session_sql)
+                statement.set_sql_query(self._begin_sql(snapshot))
                 statement.execute_update()
-                if snapshot:
-                    seen = self.database.text(snapshot)
-                    statement.set_sql_query(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {seen}")
-                    statement.execute_update()
                 statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
                 statement.set_sql_query(f"SELECT {values} FROM (\n{query}\n) AS copied")
                 self._reading = statement
                 with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
                     for batch in reader:
                         yield _with_decimals(batch, decimals)
+                statement.set_sql_query("COMMIT")
+                statement.execute_update()
         except (adbc.Error, pa.ArrowException, OSError) as error:
             reason = str(error).partition("Query was:")[0]
             raise refusal(self.database.settings.without_secrets(reason.strip())) from None
+
+    def _begin_sql(self, snapshot: str) -> str:
+        if not snapshot:
+            return self.database.begin_sql()
+        begin = self.database.begin_sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        return f"{begin}; SET TRANSACTION SNAPSHOT {self.database.text(snapshot)}"
 
     def insert(self, table: str, columns: Sequence[ColumnSpec], batches: Iterable[pa.RecordBatch]) -> None:
         command = f"COPY {table} ({self.database.names(column.name for column in columns)}) FROM STDIN (FORMAT csv)"
@@ -78,6 +82,7 @@ class PostgresPort(Port):
             text = pa.BufferOutputStream()
             pyarrow.csv.write_csv(pa.record_batch(list(map(_printable, batch.columns)), batch.schema.names), text, _CSV)
             with (
+                self.database.in_transaction(),
                 self.database.translating(),
                 self.database.connection.cursor() as cursor,
                 cursor.copy(command.encode()) as copy,

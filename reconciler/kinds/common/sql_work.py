@@ -30,7 +30,7 @@ from reconciler.model.keys import declaration_key, table_key
 from reconciler.model.objects import Object
 from reconciler.model.runs import Job, Occasion
 from reconciler.model.tables import TableName
-from reconciler.model.work import DataTest, Mode, Publication, RunSql, VerifyQuery, VerifyScript
+from reconciler.model.work import DataTest, EnsureTable, Mode, Publication, RunSql, VerifyQuery, VerifyScript
 
 _STORAGE: dict[str, Storage] = {"table": "rebuilt", "view": "view"}
 _OWNERS_KEYS = ("primary_key", "indexes", "privileges", "grants")
@@ -227,7 +227,10 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, handover: Hand
     query, roomy = task.body.text, compiler(Compiling(draft, place, renderer, task.target, with_long_values)).text
     if roomy and roomy != task.query.text and not relation.is_view:
         query = renderer.sql(roomy, task.body.field).text
-    return Publication(place.connection, (ensure(relation, handover, query=query),), (relation,))
+    work = ensure(relation, handover, query=query)
+    if isinstance(work, EnsureTable):
+        work = work.with_exact_keys()
+    return Publication(place.connection, (work,), (relation,))
 
 
 def _run(compiler: Compiler, obj: Object, settings: Settings, occasion: Occasion) -> Job:

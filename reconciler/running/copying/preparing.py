@@ -23,6 +23,7 @@ def prepared(work: PrepareCopy, engine: Callable[[str], Engine]) -> list[tuple[s
             flow = _flow(copy, output.of, ends)
             if isinstance(output, WriteTable):
                 ensure, dialect = owned.get((output.connection, output.table)), ends.dialect(output.connection)
+                ensure = ensure and ensure.with_exact_keys(output.key if output.mode == "merge" else ())
                 placed.append((output.connection, _taking(flow, output.table, dialect, ensure)))
     if rejects := copy.rejects:
         placed.append(

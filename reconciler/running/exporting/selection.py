@@ -161,7 +161,7 @@ class Selection:
         row, texts = f"'{salt}'", [self._as_text(self._database.name(column.name)) for column in self.columns]
         for start in range(0, len(texts), _MOST_ARGUMENTS):
             row = f"concat_ws('|', {row}, {', '.join(texts[start : start + _MOST_ARGUMENTS])})"
-        return f"md5({row}) < '{bound:012x}'"
+        return f"{self._database.hash_sql(row)} < '{bound:012x}'"
 
     def _among(self, loads: Sequence[str | None]) -> str:
         name = self._database.name(self._load.name if self._load else "")

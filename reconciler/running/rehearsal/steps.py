@@ -13,7 +13,7 @@ from reconciler.model.rehearsals import FailedTest, TableChange
 from reconciler.model.runs import Job
 from reconciler.model.snapshot import facts_in, offer_of
 from reconciler.model.tables import TableName
-from reconciler.model.work import DataTest, RunScript, RunSql, WorkFailed
+from reconciler.model.work import DataTest, EnsureTable, RunScript, RunSql, WorkFailed
 from reconciler.running.rehearsal.building import Build, Site, withholding
 from reconciler.running.rehearsal.reporting import Sides, compared
 from reconciler.running.rehearsal.versions import Outputs, Recipe, recipe_of
@@ -156,7 +156,9 @@ class Steps:
         for key in _keys_of(recipe) if recipe.table else ():
             assert recipe.table
             known = " AND ".join(f"{database.name(name)} IS NOT NULL" for name in key)
-            rows = f"FROM {database.table(recipe.table)} WHERE {known} GROUP BY {database.names(key)}"
+            is_exact = isinstance(recipe.shape, EnsureTable) and recipe.shape.exact_columns
+            groups = database.group_by_key_sql(key) if is_exact else database.names(key)
+            rows = f"FROM {database.table(recipe.table)} WHERE {known} GROUP BY {groups}"
             yield DataTest(f"unique key {', '.join(key)}", f"SELECT 1 AS found {rows} HAVING count(*) > 1")
 
     def _note(

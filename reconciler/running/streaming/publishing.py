@@ -45,11 +45,9 @@ def _as_it_is(ensure: EnsureTable, port: Port) -> EnsureTable:
 
 
 def _shaped(ensure: EnsureTable, route: Route, port: Port) -> EnsureTable:
-    columns = list(route.carried(port.dialect))
-    for place in route.key:
-        columns[place] = Target(port).as_key(columns[place])
+    columns = route.carried(port.dialect)
     relation = replace(ensure.relation, primary_key=tuple(columns[place].name for place in route.key))
-    return replace(ensure, relation=relation, columns=tuple(columns))
+    return replace(ensure, relation=relation, columns=columns).with_exact_keys()
 
 
 def switch(work: PrepareStream | ReleaseStream, engine: Engines) -> None:

@@ -57,7 +57,7 @@ class Rounds:
         newest = since and self._newest()
         whole = {s for s, table in self._tables.items() if self._marks[s] != Mark(table.logic, shapes[s], newest)}
         if whole:
-            log.settle(lambda: self._pause(_SETTLING_SECONDS))
+            log.settle(whole, lambda: self._pause(_SETTLING_SECONDS))
         moment = time.time()
         with log.frozen(sources):
             touched = log.touched(since, shapes)
