@@ -23,12 +23,12 @@ from reconciler.cli.releasing import propose, rollback
 from reconciler.cli.running import backfill, run, runs
 from reconciler.cli.serving import serve, ui
 from reconciler.cli.shell import chosen_format, report
-from reconciler.cli.starting import completion, demo, init, schema
+from reconciler.cli.starting import completion, demo, doctor, init, schema
 from reconciler.cli.submitting import backport, check, dismiss, submit
 from reconciler.model.errors import CannotRun
 
 TOPICS: dict[str, tuple[click.Command, ...]] = {
-    "Starting": (demo, init, import_group, schema, completion),
+    "Starting": (demo, init, doctor, import_group, schema, completion),
     "Submitting": (check, submit, pending, dismiss, backport),
     "Releasing": (plan, rehearse, propose, rollback, pr),
     "Publishing": (apply, republish, drift),

@@ -1,4 +1,4 @@
-"""`reconcile init`, `schema`, `demo` and `completion`."""
+"""`reconcile init`, `doctor`, `schema`, `demo` and `completion`."""
 
 import sys
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.cli.shell import chosen_format, format_option, report, start_directory
+from reconciler.cli.shell import chosen_format, format_option, pass_workspace, report, start_directory
 
 if TYPE_CHECKING:
+    from reconciler.catalog.workspace import Workspace
     from reconciler.starting.connection import Database
 
 
@@ -76,6 +77,29 @@ def _ask_for_database() -> "Database":
         return Database(engine, click.prompt("File of the production database", default="data/prod.duckdb"))
     question = f"Production database, as {engine}://USER@HOST/DATABASE (Enter: read it from $DATABASE_URL)"
     return Database(engine, click.prompt(question, default="", show_default=False))
+
+
+@click.command()
+@click.option("--worktree", is_flag=True, help="Open the Connections that are checked out, not those that are live.")
+@format_option()
+@pass_workspace
+def doctor(workspace: "Workspace", worktree: bool) -> None:
+    """Check that this machine and its token can publish.
+
+    It checks git, the token, the branch protections and each Connection, says how to fix each failure, and changes
+    nothing. Run it where apply runs, with apply's token and secrets.
+    """
+    from msgspec.structs import asdict
+
+    from reconciler.starting.doctor import diagnose
+    from reconciler.views.doctor import doctor_text
+
+    found = diagnose(workspace, of_worktree=worktree)
+    report(
+        int(any(each.status == "failed" for each in found)),
+        text=lambda: doctor_text(found),
+        json=lambda: {"checks": list(map(asdict, found))},
+    )
 
 
 @click.command()

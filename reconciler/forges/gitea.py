@@ -12,6 +12,7 @@ from reconciler.forges.address import read_address
 from reconciler.forges.api import Api, Declined
 from reconciler.forges.hosted import patiently
 from reconciler.forges.hublike import Comment, Commit, HubLikeForge, Pull, Review, authors_of, login_of
+from reconciler.forges.protections import Protections, of_gitea
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
 from reconciler.model.errors import CannotRun, Refused
@@ -48,6 +49,9 @@ def connect(settings: Mapping[str, Any], refs: SharedRefs) -> Forge:
 
 
 class Gitea(HubLikeForge):
+    def protections(self, branches: Sequence[str]) -> Protections:
+        return of_gitea(self._api, self._repo, branches)
+
     def pull(self, number: int) -> PullRequest:
         pull = _shown(self._api.get(f"{self._repo}/pulls/{number}", Pull))
         return self._with_final_heads([pull], f"pull/{number}/head")[0]

@@ -12,6 +12,7 @@ from reconciler.forges.api import Api, Declined, Denied
 from reconciler.forges.hosted import patiently
 from reconciler.forges.hublike import Comment, Commit, HubLikeForge, Pull, Review, authors_of, login_of
 from reconciler.forges.merge_queue import queued_commits
+from reconciler.forges.protections import Protections, of_github
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
@@ -61,6 +62,9 @@ class GitHub(HubLikeForge):
         super().__init__(api, refs.git, repo)
         self._refs = refs
         self._settled_tip: str | None = None  # up to here, the merge queue is known to have finished
+
+    def protections(self, branches: Sequence[str]) -> Protections:
+        return of_github(self._api, self._repo, branches)
 
     def whoami(self) -> str:
         try:

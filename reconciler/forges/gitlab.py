@@ -14,6 +14,7 @@ from reconciler.forges.address import GITLAB, read_address
 from reconciler.forges.api import Api, Declined
 from reconciler.forges.gitlab_reviews import REJECTION, Approval, Note, User, Version, verdicts
 from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge, patiently
+from reconciler.forges.protections import Protections, of_gitlab
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import utc
 from reconciler.model.errors import CannotRun, Refused
@@ -90,6 +91,9 @@ class GitLab(HostedForge):
         super().__init__(api, git)
         self._project = f"/projects/{quote(repo, safe='')}"
         self._requests = f"{self._project}/merge_requests"
+
+    def protections(self, branches: Sequence[str]) -> Protections:
+        return of_gitlab(self._api, self._project, branches)
 
     def whoami(self) -> str:
         return self._api.get("/user", User).login

@@ -35,6 +35,7 @@ QUESTIONS = (
     "show sales/daily@1",
     "show memos",
     "drift",
+    "doctor",
     "lineage raw.orders.amount --env prod",
     f"params log --at {AT}",
     "schedule log --after 2026-01-01",

@@ -1,10 +1,27 @@
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from reconciler.cli import main
+from tests.support.team import Team
+
+
+@pytest.fixture(scope="session")
+def project_repository(tmp_path_factory):
+    """A repository of this project, with what would be committed now."""
+    project, copy = Team(Path(__file__).parents[2]), Team(tmp_path_factory.mktemp("project"))
+    for name in project.git("ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0"):
+        if (project.path / name).is_file():
+            (copy.path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(project.path / name, copy.path / name)
+    copy.git("init", "--quiet")
+    copy.become("ana@example.com")
+    copy.commit()
+    return copy
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -49,24 +48,10 @@ def run(*command, fails=False, **options):
 
 
 @pytest.fixture(scope="module")
-def clone(tmp_path_factory):
-    """A repository of what would be committed now."""
-    folder = tmp_path_factory.mktemp("clone")
-    for name in run("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    clone = Team(folder)
-    clone.git("init", "--quiet")
-    clone.become("ana@example.com")
-    clone.commit()
-    return clone
-
-
-@pytest.fixture(scope="module")
-def wheel(clone, tmp_path_factory):
+def wheel(project_repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, clone.path)  # by way of the source archive
+    # By way of the source archive.
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, project_repository.path)
     [wheel] = folder.glob("*.whl")
     return wheel
 
@@ -104,10 +89,10 @@ def test_a_wheel_runs_the_demo_and_init(bare):
     assert_it_works(bare)
 
 
-def test_a_wheel_holds_every_file_of_the_package(bare, clone):
+def test_a_wheel_holds_every_file_of_the_package(bare, project_repository):
     [package] = bare.parent.glob("lib/*/site-packages/reconciler")
     places = {"reconciler": package.parent, "schemas": package / "shipped", "examples": package / "shipped"}
-    names = clone.git("ls-files", *places).splitlines()
+    names = project_repository.git("ls-files", *places).splitlines()
     assert [name for name in names if not (places[name.partition("/")[0]] / name).exists()] == []
 
 
@@ -136,9 +121,9 @@ def test_a_missing_extra_is_named(bare, tmp_path):
 
 
 @on_request
-def test_a_git_url_runs_the_demo_and_init(clone, tmp_path):
+def test_a_git_url_runs_the_demo_and_init(project_repository, tmp_path):
     run(sys.executable, "-m", "venv", "venv")
-    url = f"git+{clone.path.as_uri()}@{clone.git('rev-parse', 'HEAD')}"
+    url = f"git+{project_repository.path.as_uri()}@{project_repository.git('rev-parse', 'HEAD')}"
     run("venv/bin/pip", "install", "--quiet", "--no-compile", url)  # with pip, as the workflows do
     assert_it_works(tmp_path / "venv/bin")
 
@@ -160,10 +145,12 @@ def test_the_lowest_versions_run_the_demo(wheel, tmp_path):
 
 
 @on_request
-def test_the_manuals_hook_stops_a_commit_that_breaks_a_reader(clone, tmp_path, monkeypatch):
+def test_the_manuals_hook_stops_a_commit_that_breaks_a_reader(project_repository, tmp_path, monkeypatch):
     monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "hooks"))
     [config] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
-    config = config.replace("URL-OF-THIS-REPOSITORY", str(clone.path)).replace("COMMIT", clone.git("rev-parse", "HEAD"))
+    config = config.replace("URL-OF-THIS-REPOSITORY", str(project_repository.path)).replace(
+        "COMMIT", project_repository.git("rev-parse", "HEAD")
+    )
     files = {"reconcile.yaml": "admins: [ana@example.com]\nconnection: db\n", "orders.yaml": table("orders")}
     files |= {"db.yaml": "{kind: Connection, name: db, type: duckdb}", "sums.yaml": task("sums", "from raw.orders")}
     first = Team(tmp_path / "monorepo")

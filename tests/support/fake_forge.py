@@ -5,6 +5,7 @@ import re
 import subprocess
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatch
 from urllib.parse import unquote, urlencode
 
 from tests.support.forge_site import USERS, WRITERS, Site, run_git
@@ -41,7 +42,9 @@ class FakePull:
 
 def route(method, template):
     def mark(handler):
-        pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template)
+        pattern = re.sub(
+            r"\{(\w+)\}", lambda name: f"(?P<{name[1]}>{'.+' if name[1] == 'branch' else '[^/]+'})", template
+        )
         handler.route = (method, template, re.compile(pattern))
         return handler
 
@@ -57,6 +60,7 @@ class FakeForge(Site):
         self.http = Loopback(self._answer)
         self.settings = {"type": self.type, "url": self.http.url, "repo": "acme/warehouse"}
         self.pulls, self.statuses, self.pushes = {}, {}, []
+        self.default_branch, self.rules = "prod", {}
         self.indexes_commits = True  # False: the lookup by commit has not caught up with merges
         self.ids = itertools.count(1000)
         self._seconds = itertools.count()
@@ -73,6 +77,13 @@ class FakeForge(Site):
 
     def clone_url(self, user):
         return self.bare.as_uri()
+
+    def protect(self, pattern, pushers=(), checks=(), files=""):
+        """The API shows the rule, and nothing enforces it."""
+        self.rules[pattern] = {"id": next(self.ids), "pushers": pushers, "checks": checks}
+
+    def rule_for(self, branch):
+        return next((rule for pattern, rule in self.rules.items() if fnmatch(branch, pattern)), None)
 
     def delete_branch(self, branch):
         self.git("push", "-q", self.bare, f":refs/heads/{branch}")

@@ -128,6 +128,32 @@ class FakeGitHub(FakeForge):
             for commit, name, email in self.commits(base, head)
         ]
 
+    @route("GET", R)
+    def get_repository(self, request, user):
+        return Reply(200, {"default_branch": self.default_branch})
+
+    @route("GET", R + "/branches/{branch}")
+    def get_branch(self, request, user, branch):
+        if not self.tip(branch):
+            raise Rejected(404, "Branch not found")
+        return Reply(200, {"name": branch, "protected": bool(self.rule_for(branch)), "protection": {"enabled": False}})
+
+    @route("GET", R + "/rules/branches/{branch}")
+    def get_rules(self, request, user, branch):
+        if not (rule := self.rule_for(branch)):
+            return Reply(200, [])
+        checks = {"required_status_checks": [{"context": name} for name in rule["checks"]]}
+        required = {
+            "type": "required_status_checks",
+            "parameters": checks | {"strict_required_status_checks_policy": False},
+        }
+        return Reply(200, [each | {"ruleset_id": rule["id"]} for each in ({"type": "update"}, required)])
+
+    @route("GET", R + "/rulesets/{ruleset_id}")
+    def get_ruleset(self, request, user, id):
+        [rule] = (rule for rule in self.rules.values() if rule["id"] == int(id))
+        return Reply(200, {"current_user_can_bypass": "always" if user in rule["pushers"] else "never"})
+
     @route("GET", "/user")
     def get_user(self, request, user):
         if user in (ACTIONS, None):

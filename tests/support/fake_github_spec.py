@@ -58,6 +58,8 @@ def _filled(value, schema):
     if not isinstance(value, dict):
         return value
     shapes = [schema, *map(_resolved, schema.get("anyOf", schema.get("oneOf", [])))]
+    if any("allOf" in each for each in shapes):  # a ruleset's rule, which the fake gives whole
+        return value
     shape = next((each for each in shapes if value.keys() <= each.get("properties", {}).keys()), None)
     assert shape, f"GitHub describes no {schema.get('title')} with {sorted(value)}"
     properties = shape.get("properties", {})

@@ -20,6 +20,7 @@ class FakeGitLab(FakeForge):
     head_ref = "refs/merge-requests/{}/head"
     time_format = "%Y-%m-%dT%H:%M:%S.000Z"
     public_emails = ("ana", "bot")
+    developers_can_merge = False  # into protected branches
 
     def __init__(self, directory, enterprise=True):
         super().__init__(directory)
@@ -99,7 +100,18 @@ class FakeGitLab(FakeForge):
 
     @route("GET", P + "/repository/branches/{branch}")
     def get_branch(self, request, user, branch):
-        return Reply(200, {"name": branch}) if self.tip(branch) else Reply(404, {"message": "404 Branch Not Found"})
+        if not self.tip(branch):
+            return Reply(404, {"message": "404 Branch Not Found"})
+        rule = self.rule_for(branch)
+        shown = {"name": branch, "protected": bool(rule), "can_push": not rule or user in rule["pushers"]}
+        return Reply(200, shown | {"developers_can_push": False, "developers_can_merge": self.developers_can_merge})
+
+    @route("GET", P)
+    def get_project(self, request, user):
+        needs_pipeline = any(rule["checks"] for rule in self.rules.values())
+        return Reply(
+            200, {"default_branch": self.default_branch, "only_allow_merge_if_pipeline_succeeds": needs_pipeline}
+        )
 
     @route("GET", P + "/repository/commits/{sha}")
     def get_commit(self, request, user, commit):

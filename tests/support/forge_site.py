@@ -24,7 +24,8 @@ class Site:
 
     `delete_branch(branch)`, `update_branch(number, rebase=False)`, `comments(number)` and `status(commit)`.
     A hosted one also has `retarget(number, base)`, `dismiss(number, user)`, `comment(number, user, text)`,
-    `requested(number)`, `read_only_token`, and `http`, the Loopback in front of its API.
+    `protect(pattern, pushers, checks, files)`, `requested(number)`, `read_only_token`, and `http`,
+    the Loopback in front of its API.
     """
 
     def __init__(self, directory):
@@ -39,6 +40,11 @@ class Site:
 
     def token(self, user):
         return f"secret-token-of-{user}"
+
+    def protect_as_the_manual_says(self):
+        self.protect("dev", checks=["reconcile / check (pull_request)" if self.name == "gitea" else "check"])
+        self.protect("prod", checks=["reconcile/plan"], files=".gitea/**;.forgejo/**;.github/**")
+        self.protect("reconcile/*", pushers=["bot"])
 
     def down(self):
         """A block in which the API fails. On a hosted forge git goes on working."""

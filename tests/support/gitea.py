@@ -107,6 +107,12 @@ class GiteaSite(Site):
     def clone_url(self, user):
         return f"http://{user}:{self.token(user)}@127.0.0.1:{self._server.client.base_url.port}/{self._repo}"
 
+    def protect(self, pattern, pushers=(), checks=(), files=""):
+        pushing = {"enable_push": bool(pushers), "enable_push_whitelist": True, "push_whitelist_usernames": pushers}
+        required = {"enable_status_check": bool(checks), "status_check_contexts": checks}
+        rule = {"rule_name": pattern, "protected_file_patterns": files, **pushing, **required}
+        self.call("owner", "POST", "/branch_protections", rule)
+
     def delete_branch(self, branch):
         self.call("owner", "DELETE", f"/branches/{branch}")
 
