@@ -72,7 +72,7 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
 
     options = applying.Options(in_ci=ci_job(os.environ) is not None, **given)
     outcome = applying.apply(workspace, options)
-    results, unreadable, runs, repairs = outcome
+    results, unreadable, runs, repairs, _ = outcome
     findings = [*unreadable, *(repairs.findings if repairs else ())]
 
     def text() -> str:

@@ -7,10 +7,12 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from reconciler.engines import verifying
-from reconciler.engines.constraints import add_constraints, refuse_if_broken, with_constraints, with_exact_keys
+from reconciler.engines.constraints import add_constraints, refuse_if_broken, with_constraints
 from reconciler.engines.database import Database, Grant, Kind, binding, spare_name
 from reconciler.engines.decisions import check_adoption, check_replacement, constraints_of, reshape, target_exists
-from reconciler.engines.own_target import shape_from
+from reconciler.engines.foreign_keys import refuse_cascades
+from reconciler.engines.managed_views import is_unchanged, put_view
+from reconciler.engines.query_shapes import columns_for
 from reconciler.engines.shapes import Constraints, Shape
 from reconciler.engines.state import Note, State
 from reconciler.model.tables import ColumnSpec, Relation, TableName
@@ -78,8 +80,7 @@ class Batch:
             found = database.kind(table)
             if found == "view":
                 raise target_exists(table, "it is a view")
-            wanted = work.columns if work.query is None else shape_from(database, work.query, table, bool(found))
-            wanted = with_exact_keys(database, work, wanted)
+            wanted = columns_for(database, work, exists=bool(found))
             required = constraints_of(work.relation, wanted, database.fold)
             if found:
                 own_work = work if held else replace(work, previous=None, column_renames={})
@@ -114,7 +115,7 @@ class Batch:
     def _ensure_view(self, work: EnsureView) -> None:
         database = self._database
         view = database.resolve(work.relation.table)
-        held, _ = self._take_name(view, work.previous)
+        held, note = self._take_name(view, work.previous)
         if held == "table" and work.previous and work.previous.accumulates:
             check_replacement(work, database.columns(view), database.fold)
         with self._clearing(view, "table", held) as inherited:
@@ -126,8 +127,9 @@ class Batch:
             if found and not held:
                 actual = database.columns(view)
                 check_adoption(view, actual, wanted, verifying.spelling_for(database, wanted, actual))
-            database.put_view(view, work.query)
-        self._finish(view, work, inherited, Note(query=work.query))
+            if not (found and note.columns == wanted and is_unchanged(database, view, note, work.query)):
+                note = put_view(database, view, work.query, wanted)
+        self._finish(view, work, inherited, note)
 
     def _load_rows(self, work: LoadRows) -> None:
         from reconciler.engines.transfer.data_file import read_rows  # which loads Arrow
@@ -136,7 +138,12 @@ class Batch:
         table = verifying.existing(database, work.table)
         note = self._claimed.get(database.identity(table)) or self._state.note(table)
         shape = database.shape(table)
-        rows = read_rows(work, with_constraints(shape, note.waiting), database.dialect)
+        without_default = {database.fold(column.name) for column in note.columns if column.default is None}
+        optional = [name for name in shape.names if database.fold(name) not in without_default]
+        rows = read_rows(work, with_constraints(shape, note.waiting), database.dialect, optional)
+        if rows.undeclared:
+            database.tell(f"warning: {table} does not declare {', '.join(rows.undeclared)}, which {work.file} has.")
+        refuse_cascades(database, table)
         try:
             database.replace_rows(table, rows.columns, rows.values)
         except WorkFailed as failure:

@@ -5,21 +5,12 @@ from collections.abc import Sequence
 from reconciler.engines.database import Database, spare_name
 from reconciler.engines.decisions import lacking, tighten
 from reconciler.engines.shapes import Constraints, Shape
-from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.model.work import EnsureTable, WorkFailed
+from reconciler.model.tables import TableName
+from reconciler.model.work import WorkFailed
 
 
 def with_constraints(shape: Shape, constraints: Constraints) -> Shape:
     return tighten(shape, constraints, spare_name()).after
-
-
-def with_exact_keys(database: Database, work: EnsureTable, columns: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:
-    """The columns, with types for `work.exact_columns` under which different values are never equal."""
-    exact, primary = (set(map(database.fold, names)) for names in (work.exact_columns, work.relation.primary_key))
-    return tuple(
-        database.as_key(column, name in primary) if (name := database.fold(column.name)) in exact else column
-        for column in columns
-    )
 
 
 def add_constraints(database: Database, table: TableName, shape: Shape, required: Constraints) -> Constraints:

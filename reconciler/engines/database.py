@@ -2,14 +2,14 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from reconciler.engines.privileges import TablesUsed
 from reconciler.engines.shapes import OWN_PREFIX, Alteration, Shape, StoredIndex
-from reconciler.language.sql import quote_name, quote_table, quote_text
+from reconciler.language.sql import quote_name, quote_table, quote_text, type_family
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import WorkFailed
 
@@ -21,6 +21,16 @@ OWN_SCHEMA = "_reconcile"
 _ROWS_PER_INSERT = 500
 
 
+class Reference(NamedTuple):
+    """A foreign key, as the table that it references sees it."""
+
+    name: str
+    table: TableName  # the referencing one
+    columns: tuple[str, ...]
+    key: tuple[str, ...]  # the columns that are referenced
+    cascades: bool  # a DELETE would delete or change the referencing rows
+
+
 class Database(ABC):
     """One connection. Names that it is given have been through `resolve`; a refusal is a WorkFailed."""
 
@@ -29,10 +39,14 @@ class Database(ABC):
     text_type: ClassVar[str] = "text"
     cast_text_type: ClassVar[str] = "text"
 
+    widest_number_type: ClassVar[str] = "double precision"
+    fraction_type: ClassVar[str] = "decimal(38, 9)"  # for a column that is computed from a numeric parameter
+
     has_roles: ClassVar[bool] = True
 
     default_schema: str
     catalog: str
+    tell: Callable[[str], None] = staticmethod(lambda _: None)  # reports waiting
 
     # Statements and transactions
 
@@ -62,6 +76,20 @@ class Database(ABC):
     def publishing(self, keep: bool = True) -> AbstractContextManager[None]:
         """For changes of structure: under the publishing lock, and all or nothing."""
         return self.transaction(keep)
+
+    def with_short_lock_waits(self) -> AbstractContextManager[None]:
+        """Within it, DDL whose table is in use raises LockTimeout after a moment. `publishing` includes this."""
+        return nullcontext()
+
+    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
+        """The other sessions that may be holding these tables, in words."""
+        return []
+
+    def in_time_zone(self, zone: str) -> AbstractContextManager[None]:
+        """Around whole transactions. Outside it, a session is in UTC."""
+        if zone != "UTC":
+            raise WorkFailed("time-zone", f"The {self.dialect} engine runs SQL only in UTC, and `timezone` is {zone}.")
+        return nullcontext()
 
     @abstractmethod
     def filling(self, table: TableName) -> AbstractContextManager[None]:
@@ -103,11 +131,25 @@ class Database(ABC):
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         """The names and types that a query gives, without running it."""
 
-    def column_names(self, table: TableName) -> Sequence[str]:
-        return [column.name for column in self.columns(table)]
+    def bound_columns(self, query: str) -> tuple[ColumnSpec, ...]:
+        """As `describe`, in the quickest way: every run asks. On DuckDB, a refusal leaves the transaction open."""
+        return self.describe(query)
 
-    def names_given_by(self, query: str) -> Sequence[str]:
-        return [column.name for column in self.describe(query)]
+    def describe_if_valid(self, query: str) -> tuple[ColumnSpec, ...] | None:
+        """As `describe`, but a refusal gives None, and the transaction goes on."""
+        try:
+            return self.bound_columns(query)
+        except WorkFailed as failure:
+            if failure.code != "database-error" or isinstance(failure, Mishap):
+                raise
+        return None
+
+    def stored_query(self, view: TableName) -> str | None:
+        """A view's query in the database's own spelling. None where replacing a view holds no reader up."""
+        return None
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return []
 
     def stored_types(self, types: Sequence[str]) -> Sequence[str]:
         """Each type as `columns` would report it."""
@@ -155,6 +197,10 @@ class Database(ABC):
     def replacing(self, table: TableName) -> AbstractContextManager[None]:
         """Around dropping something and creating another of its name, so that the views that read it survive."""
         return nullcontext()
+
+    def delete_without_cascading(self, statement: str) -> None:
+        """For a table to which `references_to` has found no foreign key."""
+        self.execute(statement)
 
     def replace_rows(self, table: TableName, columns: Sequence[str], rows: Sequence[Row]) -> None:
         for statement in self.replace_rows_sql(table, columns, rows):
@@ -222,6 +268,27 @@ class Database(ABC):
         """An expression for a hash of a text, as 32 hexadecimal digits."""
         return f"md5({text})"
 
+    def exact_text_sql(self, value: str) -> str:
+        """An expression for a value as a string that differs wherever the values do."""
+        return f"CAST({value} AS {self.cast_text_type})"
+
+    def assigned_sql(self, value: str, given: ColumnSpec, stored: ColumnSpec) -> str:
+        """What to insert into the column `stored`, for a value of the column `given`."""
+        return value
+
+    def differs_sql(self, given: str, given_type: str, stored: str, stored_type: str) -> str:
+        """The condition that a value changed when it was assigned to a column. Empty if the database refuses that."""
+        was, now = type_family(given_type, self.dialect), type_family(stored_type, self.dialect)
+        if now == "text" or "json" in stored_type.lower():
+            return ""
+        if was != "text":
+            return f"{given} IS DISTINCT FROM CAST({stored} AS {given_type})"
+        # Text has many spellings of one value, so both sides are read as the widest type of their kind.
+        is_time = stored_type.lower().startswith(("date", "timestamp"))
+        is_exact = now == "number" and not stored_type.lower().startswith(("real", "float", "double"))
+        widest = "timestamptz" if is_time else self.widest_number_type if is_exact else ""
+        return widest and f"CAST({given} AS {widest}) <> CAST({stored} AS {widest})"
+
     def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
         """The column, with a type under which a primary key or a unique index tells all different values apart."""
         return column
@@ -276,6 +343,10 @@ class Mishap(WorkFailed):
     """A refusal that says nothing about the statement: a time-out, a deadlock or a full disk."""
 
 
+class LockTimeout(Mishap):
+    """Another session holds a table, and the statement has given up waiting for it."""
+
+
 def refusal(message: str) -> WorkFailed:
     return WorkFailed("database-error", message)
 
@@ -286,7 +357,7 @@ def binding(subject: str = "the SQL") -> Iterator[None]:
     try:
         yield
     except WorkFailed as failure:
-        if failure.code != "database-error":
+        if failure.code != "database-error" or isinstance(failure, LockTimeout):
             raise
         message = f"The database does not accept {subject}: {failure.message}"
         raise WorkFailed("invalid-sql", message, "conditions") from None

@@ -8,7 +8,9 @@ from reconciler.engines.batch import wanted_grants
 from reconciler.engines.constraints import add_constraints, broken_by_rows
 from reconciler.engines.database import Database
 from reconciler.engines.decisions import constraints_of, lacking, reshape
-from reconciler.engines.shapes import Constraints
+from reconciler.engines.filling import unpublished
+from reconciler.engines.query_shapes import columns_for
+from reconciler.engines.shapes import Constraints, names_of
 from reconciler.engines.state import Note, State
 from reconciler.engines.surveying import as_stored, view_query
 from reconciler.engines.verifying import spelling_for
@@ -32,16 +34,16 @@ def drift_of(database: Database, state: State, work: Work) -> list[Drift]:
         return [Drift(table, "wrong-kind", f"a {found} stands where the {kind} was", False)]
     note = state.note(table) if state.is_set_up() else Note()
     if isinstance(work, EnsureView):
-        drifts = _of_view(database, table, note.query or work.query)
+        drifts = list(_of_view(database, table, note, work))
     else:
-        drifts = _of_table(database, table, work, note)
+        drifts = [*_of_table(database, table, work, note), *_of_sources(database, table, work, note.columns)]
     return [*drifts, *_of_grants(database, table, work)]
 
 
 def mend_table(database: Database, state: State, work: EnsureTable) -> None:
     """Columns that were added or widened by hand stay, since they may hold data."""
     table = database.resolve(work.relation.table)
-    published, actual = work.columns or state.note(table).columns, database.shape(table)
+    published, actual = state.note(table).columns or work.columns, database.shape(table)
     stuck = {drift.column for drift in _of_columns(database, table, published, actual.columns) if not drift.repairable}
     types = {database.fold(column.name): column.type for column in actual.columns}
     wanted = [replace(c, type=types[database.fold(c.name)]) if c.name in stuck else c for c in published]
@@ -57,12 +59,39 @@ def _of_external(database: Database, work: VerifyTable) -> list[Drift]:
     table = database.resolve(work.table)
     if not database.kind(table):
         return [Drift(table, "missing-table", "the table is gone", False)]
-    drifts = _of_columns(database, table, work.columns, database.columns(table))
-    return [drift for drift in drifts if drift.code != "extra-column"]
+    return list(_of_columns(database, table, work.columns, database.columns(table)))
+
+
+def _of_sources(
+    database: Database, table: TableName, work: EnsureTable, published: Sequence[ColumnSpec]
+) -> Iterator[Drift]:
+    """How the columns that its sources give today differ from those that it was published with."""
+    try:
+        with database.transaction(keep=False):
+            given = columns_for(database, work, exists=True)
+            stored = spelling_for(database, [*given, *published], ()).types
+    except WorkFailed as failure:
+        if failure.code != "invalid-sql":
+            raise
+        return  # a source has lost a table or a column, which is that source's own drift
+    yield from _new_source_columns(database, table, given, published)
+    types = {database.fold(column.name): stored[column.type] for column in published}
+    for column in given:
+        was, now = types.get(database.fold(column.name)), stored[column.type]
+        if was and now != was and not widens(now, was, database.dialect):
+            message = f"column {column.name} is {was}, and its source now gives {now}"
+            yield Drift(table, "changed-source-type", message, False, column.name)
+
+
+def _new_source_columns(
+    database: Database, table: TableName, given: Sequence[ColumnSpec], published: Sequence[ColumnSpec]
+) -> list[Drift]:
+    new = unpublished(database, names_of(given), published) if published else []
+    return [Drift(table, "new-source-column", f"a source has gained the column {name}", False, name) for name in new]
 
 
 def _of_table(database: Database, table: TableName, work: EnsureTable, note: Note) -> Iterator[Drift]:
-    published, actual = work.columns or note.columns, database.shape(table)
+    published, actual = note.columns or work.columns, database.shape(table)
     if not published:
         return
     yield from _of_columns(database, table, published, actual.columns)
@@ -99,15 +128,18 @@ def _of_columns(
         yield Drift(table, "extra-column", f"column {column.name} was added by hand", False, column.name)
 
 
-def _of_view(database: Database, view: TableName, query: str) -> Iterator[Drift]:
+def _of_view(database: Database, view: TableName, note: Note, work: EnsureView) -> Iterator[Drift]:
+    query = note.query or work.query
     try:
         wanted = as_stored(database, query)
+        new_columns = _new_source_columns(database, view, database.describe(query), note.columns)
     except WorkFailed as failure:
         if failure.code != "database-error":
             raise
         yield Drift(view, "changed-view", f"its query no longer works: {failure.message.splitlines()[0]}", False)
         return
-    if wanted != view_query(database, view):
+    yield from new_columns  # with those, the same query would be stored in another way
+    if not new_columns and wanted != view_query(database, view):
         yield Drift(view, "changed-view", "the view has another query than the published one", True)
 
 

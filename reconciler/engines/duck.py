@@ -1,6 +1,6 @@
 """DuckDB: a file that admits one process, with transactions around everything and few ways to alter a table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,9 @@ def connect(settings: Mapping[str, Any], root: Path, tell: Callable[[str], None]
             connection = stack.enter_context(closing(open_file(path, tell)))
         except (OSError, duckdb.Error) as error:
             raise cannot_open(path, f"{error}. Check the connection's `path`, and who may write there.") from None
-        yield _DuckEngine(DuckDB(connection, root, given.values.get("default_schema", "main")), is_awaited)
+        database = DuckDB(connection, root, given.values.get("default_schema", "main"))
+        database.tell = tell
+        yield _DuckEngine(database, is_awaited)
 
 
 class _DuckEngine(SqlEngine):
@@ -63,6 +65,7 @@ class DuckDB(Database):
     ) -> None:
         self.default_schema = default_schema
         self.connection = connection
+        self._zone = "UTC"
         self._root = root.resolve()
         self.turn = turn or Turn(self.execute)
         self._held = self.turn.catalog
@@ -83,10 +86,22 @@ class DuckDB(Database):
         self.execute("SET autoinstall_known_extensions = false")
         self.execute("SET python_enable_replacements = false")
         self.execute("SET enable_progress_bar = false")
-        self.execute("SET TimeZone = 'UTC'")
+        self._set_zone(self._zone)
         self.execute(f"SET file_search_path = {self.text(str(self._root))}")
         with suppress(WorkFailed):  # the schema may be yet to come
             self._use_default_schema()
+
+    def _set_zone(self, zone: str) -> None:
+        self.execute(f"SET SESSION TimeZone = {self.text(zone)}")
+        self._zone = zone
+
+    @contextmanager
+    def in_time_zone(self, zone: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            if zone != self._zone:
+                stack.callback(self._set_zone, self._zone)
+                self._set_zone(zone)
+            yield
 
     def _use_default_schema(self) -> None:
         self.execute(f"USE {self.name(self.catalog)}.{self.name(self.default_schema)}")
@@ -195,16 +210,14 @@ class DuckDB(Database):
         rows = self.execute(f"DESCRIBE SELECT * FROM (\n{query}\n)")
         return tuple(ColumnSpec(name, _usable(type)) for name, type, *_ in rows)
 
-    def column_names(self, table: TableName) -> Sequence[str]:
-        return self.names_given_by(f"FROM {self.table(table)}")
-
-    def names_given_by(self, query: str) -> Sequence[str]:
-        """Every run asks. A relation is only bound, where DESCRIBE is also planned and executed."""
+    def bound_columns(self, query: str) -> tuple[ColumnSpec, ...]:
+        """A relation is only bound, where DESCRIBE is also planned and executed."""
         statement = self._only_statement(f"SELECT * FROM (\n{query}\n)")
         try:
-            return self.connection.sql(statement).columns
+            rows = self.connection.sql(statement)
         except duckdb.Error as error:
             raise refusal(str(error)) from None
+        return tuple(ColumnSpec(name, _usable(str(type))) for name, type in zip(rows.columns, rows.types, strict=True))
 
     def create_schema(self, table: TableName) -> None:
         super().create_schema(table)

@@ -4,45 +4,90 @@ The table itself is never replaced, which is why its privileges, indexes, constr
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from reconciler.engines.constraints import add_constraints, broken_by_rows, refuse_if_broken
-from reconciler.engines.database import Database, binding
+from reconciler.engines.database import Database, LockTimeout, binding
 from reconciler.engines.decisions import spelled, target_exists
+from reconciler.engines.load_modes import move_staged_rows
+from reconciler.engines.lock_waits import retrying_locks
+from reconciler.engines.managed_views import is_unchanged, only_columns, put_view
 from reconciler.engines.shapes import names_of
+from reconciler.engines.staging import Pair, staged_query
 from reconciler.engines.state import Note, State
-from reconciler.model.tables import TableName
+from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import DataTest, Load, Loaded, RunSql, WorkFailed
 
-_NEW_ROWS = "reconcile_new_rows"
 
-Fill = Callable[[Database, TableName, RunSql], int]
-
-
-def run_sql(database: Database, state: State, work: RunSql, load: Load, fill: Fill | None = None) -> Loaded:
+def run_sql(
+    database: Database, state: State, work: RunSql, load: Load, fill: Callable[[TableName], int] | None = None
+) -> Loaded:
     """`fill` writes the rows and counts them, where they do not come from the query."""
-    if work.mode == "view" and work.target:
-        return _run_view(database, state, database.resolve(work.target), work, load)
-    if load.name and not state.is_set_up():
+    if (load.name or load.period or work.mode == "view") and not state.is_set_up():
         with database.publishing():
             state.set_up()
-    if work.mode == "script" or work.target is None:
-        return _run_script(database, state, work, load)
-    table = database.resolve(work.target)
+    with database.in_time_zone(work.timezone):
+        if work.mode == "script" or work.target is None:
+            return _run_script(database, state, work, load)
+        table = database.resolve(work.target)
+        if work.mode == "view":
+            return retrying_locks(database, [table], lambda: _run_view(database, state, table, work, load))
+        return _run_table(database, state, table, work, load, fill)
+
+
+def _run_table(
+    database: Database,
+    state: State,
+    table: TableName,
+    work: RunSql,
+    load: Load,
+    fill: Callable[[TableName], int] | None,
+) -> Loaded:
     with database.filling(table):
         earlier = state.loaded(table, load.name) if load.name else None
         if earlier and not load.again:
             return replace(earlier, earlier=True)
-        waiting = state.is_set_up() and state.note(table).waiting
-        loaded = _checked(database, work, load, (fill or _fill)(database, table, work))
-        if waiting:
-            refuse_if_broken(table, broken_by_rows(database, table, waiting))
+        note = state.note(table) if state.is_set_up() else Note()
+        rows, left_out = (fill(table), []) if fill else _fill(database, table, work, load, note)
+        loaded = replace(_checked(database, work, load, rows), notes=new_column_notes(left_out))
+        if note.waiting:
+            refuse_if_broken(table, broken_by_rows(database, table, note.waiting))
         if load.name:
             state.put_loaded(table, load.name, loaded, bool(earlier))
-    if waiting:
+    if note.waiting:
         add_waiting(database, state, table)
     return loaded
+
+
+def _fill(database: Database, table: TableName, work: RunSql, load: Load, note: Note) -> tuple[int, list[str]]:
+    """Gives the number of rows, and the columns that were left out."""
+    with binding(f"the target {table}"):
+        stored = database.bound_columns(f"SELECT * FROM {database.table(table)}")
+    with binding():
+        given = database.bound_columns(work.query)
+    left_out = unpublished(database, names_of(given), [*stored, *note.columns]) if work.has_star else []
+    pairs = paired(database, table, [column for column in given if column.name not in left_out], stored)
+    with staged_query(database, table, work.query, pairs, database.execute):
+        return move_staged_rows(database, table, work, [pair.stored.name for pair in pairs], load.period), left_out
+
+
+def paired(
+    database: Database, table: TableName, given: Sequence[ColumnSpec], stored: Sequence[ColumnSpec]
+) -> list[Pair]:
+    by_name = {column.name: column for column in stored}
+    names = spelled(names_of(given), names_of(stored), database.fold, table)
+    return [Pair(column, by_name[name]) for column, name in zip(given, names, strict=True)]
+
+
+def unpublished(database: Database, names: Sequence[str], published: Sequence[ColumnSpec]) -> list[str]:
+    known = set(map(database.fold, names_of(published)))
+    return [name for name in names if database.fold(name) not in known]
+
+
+def new_column_notes(left_out: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"The source's new column {name} is left out until a release declares it." for name in left_out)
 
 
 def _run_script(database: Database, state: State, work: RunSql, load: Load) -> Loaded:
@@ -58,15 +103,21 @@ def _run_script(database: Database, state: State, work: RunSql, load: Load) -> L
 
 def _run_view(database: Database, state: State, view: TableName, work: RunSql, load: Load) -> Loaded:
     """Parameters may have changed the query since it was published."""
+    with database.transaction():
+        kind, note = database.kind(view), state.note(view)
+        if kind == "view" and is_unchanged(database, view, note, work.query):
+            return _checked(database, work, load, _count(database, database.table(view)))
     with database.publishing():
-        state.set_up()
         if database.kind(view) == "table":
             raise target_exists(view, "it is a table")
         with binding():
-            database.describe(work.query)
-        database.put_view(view, work.query)
-        state.put_note(view, Note(query=work.query))
-        return _checked(database, work, load, _count(database, database.table(view)))
+            given = names_of(database.describe(work.query))
+        published = note.columns or (database.columns(view) if kind else ())
+        left_out = unpublished(database, given, published) if work.has_star and published else []
+        query = only_columns(database, work.query, [n for n in given if n not in left_out]) if left_out else work.query
+        state.put_note(view, replace(put_view(database, view, query, published), query=work.query))
+        loaded = _checked(database, work, load, _count(database, database.table(view)))
+        return replace(loaded, notes=new_column_notes(left_out))
 
 
 def _checked(database: Database, work: RunSql, load: Load, rows: int | None) -> Loaded:
@@ -89,71 +140,11 @@ def _output(database: Database, name: str, query: str) -> str | None:
 
 
 def add_waiting(database: Database, state: State, table: TableName) -> None:
-    with database.publishing():
+    """While readers hold the table, the constraints go on waiting, and each run checks its rows against them."""
+    with suppress(LockTimeout), database.publishing():
         note = state.note(table)
         broken = add_constraints(database, table, database.shape(table), note.waiting)
         state.put_note(table, replace(note, waiting=broken))
-
-
-def _fill(database: Database, table: TableName, work: RunSql) -> int:
-    with binding(f"the target {table}"):
-        stored = database.column_names(table)
-    with binding():
-        columns = spelled(database.names_given_by(work.query), stored, database.fold, table)
-
-    def stage(aside: str) -> None:
-        database.execute(f"INSERT INTO {aside} ({database.names(columns)}) {work.query}\n")
-
-    return fill_aside(database, table, work, columns, stage)
-
-
-def fill_aside(
-    database: Database, table: TableName, work: RunSql, columns: Sequence[str], stage: Callable[[str], None]
-) -> int:
-    """`stage` puts the new rows in the temporary table that it is given, from which they join the old ones."""
-    key = spelled(work.key, columns, database.fold, table)
-    if work.mode in ("merge", "partition") and not key:
-        raise WorkFailed("missing-column", f"Mode {work.mode} needs the columns to match rows on.", "conditions")
-    target, names = database.table(table), database.names(columns)
-
-    # The query may read the target, so it runs to its end before any old row goes.
-    with database.temporary_table(_NEW_ROWS, f"AS SELECT {names} FROM {target} LIMIT 0"):
-        stage(_NEW_ROWS)
-        insert = f"INSERT INTO {target} ({names}) SELECT {names} FROM {_NEW_ROWS}"
-        if work.mode == "table":
-            database.execute(f"DELETE FROM {target}")
-        elif work.replaces:
-            database.execute(f"DELETE FROM {target} WHERE {work.replaces}")
-        elif work.mode == "partition":
-            database.execute(database.delete_sql(target, _NEW_ROWS, key, _same_key(database, target, key)))
-        elif work.mode == "merge":
-            _refuse_repeats(database, key)
-            match = _same_key(database, target, key)
-            if changing := [name for name in columns if name not in key]:
-                database.execute(database.update_sql(target, _NEW_ROWS, changing, match))
-            insert += f" WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {match})"
-        counted = database.execute(insert)  # only some databases answer with a count
-        return counted[0][0] if counted and work.mode != "merge" else _count(database, _NEW_ROWS)
-
-
-def _same_key(database: Database, target: str, key: Sequence[str]) -> str:
-    """NULL matches NULL, or a second run would double those rows. Only a plain `=` is sure to use an index."""
-    conditions = []
-    for name in map(database.name, key):
-        has_null = database.execute(f"SELECT 1 FROM {_NEW_ROWS} WHERE {name} IS NULL LIMIT 1")
-        conditions.append(database.same_key_sql(f"{target}.{name}", f"{_NEW_ROWS}.{name}", bool(has_null)))
-    return " AND ".join(conditions)
-
-
-def _refuse_repeats(database: Database, key: Sequence[str]) -> None:
-    if database.execute(
-        f"SELECT 1 FROM {_NEW_ROWS} GROUP BY {database.group_by_key_sql(key)} HAVING count(*) > 1 LIMIT 1"
-    ):
-        raise WorkFailed(
-            "constraint",
-            f"The query gives several rows for one key ({', '.join(key)}), so a merge cannot tell which to keep. "
-            "Make it give one row for each key.",
-        )
 
 
 def _failed(database: Database, tests: Sequence[DataTest]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot.errors import SqlglotError
 
 from reconciler.engines import mysql_alter, mysql_catalog, mysql_journal, mysql_keys
-from reconciler.engines.database import OWN_SCHEMA, Database, Grant, Kind, Row, refusal, spare_name
+from reconciler.engines.database import OWN_SCHEMA, Database, Grant, Kind, Reference, Row, refusal, spare_name
 from reconciler.engines.mysql_journal import JOURNAL, Journal, Step
 from reconciler.engines.mysql_session import KEYS, Session
 from reconciler.engines.mysql_trial import Trial
@@ -20,10 +20,15 @@ from reconciler.engines.protocol import Engine
 from reconciler.engines.settings import Settings, read_settings
 from reconciler.engines.shapes import Alteration, Shape
 from reconciler.engines.sql_engine import SqlEngine
+from reconciler.engines.surveying import view_query
+from reconciler.engines.time_zones import clocks_agree
+from reconciler.language.sql import type_family
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import WorkFailed
 
+_FLOATS = ("float", "double")
 _PROBE = "reconcile_probe"
+_UTC = "'+00:00'"
 _LOCK_SECONDS = 365 * 24 * 3600  # MariaDB has no value for "as long as it takes"
 
 
@@ -41,7 +46,8 @@ class MySQL(Database):
     cast_text_type = "char"
 
     def __init__(self, settings: Settings, root: Path, tell: Callable[[str], None]) -> None:
-        self._settings, self._root, self._tell = settings, root, tell
+        self._settings, self._root, self.tell = settings, root, tell
+        self._zone = _UTC
         self.session = Session(settings, root)
         self.default_schema = self.session.default_schema
         self._trial = Trial(self)
@@ -50,6 +56,9 @@ class MySQL(Database):
 
     def another_session(self) -> Session:
         return Session(self._settings, self._root)
+
+    def sibling(self) -> "MySQL":
+        return MySQL(self._settings, self._root, self.tell)
 
     def close(self) -> None:
         self.session.close()
@@ -66,13 +75,13 @@ class MySQL(Database):
     @contextmanager
     def publishing(self, keep: bool = True) -> Iterator[None]:
         trial = self._trial
-        with self._lock(JOURNAL, "another publish to this server"), self._table_locks:
+        with self._lock(JOURNAL, "another publish to this server"), self._table_locks, self.with_short_lock_waits():
             self._journal.recover()
             try:
                 yield
             except WorkFailed as failure:
                 message = trial.in_real_names(failure.message)
-                raise WorkFailed(failure.code, message, failure.stage, failure.position) from None
+                raise type(failure)(failure.code, message, failure.stage, failure.position) from None
             finally:
                 self._trial = Trial(self)
                 with suppress(WorkFailed):
@@ -81,9 +90,48 @@ class MySQL(Database):
                 self._journal.publish(steps)
 
     @contextmanager
+    def with_short_lock_waits(self) -> Iterator[None]:
+        with self._setting("lock_wait_timeout", "1", afterwards="DEFAULT"):  # in seconds, and the least that there is
+            yield
+
+    @contextmanager
+    def _setting(self, name: str, value: str, afterwards: str) -> Iterator[None]:
+        self.execute(f"SET {name} = {value}")
+        try:
+            yield
+        finally:
+            if self.session.connection.open:
+                self.execute(f"SET {name} = {afterwards}")
+
+    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
+        return mysql_catalog.read_open_transactions(self)
+
+    @contextmanager
+    def in_time_zone(self, zone: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            if zone != "UTC":
+                self._zone = self._zone_sql(zone)
+                stack.callback(setattr, self, "_zone", _UTC)
+                stack.enter_context(self._setting("time_zone", self._zone, afterwards=_UTC))
+            yield
+
+    def _zone_sql(self, zone: str) -> str:
+        """A server knows zones by name only once its time zone tables are loaded."""
+        if self.execute(f"SELECT CONVERT_TZ('2000-01-01', {_UTC}, {self.text(zone)})") != [(None,)]:
+            return self.text(zone)
+        if clocks_agree(self, zone):
+            return "@@global.time_zone"
+        raise WorkFailed(
+            "time-zone",
+            f"Tasks run in the repo's time zone, {zone}, which this server does not know. Load its time zone tables "
+            "(`mysql_tzinfo_to_sql /usr/share/zoneinfo | mysql mysql`), or make that its default time zone.",
+            "conditions",
+        )
+
+    @contextmanager
     def filling(self, table: TableName) -> Iterator[None]:
-        if self._journal.has_steps():
-            # The table may be halfway through a publish: wait for that, or finish it.
+        if self._journal.has_steps_for(table):
+            # The table is halfway through a publish: wait for that, or finish it.
             with self.publishing():
                 pass
         with self._lock(table, f"another run on {table}"), self._explaining_duplicates(table), self.transaction():
@@ -113,7 +161,7 @@ class MySQL(Database):
     def _lock(self, table: TableName, holder: str) -> Iterator[None]:
         name = f"'reconcile {hashlib.sha256(str(self.identity(table)).encode()).hexdigest()[:40]}'"
         if not self.execute(f"SELECT GET_LOCK({name}, 0)")[0][0]:
-            self._tell(f"Waiting for {holder}.")
+            self.tell(f"Waiting for {holder}.")
             if not self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")[0][0]:
                 raise refusal(f"The server ended the wait for {holder}. Try again.")
         try:
@@ -126,6 +174,7 @@ class MySQL(Database):
     def script(self, script: str) -> Iterator[None]:
         session, self.session = self.session, Session(self._settings, self._root, for_scripts=True)
         try:
+            self.execute(f"SET time_zone = {self._zone}")
             with self.transaction():
                 self.session.send_script(script)
                 yield
@@ -162,6 +211,17 @@ class MySQL(Database):
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self._probe(f"AS SELECT * FROM (\n{self._trial.redirected(query)}\n) AS described LIMIT 0")
 
+    def stored_query(self, view: TableName) -> str | None:
+        return view_query(self, self._trial.place_of(view)) or None
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return mysql_catalog.read_references(self, table)
+
+    def delete_without_cascading(self, statement: str) -> None:
+        # The catalog hides the foreign keys of tables on which the login has no privilege, and those cascade too.
+        with self._setting("foreign_key_checks", "0", afterwards="1"):
+            self.execute(statement)
+
     def stored_types(self, types: Sequence[str]) -> Sequence[str]:
         columns = ", ".join(f"c{number} {type}" for number, type in enumerate(types))
         return [column.type for column in self._probe(f"({columns})")]
@@ -197,8 +257,8 @@ class MySQL(Database):
 
     def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
         zone = "@@global.time_zone"
-        clocks = ", ".join(f"CONVERT_TZ(TIMESTAMP '{instant}', '+00:00', {zone})" for instant in instants)
-        [(name, *found)] = self.execute(f"SELECT IF({zone} = 'SYSTEM', @@system_time_zone, {zone}), {clocks}")
+        clocks = "".join(f", CONVERT_TZ(TIMESTAMP '{instant}', '+00:00', {zone})" for instant in instants)
+        [(name, *found)] = self.execute(f"SELECT IF({zone} = 'SYSTEM', @@system_time_zone, {zone}){clocks}")
         return name, found
 
     def create_state(self, table: TableName, columns: str) -> None:
@@ -304,6 +364,20 @@ class MySQL(Database):
 
     def hash_sql(self, text: str) -> str:
         return super().hash_sql(text) if self.session.is_mariadb else f"left(sha2({text}, 256), 32)"  # 9.6 has no MD5
+
+    def exact_text_sql(self, value: str) -> str:
+        return f"CAST({value} AS BINARY)"
+
+    def differs_sql(self, given: str, given_type: str, stored: str, stored_type: str) -> str:
+        """MySQL casts to few types, and compares any two by itself: a float with another number, though, as floats."""
+        if type_family(stored_type, self.dialect) == "text" or stored_type == "json":
+            return ""
+        is_float = (given_type.startswith(_FLOATS), stored_type.startswith(_FLOATS))
+        if is_float == (False, True):
+            return f"CAST({given} AS DECIMAL(65, 30)) <> CAST(CONCAT({stored}) AS DECIMAL(65, 30))"
+        if stored_type.startswith(("date", "timestamp")):  # or text would be read as the column's type
+            return f"CAST({given} AS DATETIME(6)) <> {stored}"
+        return f"{given} <> {stored}"
 
     def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
         return mysql_keys.as_key(column, is_primary, self.session.is_mariadb)

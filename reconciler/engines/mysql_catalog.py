@@ -1,12 +1,14 @@
 """Reading what MySQL really holds, whatever a trial pretends."""
 
 import re
+from contextlib import suppress
 from itertools import groupby
 
-from reconciler.engines.database import Database, Grant, Kind
+from reconciler.engines.database import Database, Grant, Kind, Reference
 from reconciler.engines.mysql_keys import is_row_id
 from reconciler.engines.shapes import OWN_PREFIX, Shape, StoredIndex, names_of
 from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.work import WorkFailed
 
 
 def read_kind(database: Database, table: TableName) -> Kind | None:
@@ -74,6 +76,35 @@ def read_foreign_key_columns(database: Database, table: TableName) -> set[str]:
         f"WHERE referenced_table_schema = {schema} AND referenced_table_name = {name}"
     )
     return {column.lower() for (column,) in rows}
+
+
+def read_references(database: Database, table: TableName) -> list[Reference]:
+    rows = database.execute(
+        "SELECT constraint_name, table_schema, table_name, column_name, referenced_column_name "
+        f"FROM information_schema.key_column_usage WHERE referenced_table_schema = {database.text(table.schema)} "
+        f"AND referenced_table_name = {database.text(table.name)} ORDER BY 2, 3, 1, ordinal_position"
+    )
+    references = []
+    for (name, schema, other), parts in groupby(rows, lambda row: row[:3]):
+        columns, key = zip(*(row[3:] for row in parts), strict=True)
+        rule = database.execute(
+            "SELECT delete_rule FROM information_schema.referential_constraints "
+            f"WHERE constraint_schema = {database.text(schema)} AND constraint_name = {database.text(name)}"
+        )
+        cascades = rule not in ([("RESTRICT",)], [("NO ACTION",)])
+        references.append(Reference(name, TableName(schema, other), columns, key, cascades))
+    return references
+
+
+def read_open_transactions(database: Database) -> list[str]:
+    """The server does not say which of them holds a table, and shows them only to a login that has PROCESS."""
+    with suppress(WorkFailed):
+        rows = database.execute(
+            "SELECT id, user FROM information_schema.innodb_trx JOIN information_schema.processlist "
+            "ON id = trx_mysql_thread_id WHERE id <> connection_id() ORDER BY trx_started LIMIT 3"
+        )
+        return [f"connection {id} ({user})" for id, user in rows]
+    return []
 
 
 def read_grants(database: Database, table: TableName) -> set[Grant]:

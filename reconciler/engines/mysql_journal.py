@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from reconciler.engines.database import OWN_SCHEMA, Database
-from reconciler.engines.state import State
+from reconciler.engines.database import OWN_SCHEMA, Database, LockTimeout
+from reconciler.engines.state import State, table_id
 from reconciler.model.tables import TableName
 from reconciler.model.work import WorkFailed
 
@@ -45,6 +45,13 @@ class Journal:
             self._database.execute(f"SELECT 1 FROM {self._table} LIMIT 1")
         )
 
+    def has_steps_for(self, table: TableName) -> bool:
+        """Whether a step that is left names the table, or what the reconciler keeps about it."""
+        database = self._database
+        names = (database.table(table).lower(), table_id(database, table))
+        steps = database.execute(f"SELECT statement FROM {self._table}") if database.has_state(JOURNAL) else []
+        return any(name in statement.lower() for (statement,) in steps for name in names)
+
     def recover(self) -> None:
         if self.has_steps():
             State(self._database).is_set_up()  # refuses a newer format, whose steps may mean something else
@@ -66,6 +73,8 @@ class Journal:
             if not self._has_effects:
                 database.execute(f"DELETE FROM {self._table}")
                 raise
+            if isinstance(failure, LockTimeout):
+                raise  # the next attempt goes on from this step
             raise WorkFailed(
                 "half-published",
                 f"A publish has stopped halfway, which MySQL cannot undo: {failure.message}. Remove the cause and "

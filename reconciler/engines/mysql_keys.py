@@ -49,6 +49,6 @@ def collation_advice(shape: Shape, collations: Mapping[str, str]) -> str:
         return ""
     return (
         f". The collation of {', '.join(named)} may ignore case, accents or trailing spaces. To keep such keys apart, "
-        "run `reconcile republish` on the task, pipeline or stream that created the table. In any other table, give "
+        "release any edit to the task, pipeline or stream that created the table. In any other table, give "
         f"the column the collation {_MYSQL_EXACT} (MySQL) or {_MARIADB_EXACT} (MariaDB)."
     )

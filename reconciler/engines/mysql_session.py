@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pymysql
 from pymysql.constants import CLIENT
 
-from reconciler.engines.database import refusal
+from reconciler.engines.database import LockTimeout, refusal
 from reconciler.engines.settings import Settings, bad_url, unreachable
 from reconciler.language.sql import quote_text
 
@@ -23,6 +23,8 @@ _ZERO_DATE_MODES = {"NO_ZERO_DATE", "NO_ZERO_IN_DATE", "TRADITIONAL"}
 _KEY_SETTINGS = "'sql_require_primary_key', 'sql_generate_invisible_primary_key', 'innodb_force_primary_key'"
 _SYNTAX_ERROR = (1064,)
 _ACCESS_DENIED = (1044, 1142, 1143)
+_LOCK_WAIT_TIMEOUT = 1205
+_SERVER_GOING_AWAY = (1053, 1927)
 _NO_SUCH_GRANT = (1141, 1147)
 _SHOW_ROW_IDS = " /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"  # MariaDB skips the comment
 
@@ -116,8 +118,10 @@ class Session:
         try:
             yield
         except pymysql.Error as error:
-            if not self.connection.open:
+            if not self.connection.open or error.args[0] in _SERVER_GOING_AWAY:
                 raise unreachable("MySQL", f"the connection was lost: {_reason(error)}", self._settings) from None
+            if error.args[0] == _LOCK_WAIT_TIMEOUT:
+                raise LockTimeout("database-error", _reason(error)) from None
             raise refusal(self._settings.without_secrets(_reason(error))) from None
 
 

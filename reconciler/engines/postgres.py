@@ -16,13 +16,31 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from reconciler.engines import postgres_alter, postgres_scripts, postgres_views
-from reconciler.engines.database import OWN_SCHEMA, Database, Grant, Kind, Mishap, refusal, spare_name
-from reconciler.engines.postgres_catalog import oid, read_columns, read_shape
+from reconciler.engines.database import (
+    OWN_SCHEMA,
+    Database,
+    Grant,
+    Kind,
+    LockTimeout,
+    Mishap,
+    Reference,
+    refusal,
+    spare_name,
+)
+from reconciler.engines.postgres_catalog import (
+    attempt,
+    oid,
+    read_columns,
+    read_lock_holders,
+    read_references,
+    read_shape,
+)
 from reconciler.engines.privileges import TablesUsed, missing_on_postgres
 from reconciler.engines.protocol import Engine
 from reconciler.engines.settings import Settings, bad_url, read_settings, unreachable
 from reconciler.engines.shapes import Alteration, Shape
 from reconciler.engines.sql_engine import SqlEngine
+from reconciler.language.sql import type_family
 from reconciler.model.tables import ColumnSpec, TableName
 
 _PASSED_ON = ("host", "port", "user", "password", "sslmode", "connect_timeout")
@@ -35,6 +53,8 @@ _RESTORED_SETTINGS = (
 )
 _NAME_BYTES = 63
 _LASTING = ("54", "55000", "55006")  # the SQLSTATEs of a limit, and of an object in the wrong state
+_LOCK_NOT_AVAILABLE = "55P03"
+_DDL_LOCK_TIMEOUT = "250ms"  # the longest that a reader queues behind our DDL while it waits
 _PROBE = TableName("pg_temp", "reconcile_probe")
 
 
@@ -62,11 +82,12 @@ def _parameters(settings: Settings, root: Path) -> dict[str, Any]:
 
 class Postgres(Database):
     dialect = "postgres"
+    widest_number_type = fraction_type = "numeric"
 
     def __init__(self, settings: Settings, root: Path, tell: Callable[[str], None]) -> None:
-        self.settings = settings
+        self.settings, self._root = settings, root
         self.parameters = _parameters(settings, root)
-        self._tell = tell
+        self.tell = tell
         self.default_schema = settings.values.get("default_schema", "public")
         # Public stays on the path, for the functions and types of extensions.
         self._search_path = self.names(dict.fromkeys([self.default_schema, "public"]))
@@ -84,6 +105,9 @@ class Postgres(Database):
             return psycopg.connect(autocommit=True, prepare_threshold=None, **self.parameters)
         except psycopg.Error as error:
             raise unreachable("PostgreSQL", str(error), self.settings) from None
+
+    def sibling(self) -> "Postgres":
+        return Postgres(self.settings, self._root, self.tell)
 
     def close(self) -> None:
         self.connection.close()
@@ -129,6 +153,8 @@ class Postgres(Database):
             if self.connection.closed:
                 raise unreachable("PostgreSQL", f"the connection was lost: {error}", self.settings) from None
             message = self.settings.without_secrets(str(error))
+            if error.sqlstate == _LOCK_NOT_AVAILABLE:
+                raise LockTimeout("database-error", message) from None
             if isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith(_LASTING):
                 raise Mishap("database-error", message) from None
             raise refusal(message) from None
@@ -139,9 +165,26 @@ class Postgres(Database):
 
     @contextmanager
     def publishing(self, keep: bool = True) -> Iterator[None]:
-        with self.transaction(keep):
+        with self.transaction(keep), self.with_short_lock_waits():
             self._lock(TableName(OWN_SCHEMA, ""), "another publish to this database")
             yield
+
+    @contextmanager
+    def with_short_lock_waits(self) -> Iterator[None]:
+        with self.in_transaction():
+            self.execute(f"SET LOCAL lock_timeout = '{_DDL_LOCK_TIMEOUT}'")
+            yield
+
+    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
+        return read_lock_holders(self, tables)
+
+    @contextmanager
+    def in_time_zone(self, zone: str) -> Iterator[None]:
+        before, self.local_settings["TimeZone"] = self.local_settings["TimeZone"], self.text(zone)
+        try:
+            yield
+        finally:
+            self.local_settings["TimeZone"] = before
 
     @contextmanager
     def filling(self, table: TableName) -> Iterator[None]:
@@ -159,8 +202,11 @@ class Postgres(Database):
     def _lock(self, table: TableName, holder: str) -> None:
         key = int.from_bytes(hashlib.sha256(self.table(table).encode()).digest()[:7])
         if not self.execute(f"SELECT pg_try_advisory_xact_lock({key})")[0][0]:
-            self._tell(f"Waiting for {holder}.")
+            self.tell(f"Waiting for {holder}.")
+            [(timeout,)] = self.execute("SELECT current_setting('lock_timeout')")
+            self.execute("SET LOCAL lock_timeout = 0")  # no reader queues behind an advisory lock
             self.execute(f"SELECT pg_advisory_xact_lock({key})")
+            self.execute(f"SET LOCAL lock_timeout = {self.text(timeout)}")
 
     @contextmanager
     def script(self, script: str) -> Iterator[None]:
@@ -233,6 +279,21 @@ class Postgres(Database):
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self._probe("VIEW", f"AS {query}\n")
 
+    def describe_if_valid(self, query: str) -> tuple[ColumnSpec, ...] | None:
+        probe = self.table(_PROBE)
+        with self.in_transaction():
+            return (
+                None
+                if attempt(self, f"CREATE VIEW {probe} AS {query}\n", f"DROP VIEW {probe}")
+                else self.describe(query)
+            )
+
+    def stored_query(self, view: TableName) -> str:
+        return str(self.execute(f"SELECT pg_get_viewdef({oid(self, view)})")[0][0])
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return read_references(self, table)
+
     def _probe(self, kind: str, definition: str) -> tuple[ColumnSpec, ...]:
         with self.in_transaction():
             self.execute(f"CREATE {kind} {self.table(_PROBE)} {definition}")
@@ -255,8 +316,8 @@ class Postgres(Database):
     def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
         with self.transaction(keep=False):
             self.execute("SET LOCAL TimeZone = DEFAULT")
-            clocks = ", ".join(f"'{instant}+00'::timestamptz::timestamp" for instant in instants)
-            [(name, *found)] = self.execute(f"SELECT current_setting('TimeZone'), {clocks}")
+            clocks = "".join(f", '{instant}+00'::timestamptz::timestamp" for instant in instants)
+            [(name, *found)] = self.execute(f"SELECT current_setting('TimeZone'){clocks}")
         return name, found
 
     def create_schema(self, table: TableName) -> None:
@@ -297,7 +358,7 @@ class Postgres(Database):
 
     def alter(self, table: TableName, change: Alteration) -> None:
         if not postgres_alter.alter(self, table, change):
-            self._tell(f"The columns of {table} keep their order: moving them would lose what was put on them by hand.")
+            self.tell(f"The columns of {table} keep their order: moving them would lose what was put on them by hand.")
 
     def grants(self, table: TableName) -> set[Grant]:
         rows = self.execute(
@@ -330,6 +391,11 @@ class Postgres(Database):
 
     def fold(self, name: str) -> str:
         return name.encode()[:_NAME_BYTES].decode(errors="ignore")
+
+    def assigned_sql(self, value: str, given: ColumnSpec, stored: ColumnSpec) -> str:
+        """A literal or a NULL is text in a subquery, and PostgreSQL assigns text only to text."""
+        needs_cast = given.type == "text" and type_family(stored.type, self.dialect) != "text"
+        return f"CAST({value} AS {stored.type})" if needs_cast else value
 
     def same_or_null_sql(self, left: str, right: str) -> str:
         # Unlike IS NOT DISTINCT FROM, this can be hashed.

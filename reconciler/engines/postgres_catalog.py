@@ -1,6 +1,8 @@
 """Reading PostgreSQL's catalog."""
 
-from reconciler.engines.database import Database, Mishap
+from collections.abc import Sequence
+
+from reconciler.engines.database import Database, Mishap, Reference
 from reconciler.engines.shapes import Shape, StoredIndex
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import WorkFailed
@@ -36,6 +38,39 @@ def read_shape(database: Database, table: TableName) -> Shape:
         if not primary
     )
     return Shape(read_columns(database, table), key, tuple(indexes))
+
+
+def read_references(database: Database, table: TableName) -> list[Reference]:
+    """With the foreign keys to its partitions, which a DELETE on it reaches too."""
+
+    def names(relation: str, numbers: str) -> str:
+        own = f"pg_attribute WHERE attrelid = {relation} AND attnum = ANY ({numbers})"
+        return f"ARRAY(SELECT attname::text FROM {own} ORDER BY array_position({numbers}, attnum))"
+
+    own = oid(database, table)
+    rows = database.execute(
+        f"""SELECT conname::text, nspname::text, relname::text, {names("conrelid", "conkey")},
+            {names("confrelid", "confkey")}, confdeltype IN ('c', 'n', 'd')
+        FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE contype = 'f' AND conparentid = 0
+            AND (confrelid = {own} OR confrelid IN (SELECT relid FROM pg_partition_tree({own})))
+        ORDER BY 2, 3, 1"""
+    )
+    return [
+        Reference(name, TableName(schema, other), tuple(columns), tuple(key), cascades)
+        for name, schema, other, columns, key, cascades in rows
+    ]
+
+
+def read_lock_holders(database: Database, tables: Sequence[TableName]) -> list[str]:
+    """A reader of a view also locks the tables under it, so these are all whom their DDL can wait for."""
+    relations = ", ".join(f"to_regclass({database.text(database.table(table))})" for table in tables)
+    rows = database.execute(
+        f"""SELECT DISTINCT pid, usename::text, application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE granted AND database = datid AND datname = current_database() AND pid <> pg_backend_pid()
+            AND relation = ANY (ARRAY[{relations}]::oid[]) ORDER BY pid"""
+    )
+    return [f"process {pid} ({', '.join(filter(None, names))})" for pid, *names in rows]
 
 
 def attempt(database: Database, *statements: str) -> WorkFailed | None:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from reconciler.model.hiding import forms_of, hidden
-from reconciler.model.work import WorkFailed
+from reconciler.model.work import Unreachable, WorkFailed
 
 
 class Settings(Struct, frozen=True):
@@ -36,12 +36,12 @@ def read_settings(settings: Mapping[str, Any], keys: tuple[str, ...], root: Path
     return Settings(values, (*secrets.values(), *_password_in(values.get("url", ""))))
 
 
-def unreachable(server: str, reason: str, settings: Settings) -> WorkFailed:
+def unreachable(server: str, reason: str, settings: Settings) -> Unreachable:
     message = (
         f"Cannot connect to {server}: {' '.join(reason.split())} "
         "- check that the server is up, and the connection's host, port, database, user and password."
     )
-    return WorkFailed("connection", settings.without_secrets(message), "conditions")
+    return Unreachable("connection", settings.without_secrets(message), "conditions")
 
 
 def bad_url() -> WorkFailed:

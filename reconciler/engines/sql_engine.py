@@ -1,12 +1,13 @@
 """The Engine of every SQL database."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from reconciler.engines.batch import Batch
 from reconciler.engines.database import Database
 from reconciler.engines.drifting import drift_of, mend_table
 from reconciler.engines.filling import run_sql
+from reconciler.engines.lock_waits import retrying_locks
 from reconciler.engines.state import State
 from reconciler.engines.surveying import look_at, tables_in
 from reconciler.model.drift import Drift, Found
@@ -25,6 +26,12 @@ class SqlEngine:
             guard()
             self.try_out(work)
             return
+        retrying_locks(self.database, changed, lambda: self._publish(changed, work, token, guard))
+
+    def _publish(
+        self, changed: Sequence[TableName], work: Sequence[Work], token: str, guard: Callable[[], None]
+    ) -> None:
+        self._state = State(self.database)  # afresh, since an attempt that failed may have undone its setting up
         with self.database.publishing():
             for table in changed:
                 self.database.keep_runs_off(table)
@@ -45,11 +52,19 @@ class SqlEngine:
 
     @contextmanager
     def supposing(self, work: Sequence[Work], token: str = "") -> Iterator[None]:
-        with self.database.publishing(keep=False):
-            if any(_changed_by(work)):
-                self._state.set_up()
-            if not (self._state.is_set_up() and self._state.is_done(token)):
-                Batch(self.database, self._state, work).carry_out()
+        changed = sorted(set(map(self.database.resolve, _changed_by(work))))
+
+        def begin() -> ExitStack:
+            with ExitStack() as stack:
+                stack.enter_context(self.database.publishing(keep=False))
+                state = State(self.database)
+                if changed:
+                    state.set_up()
+                if not (state.is_set_up() and state.is_done(token)):
+                    Batch(self.database, state, work).carry_out()
+                return stack.pop_all()
+
+        with retrying_locks(self.database, changed, begin):
             yield
 
     def drift(self, work: Sequence[Work]) -> list[Drift]:
@@ -60,11 +75,16 @@ class SqlEngine:
         if not tables or any(drift.code == "missing-table" for drift in self.drift(tables)):
             self.publish(work, token, guard)  # there are no rows to lose
             return
-        with self.database.publishing():
-            for each in tables:
-                self.database.keep_runs_off(self.database.resolve(each.relation.table))
-                guard()
-                mend_table(self.database, self._state, each)
+        names = [self.database.resolve(each.relation.table) for each in tables]
+
+        def mend() -> None:
+            with self.database.publishing():
+                for name, each in zip(names, tables, strict=True):
+                    self.database.keep_runs_off(name)
+                    guard()
+                    mend_table(self.database, self._state, each)
+
+        retrying_locks(self.database, names, mend)
 
     def tables(self) -> list[TableName]:
         return tables_in(self.database)

@@ -1,6 +1,7 @@
 """The reconciler's own tables in a database: which batches and loads are done, and what it last asked of each table."""
 
 import hashlib
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 import msgspec
@@ -16,12 +17,15 @@ _FORMAT = TableName(OWN_SCHEMA, "format")
 _TOKENS = TableName(OWN_SCHEMA, "tokens")
 _NOTES = TableName(OWN_SCHEMA, "relations")
 _LOADS = TableName(OWN_SCHEMA, "loads")
+_PARTITION = "partition of "  # and the period: the name of the load that stands for one partition
+_ROWS_PER_STATEMENT = 1000
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
     columns: tuple[ColumnSpec, ...] = ()  # as last published, to tell them from those added by hand
     waiting: Constraints = Constraints()  # broken by stale rows, so added when the rows are next replaced
     query: str | None = None  # of a view, as it was written
+    stored_query: str | None = None  # and as the database then showed it
 
 
 class State:
@@ -87,6 +91,22 @@ class State:
         values = (self._loads_key(table), _key(name), name, msgspec.json.encode(loaded).decode())
         database.execute(f"INSERT INTO {database.table(_LOADS)} VALUES ({database.texts(values)})")
 
+    def partitions_of(self, table: TableName, period: str) -> set[str]:
+        """The ids of those that the period wrote last. Each is kept as a load, so that it moves with its table."""
+        database = self._database
+        where = f"relation = '{self._table_key(table)}' AND name = '{_PARTITION}{_key(period)}'"
+        return {id for (id,) in database.execute(f"SELECT id FROM {database.table(_LOADS)} WHERE {where}")}
+
+    def put_partitions(self, table: TableName, period: str, claimed: Collection[str], dropped: Collection[str]) -> None:
+        """In the transaction of their rows."""
+        database, relation, ids = self._database, self._table_key(table), sorted({*claimed, *dropped})
+        loads, name = database.table(_LOADS), f"{_PARTITION}{_key(period)}"
+        for start in range(0, len(ids), _ROWS_PER_STATEMENT):
+            some = ids[start : start + _ROWS_PER_STATEMENT]
+            database.execute(f"DELETE FROM {loads} WHERE relation = '{relation}' AND id IN ({database.texts(some)})")
+            if rows := [f"('{relation}', '{id}', '{name}', '{{}}')" for id in some if id in claimed]:
+                database.execute(f"INSERT INTO {loads} VALUES {', '.join(rows)}")
+
     def move_loads(self, table: TableName, to: TableName) -> None:
         self.forget_loads(to)
         keys = f"relation = '{self._table_key(to)}' WHERE relation = '{self._table_key(table)}'"
@@ -102,13 +122,18 @@ class State:
         return self._table_key(table) if table else _key()
 
     def _table_key(self, table: TableName) -> str:
-        return _key(*self._database.identity(table))
+        return table_id(self._database, table)
 
     def _row(self, table: TableName, key: str) -> str:
         return f"{self._database.table(table)} WHERE id = '{key}'"
 
     def _insert(self, table: TableName, *values: str) -> None:
         self._database.record(f"INSERT INTO {self._database.table(table)} VALUES ({self._database.texts(values)})")
+
+
+def table_id(database: Database, table: TableName) -> str:
+    """How the reconciler's own tables name a table."""
+    return _key(*database.identity(table))
 
 
 def _key(*parts: str) -> str:

@@ -6,6 +6,7 @@ A setting's value holds only what other objects' facts depend on, so that a new 
 from typing import Any
 
 from reconciler.kinds.common.draft import Draft, grants_in
+from reconciler.kinds.common.environment import guard_secret_variables
 from reconciler.kinds.common.scheduling import check_schedule
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.language.freezes import parse_freeze
@@ -74,6 +75,7 @@ def _connection(obj: Object, settings: Settings) -> Outline:
         "address": short_hash([prod.get(part) for part in _ADDRESS]),
     }
     draft.provides[keys.connection_key(obj.name)] = Offer(value=value, owns=True, grants=grants_in(obj.spec))
+    guard_secret_variables(draft)
     _provide_sampling(draft, keys.sampling_key(obj.name))
     draft.provides[keys.schema_map_key(obj.name)] = Offer(value=_schemas_in_dev(obj.spec, value["default_schema"]))
     return Outline(draft.facts())
@@ -88,6 +90,7 @@ def _store(obj: Object, settings: Settings) -> Outline:
     address = short_hash([obj.spec["type"], *(prod.get(part) for part in _STORE_ADDRESS)])
     value = {"store": obj.spec["type"], "format": preset, "address": address}
     draft.provides[keys.connection_key(obj.name)] = Offer(value=value, owns=True, grants=grants_in(obj.spec))
+    guard_secret_variables(draft)
     return Outline(draft.facts())
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.draft import Draft
+from reconciler.kinds.common.environment import need_environment_variable
 from reconciler.kinds.common.placement import Place, place_of
 from reconciler.kinds.common.rendering import Renderer
 from reconciler.kinds.common.scheduling import FORESEEN
@@ -23,6 +24,8 @@ from reconciler.model.work import RunScript
 _PROGRAM = "__main__.py"  # it hides no module, and the name of its file in the repo is no part of a version
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _EXPANSION = re.compile(rf"\$(?:\{{(?P<braced>{_NAME})\}}|\{{?(?P<loose>{_NAME}))")
+_WITHOUT_DEFAULT = re.compile(rf"(?<!\\)\$(?:\{{({_NAME})(?!\w|:?[-=+])|({_NAME}))")
+_SHELL_SCRIPT = re.compile(rb"#![^\n]*sh\b")
 _ASSIGNMENT = re.compile(rf"(?:^|[\s;&|(])(?P<name>{_NAME})=(?![\"']?\$\{{?(?P=name)\b)|\b(?:for|read)((?: +[\w-]+)+)")
 
 
@@ -51,14 +54,28 @@ def _read(draft: Draft, occasion: Occasion) -> _Script:
             values.report(f"{name!r} cannot be the name of a script's environment variable", fix, f"params.{name}")
     for name in (name for name, value in values.known.items() if "\0" in value):
         values.report(f"${{{name}}} holds a NUL character", "remove it", f"params.{name}")
+    for name in spec.get("env", ()):
+        need_environment_variable(draft, name, "env")
+        if name in values.known:
+            draft.fault(f"{name} is both one of its values and listed under `env`", "keep one of the two", "env")
     return _Script(place, values, renderer.unseen_reads(), renderer.listed("writes"), _resources(draft))
 
 
 def _asked_by(command: str) -> Iterator[tuple[str, bool]]:
     """The names in a command, and whether each must be a parameter: it is in braces, and the command never sets it."""
-    assigned = {word for found in _ASSIGNMENT.findall(command) for word in " ".join(found).split()}
+    assigned = _assigned_in(command)
     for found in _EXPANSION.finditer(command):
         yield found["braced"] or found["loose"], bool(found["braced"]) and found["braced"] not in assigned
+
+
+def _assigned_in(shell_code: str) -> set[str]:
+    return {word for found in _ASSIGNMENT.findall(shell_code) for word in " ".join(found).split()}
+
+
+def _expanded_variables(command: str, files: dict[str, bytes]) -> tuple[str, ...]:
+    scripts = (content for name, content in files.items() if name.endswith(".sh") or _SHELL_SCRIPT.match(content))
+    code = "\n".join([command, *(content.decode(errors="replace") for content in scripts)])
+    return tuple(sorted({braced or bare for braced, bare in _WITHOUT_DEFAULT.findall(code)} - _assigned_in(code)))
 
 
 def _resources(draft: Draft) -> dict[str, str]:
@@ -115,6 +132,8 @@ def _run(obj: Object, settings: Settings, occasion: Occasion) -> Job:
         files,
         values.known | about,
         tuple(obj.spec["outputs"]),
+        tuple(obj.spec.get("env", ())),
+        _expanded_variables(obj.spec.get("command", ""), files),
     )
     # No `schema_map` reaches into a script, so it writes where it says.
     return tasks.job_of(draft, place, values, work, writes=writes)

@@ -14,7 +14,7 @@ def _compile(compiling: Compiling) -> Query:
     key = tuple(spec["key"] or spec["partition_by"])
     using = (spec["template"],) if "template" in spec else ()
     text = text and compiling.with_values(text, field)
-    return Query(text, field, spec["mode"], key, covers=("template", "with"), using=using)
+    return Query(text, field, spec["mode"], key, covers=("template", "with"), using=using, in_repo_zone=True)
 
 
 KIND = kind_from(_compile)

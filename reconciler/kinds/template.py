@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from reconciler.kinds.common.draft import Draft, grants_in
 from reconciler.kinds.common.placement import inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
+from reconciler.language.quoting import without_layout
 from reconciler.language.templates import fill_sql, fill_text, filled_length, logic_in, slots_in
 from reconciler.model import limits
 from reconciler.model.facts import Need, Offer
@@ -93,7 +94,7 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     draft.provides[template_key(obj.id)] = Offer(value=value, grants=grants_in(obj.spec))
     # Each is a key of its own, so that a user of a new slot requires the change that brings it.
     draft.provides |= {slot_key(obj.id, name): Offer(value=True) for name in slots}
-    return Outline(draft.facts())
+    return Outline(draft.facts({"sql": without_layout(sql)}))
 
 
 KIND = Kind(rank=1, outline=_outline)

@@ -24,6 +24,10 @@ class UnsafeValue(ValueError):
         self.name = name
 
 
+def is_number(value: str) -> bool:
+    return bool(_NUMBER.fullmatch(value))
+
+
 def names_in(text: str) -> tuple[str, ...]:
     """In order, once each."""
     return tuple(dict.fromkeys(PLACEHOLDER.findall(text))) if "${" in text else ()

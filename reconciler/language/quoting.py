@@ -139,3 +139,17 @@ def stray_space(text: str, dialect: str) -> int | None:
             return found.start()
         start = span.outer_end
     return found.start() if (found := _ODD_SPACE.search(text, start)) else None
+
+
+def without_layout(text: str) -> list[list[str]]:
+    """Equal for texts that differ only in comments and spacing, in whichever dialect they will be read."""
+    readings = []
+    for dialect in ("postgres", "mysql"):  # between them, they have both ways to escape a quote and to start a comment
+        words, position = list[str](), 0
+        for span in spans(text, dialect):
+            quoted = text[span.outer_start : span.outer_end]
+            is_remark = span.quote.kind == "comment" and not quoted.startswith(("/*!", "/*M!", "/*+"))
+            words += [*text[position : span.outer_start].split(), *([] if is_remark else [quoted])]
+            position = span.outer_end
+        readings.append([*words, *text[position:].split()])
+    return readings

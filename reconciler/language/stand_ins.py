@@ -8,6 +8,8 @@ from reconciler.language.quoting import Span, spans
 
 STAND_IN = "1"  # valid as a number, a limit, a divisor, an interval, text and the end of a name
 
+_FRACTION = "1000000000.000000001"  # of a type that no usual default has
+
 _LITERALS = {"date": "2000-01-01", "timestamp": "2000-01-01 00:00:00", "time": "00:00:00"}
 _TYPED = re.compile(r"\b(timestamp|time|date)(?:tz|\s+with(?:out)?\s+time\s+zone)?\s*$", re.IGNORECASE)
 _TYPE_FROM_BEFORE = re.compile(
@@ -56,6 +58,16 @@ def with_room(text: str, values: Mapping[str, str], width: int, dialect: str) ->
             pieces += [text[position : span.end], " " * (width - length)]
             position = span.end
     return "".join(pieces) + text[position:]
+
+
+def with_fraction(text: str, name: str, dialect: str) -> str:
+    """For a query that only gives a table its shape: a number with decimals, wherever the name stands as a number."""
+    bare = re.compile(rf"(?<![\w.}}]){re.escape(f'${{{name}}}')}(?![\w.$])")
+    pieces, position = [], 0
+    for span in spans(text, dialect):
+        pieces += [bare.sub(_FRACTION, text[position : span.outer_start]), text[span.outer_start : span.outer_end]]
+        position = span.outer_end
+    return "".join(pieces) + bare.sub(_FRACTION, text[position:])
 
 
 def _before(text: str, span: Span) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.model.work import DataTest, EnsureTable
+from reconciler.model.work import DataTest, EnsureTable, WorkFailed
 
 
 class ReadQuery(Struct, frozen=True):
@@ -82,6 +82,7 @@ class WriteTable(Struct, frozen=True):
     mode: Literal["table", "append", "partition", "merge"] = "table"
     key: tuple[str, ...] = ()
     tests: tuple[DataTest, ...] = ()
+    allow_empty: bool = False  # no rows at all may replace some
 
 
 class WriteFile(Struct, frozen=True):
@@ -89,6 +90,12 @@ class WriteFile(Struct, frozen=True):
     connection: str
     path: str
     format: dict[str, Any] = {}
+    allow_empty: bool = False
+
+
+def nothing_to_write(target: str) -> WorkFailed:
+    message = f"The input has no rows, and would replace those of {target}, which stay."
+    return WorkFailed("empty-input", f"{message} If no rows is a valid result, set `allow_empty: true`.")
 
 
 Write = WriteTable | WriteFile

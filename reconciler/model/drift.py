@@ -15,6 +15,8 @@ DriftCode = Literal[
     "missing-constraint",
     "missing-privilege",
     "changed-view",
+    "new-source-column",
+    "changed-source-type",
 ]
 
 

@@ -13,6 +13,8 @@ Level = Literal["managed", "registered", "addressed"]
 Loads = Literal["all", "latest", "sample"] | tuple[str, ...]
 Merge = Literal["by_partition", "merged_per_partition", "merged"]
 
+MANIFEST = "manifest.json"
+
 
 class Entity(Struct, frozen=True, kw_only=True):
     """One table of an export."""
@@ -41,6 +43,9 @@ class Export(Copy, frozen=True, kw_only=True):
     target: str
     path: str  # in a database, the schema
     properties: dict[str, str]  # settings of the store, for this export alone
+    path_pattern: tuple[str, ...] = ()  # the parts of `path` as it is written, with * for each parameter
+    mask_key_id: str = ""  # the key that the definition asks for
+    checks_key: bool = True  # False in dev, where nobody joins one delivery with the next
 
 
 class Partition(Struct, frozen=True):

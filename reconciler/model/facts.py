@@ -41,6 +41,8 @@ class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
     open: bool = False  # there may be more columns than those
     rows: str = ""  # a hash of the logic that decides which rows there are
     storage: Storage = "elsewhere"
+    # A run replaces the old rows that agree with a new one in these columns: with (), all. With None, it only adds.
+    replaces_by: tuple[str, ...] | None = None
     dialect: str = ""
     grants: dict[str, tuple[str, ...]] | None = None  # access -> projects and `user:LOGIN`; None is open to all
     row_filters: dict[str, str] = {}  # by project
@@ -94,6 +96,7 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
     rendered: str = ""  # a hash of what publishing makes of it here; when it changes, the object is refreshed
     runs: Literal["never", "by hand", "once", "by itself", "always"] = "never"
     replaces: bool = False  # each run takes away the rows of the one before, in some table
+    reads_own_target: bool = False  # as an incremental query does
     category: str = ""  # for quota; only what runs by itself has one
     traits: tuple[str, ...] = ()  # what Rules can require or forbid
     using: tuple[str, ...] = ()  # the objects with no table that hold part of its logic, for lineage to name

@@ -44,6 +44,11 @@ def variable_key(name: str) -> str:
     return f"variable:{name.lower()}"
 
 
+def secret_variable_key(name: str) -> str:
+    """An environment variable from which a Connection reads a secret."""
+    return f"the secret in:{name}"
+
+
 def file_key(id: str) -> str:
     return f"file:{id}"
 

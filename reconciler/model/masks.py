@@ -34,6 +34,11 @@ class Mask(Struct, frozen=True):
         """The others keep a column's type."""
         return self.method not in ("nullify", "numeric")
 
+    @property
+    def uses_key(self) -> bool:
+        """Whether its results depend on the masking key."""
+        return self.method not in ("nullify", "constant", "redact")
+
 
 def strictest(masks: Iterable[Mask]) -> Mask:
     """For a column that is made from several masked ones."""

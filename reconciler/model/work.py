@@ -27,6 +27,8 @@ class EnsureTable(Struct, frozen=True):
     previous: Relation | None = None
     column_renames: dict[str, str] = {}  # new name -> old name; all at once, so they may swap
     may_lose: frozenset[str] = frozenset()
+    # The query again for each numeric parameter, with a fraction there. A column that this retypes gets decimals.
+    queries_with_fractions: tuple[str, ...] = ()
     exact_columns: tuple[str, ...] = ()  # these tell all different texts apart, whatever the default collation is
 
     def with_exact_keys(self, merge_key: Sequence[str] = ()) -> "EnsureTable":
@@ -105,7 +107,7 @@ Mode = Literal["table", "view", "append", "partition", "merge", "script"]
 
 
 class RunSql(Struct, frozen=True):
-    """Fill a table from a query, by column name. A failed test or a kill leaves the old rows."""
+    """Fill a table from a query, by column name. A failure of any kind, or a kill, leaves the old rows."""
 
     connection: str
     target: TableName | None  # None for a script
@@ -114,6 +116,16 @@ class RunSql(Struct, frozen=True):
     key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
     tests: tuple[DataTest, ...] = ()
     replaces: str = ""  # for `partition`, a condition on the rows that go even where the query gives none
+    timezone: str = "UTC"  # of the session
+    has_star: bool = False  # then a column that a source has gained since publishing is left out
+
+
+class Period(Struct, frozen=True):
+    """The period that a run in mode `partition` stands for. Each partition remembers the period that wrote it last."""
+
+    name: str
+    drops_stale_partitions: bool = False  # those that this period wrote last, and that the run no longer gives
+    external_reads: tuple[TableName, ...] = ()  # if one is a view, it may read the target, and nothing is dropped
 
 
 class Load(Struct, frozen=True):
@@ -122,6 +134,7 @@ class Load(Struct, frozen=True):
     name: str | None = None  # recorded with the rows; a load whose name is there already is not done again
     again: bool = False  # do it even then
     outputs: dict[str, str] = {}  # name -> a query of one value, which sees the new rows
+    period: Period | None = None
 
 
 class Loaded(Struct, frozen=True):
@@ -129,6 +142,7 @@ class Loaded(Struct, frozen=True):
     outputs: dict[str, str | None] = {}
     earlier: bool = False  # nothing was done: this is what the recorded load gave
     warnings: tuple[str, ...] = ()  # the tests that failed, and only warn
+    notes: tuple[str, ...] = ()  # sentences for the run's message
 
 
 class RunScript(Struct, frozen=True):
@@ -142,6 +156,8 @@ class RunScript(Struct, frozen=True):
     files: dict[str, bytes] = {}  # by relative path, which never leaves the folder
     environment: dict[str, str] = {}
     outputs: tuple[str, ...] = ()
+    host_variables: tuple[str, ...] = ()  # those that it gets from the host, beside the base that every script gets
+    expanded_variables: tuple[str, ...] = ()  # those that its shell code expands with no default, and never sets
 
 
 class WorkFailed(Exception):
@@ -155,3 +171,7 @@ class WorkFailed(Exception):
         self.message = message  # says what to do about it, and holds no secret
         self.stage = stage
         self.position = position  # in the batch
+
+
+class Unreachable(WorkFailed):
+    """A database server takes no connection, or has dropped one. The same work may succeed once it is back."""

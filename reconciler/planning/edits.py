@@ -16,6 +16,18 @@ def meaningful(edits: Mapping[str, Edit]) -> dict[str, Edit]:
     return {id: edit for id, edit in edits.items() if digest_of(edit.before) != digest_of(edit.after)}
 
 
+def releasable(edits: Mapping[str, Edit]) -> dict[str, Edit]:
+    """The meaningful ones, and those that only swap columns, which no digest shows."""
+    return meaningful(edits) | {id: edit for id, edit in edits.items() if swapped_columns(edit)}
+
+
+def swapped_columns(edit: Edit) -> dict[str, str]:
+    """The new name and the old of each column that `renamed_from` gives the name of another renamed one."""
+    renames = fresh_directives(edit.before, edit.after).column_renames if edit.before and edit.after else {}
+    taken = {was.lower() for to, was in renames.items() if was.lower() != to.lower()}
+    return {to: was for to, was in renames.items() if to.lower() in taken}
+
+
 def doubtful_deletes(edits: Mapping[str, Edit], newly_unreadable: Collection[str]) -> set[str]:
     """Objects that seem gone, but may sit in a file that cannot be read, or behind a typo in their own id."""
     faulty = [edit.latest for edit in edits.values() if edit.type == "new" and edit.latest.problems]
@@ -29,10 +41,10 @@ def doubtful_deletes(edits: Mapping[str, Edit], newly_unreadable: Collection[str
 
 
 def with_renames(edits: Mapping[str, Edit]) -> dict[str, Edit]:
-    """Join each new object to the deleted one that it says it was renamed from."""
-    joined = dict(edits)
+    """Join each new object to the deleted one that it says it was renamed from, or whose id differs only in case."""
+    joined, deleted = dict(edits), {id.lower(): id for id, edit in edits.items() if edit.type == "delete"}
     for id, edit in sorted(edits.items()):
-        old = joined.get(edit.latest.directives.renamed_from or "")
+        old = joined.get(deleted.get(id.lower()) or edit.latest.directives.renamed_from or "")
         if edit.type == "new" and old and old.type == "delete":
             joined[id] = Edit(joined.pop(old.id).before, edit.after)
     return joined

@@ -9,8 +9,9 @@ from reconciler.model.findings import Fault
 from reconciler.model.graphs import reachable, shortest_path
 from reconciler.model.keys import TABLE, in_words, name_in
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, downstream, facts_in, offer_of, source_of
+from reconciler.model.snapshot import Snapshot, downstream, facts_in, offer_of
 from reconciler.planning.gaps import Gap
+from reconciler.planning.grants import denied_by
 from reconciler.planning.relations import Columns, Difference
 
 _MOST_SLIPS = 20  # columns missing in one object; the search for what each meant reads them all
@@ -86,14 +87,15 @@ def _unclear(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
 
 def _denied(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     (key,) = gap.keys
-    facts, source = facts_in(trial.candidate, id), source_of(trial.candidate, key)
-    assert source is not None and source[1].grants is not None
-    need, project, owner = facts.needs[key], (facts.project or "").lower(), trial.candidate.object(source[0])
-    assert owner is not None
-    rows = source[1].row_filters.get(project)
+    facts = facts_in(trial.candidate, id)
+    need, project = facts.needs[key], (facts.project or "").lower()
+    denier = denied_by(trial.candidate, key, need, project)[0]
+    owner, offer = trial.candidate.object(denier), facts_in(trial.candidate, denier).provides[key]
+    assert owner is not None and offer.grants is not None
+    rows = offer.row_filters.get(project)
     message = f"{facts.kind} {id} needs {need.access} access to {in_words(key)}, which project {project} lacks"
-    message += f" (row filter: {rows or 'none'})"
-    asked = ", ".join([*source[1].grants[need.access], project])
+    message += f" (row filter: {rows or 'none'})" if key.startswith(TABLE) else ""
+    asked = ", ".join([*offer.grants[need.access], project])
     fix = f"ask for it: in {owner.file}, give {owner.id} `grants: {{{need.access}: [{asked}]}}`"
     near = name_in(key).rpartition(".")[2]
     return Fault("permission", message, fix, field=gap.field, near=near), lost.of_grant(key, need, facts.project)

@@ -4,6 +4,7 @@ from typing import Any
 
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, FieldChange
+from reconciler.planning.edits import swapped_columns
 
 
 def field_changes(edit: Edit) -> tuple[FieldChange, ...]:
@@ -19,6 +20,7 @@ def field_changes(edit: Edit) -> tuple[FieldChange, ...]:
     was, now = list(before.get("columns", ())), list(after.get("columns", ()))
     if [name for name in was if name in now] != [name for name in now if name in was]:
         changes.append(FieldChange("columns", was, now))
+    changes += [FieldChange(f"columns.{to}.renamed_from", None, was) for to, was in swapped_columns(edit).items()]
     return tuple(sorted(changes, key=lambda change: change.path))
 
 

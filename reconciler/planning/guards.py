@@ -1,5 +1,6 @@
 """Refusals of edits that are valid, but would lose something."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
@@ -7,9 +8,10 @@ from msgspec.structs import replace
 from reconciler.language.sql import widens
 from reconciler.model.facts import Offer
 from reconciler.model.findings import Fault, Finding
-from reconciler.model.objects import CONFIG_FILE, CONFIG_ID
+from reconciler.model.keys import declaration_key, name_in, place_in
+from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Object
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.snapshot import Snapshot, facts_in, offer_of
 from reconciler.model.tables import predecessors
 from reconciler.planning.edits import table_directives
 
@@ -19,6 +21,11 @@ def guard_findings(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[
         yield from (replace(problem, id=edit.id, caused_by=(edit.id,)) for problem in edit.after.problems)
     elif edit.after:
         yield from map(edit.after.report, data_loss(base, candidate, edit))
+        former = edit.after.directives.renamed_from
+        if edit.type == "new" and former and base.object(former) and candidate.object(former):
+            message = f"{edit.id} is renamed from {former}, which is still defined, and would keep the rows"
+            fix = f"release the rename first and a new {former} after it, or remove `renamed_from`"
+            yield edit.after.report(Fault("data-loss", message, fix, field="renamed_from"))
     elif edit.id == CONFIG_ID:
         yield edit.latest.report(Fault("protected", f"{CONFIG_FILE} cannot be deleted", "restore it"))
     elif edit.latest.spec.get("protect") is True:
@@ -31,6 +38,33 @@ def data_loss(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Fault
     for key, former in predecessors(list(new), list(old)).items():
         if old[former].storage == "accumulates" and new[key].storage != "elsewhere":
             yield from _losses(edit, old[former], new[key])
+    formerly = predecessors(list(new), list(old))
+    for key, offer in facts_in(candidate, edit.id).provides.items():
+        if offer.replaces_by is not None:
+            yield from _discarded_rows(base, edit, formerly.get(key, key), offer)
+
+
+def _discarded_rows(base: Snapshot, edit: Edit, key: str, new: Offer) -> Iterator[Fault]:
+    """A table's next run must not replace rows that none of its writers would have replaced so far."""
+    table = offer_of(base, key)
+    writers = [facts_in(base, id).provides[key] for id in base.providers(key)]
+    is_only_declared = (
+        len(writers) == 1
+        and declaration_key(*place_in(key)) in facts_in(base, next(iter(base.providers(key)))).provides
+    )
+    if table is None or table.storage != "accumulates" or (is_only_declared and not new.owns):
+        return  # a Table that gets its first writer was declared to be filled
+    directives = table_directives(edit, table)
+    matched = {directives.column_renames.get(name, name) for name in new.replaces_by or ()}
+    if any(each.replaces_by is not None and set(each.replaces_by) <= matched for each in writers):
+        return
+    if directives.allow_data_loss and table.types().keys() <= directives.allow_data_loss.keys():
+        return
+    which = f"those with the same {', '.join(new.replaces_by)} as a new row" if new.replaces_by else "them all"
+    message = f"{name_in(key)} holds rows that no run can rebuild, and the next run of {edit.id} would replace {which}"
+    columns = ", ".join(table.types()) or "COLUMNS"
+    fix = f"keep its mode and key or, if that is meant, add `allow_data_loss: [{columns}]` in this change"
+    yield Fault("data-loss", message, fix, field="mode")
 
 
 def _losses(edit: Edit, old: Offer, new: Offer) -> Iterator[Fault]:
@@ -57,10 +91,48 @@ def _losses(edit: Edit, old: Offer, new: Offer) -> Iterator[Fault]:
         )
 
 
-def too_many_deletes(edits: Collection[Edit], candidate: Snapshot) -> Iterator[Finding]:
+def likely_renames(base: Snapshot, candidate: Snapshot, edits: Collection[Edit]) -> Iterator[Finding]:
+    """A delete and a create of one kind, whose tables have the same columns, or whose definitions are the same."""
+
+    def likeness(snapshot: Snapshot, obj: Object) -> object:
+        facts = facts_in(snapshot, obj.id)
+        table = facts.owned_table()
+        return obj.kind, tuple(sorted(table.types().items(), key=str)) if table and table.columns else facts.behaviour
+
+    deleted = defaultdict[object, list[str]](list)
+    for edit in (edit for edit in edits if edit.type == "delete"):
+        deleted[likeness(base, edit.latest)].append(edit.id)
+    for edit in (edit for edit in edits if edit.type == "new" and deleted and not edit.latest.problems):
+        if len(alike := deleted.get(likeness(candidate, edit.latest), [])) == 1:
+            message = f"{edit.id} is new and {alike[0]} is deleted, which looks like a rename"
+            fix = f"if it is one, add `renamed_from: {alike[0]}`, which keeps its rows and its history"
+            yield edit.latest.report(Fault("likely-rename", message, fix, "warning"))
+
+
+def too_many_deletes(
+    edits: Collection[Edit], governing: Snapshot, candidate: Snapshot, base: Snapshot
+) -> Iterator[Finding]:
+    """`governing` has the limit. `candidate` may hold the edits of later releases too."""
     doomed = tuple(edit.id for edit in edits if edit.type == "delete")
-    config = candidate.object(CONFIG_ID)
+    config = governing.object(CONFIG_ID)
     if config and len(doomed) > (limit := config.spec["max_deletes"]):
         message = f"this release deletes {len(doomed)} objects, and `max_deletes` is {limit}"
         fix = f"release fewer at a time, or raise `max_deletes` in {CONFIG_FILE}"
         yield config.report(Fault("too-many-deletes", message, fix, field="max_deletes"), doomed)
+    elif config and _deletes_everything(edits, base, candidate):
+        message = "this release deletes every table and task, as when a generator has written empty files"
+        fix = "restore them or, if that is meant, keep one for now and delete it in a release of its own"
+        yield config.report(Fault("too-many-deletes", message, fix), doomed)
+
+
+def _deletes_everything(edits: Collection[Edit], base: Snapshot, candidate: Snapshot) -> bool:
+    def is_table_or_task(snapshot: Snapshot, id: str) -> bool:
+        facts = facts_in(snapshot, id)
+        return facts.runs != "never" or bool(facts.owned_tables())
+
+    doomed = {edit.id for edit in edits if edit.type == "delete" and is_table_or_task(base, edit.id)}
+    return (
+        len(doomed) > 1
+        and not any(is_table_or_task(candidate, id) for id in candidate.ids())
+        and not any(is_table_or_task(base, id) for id in base.ids() if id not in doomed)
+    )

@@ -4,10 +4,14 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from reconciler.language.sql import widens
 from reconciler.model.facts import Column, Facts, Need, Offer
 from reconciler.model.keys import object_key
 from reconciler.model.plans import Affected, Edit, Impact
 from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.planning.edits import swapped_columns
 
 _NOTHING = Offer()
 
@@ -23,11 +27,13 @@ def impact_of(base: Snapshot, candidate: Snapshot, edit: Edit) -> Impact:
         return "additive"
     if any(was.owns and _breaks(was, now) for was, now in tables):
         return "breaking"
+    if swapped_columns(edit):
+        return "logic"
     if old.meaning == new.meaning and all(was == now for was, now in tables):
         return "cosmetic"
     if old.opaque:
         return "unknown"
-    grows = [now is not None and _only_grows(was, now) for was, now in tables]
+    grows = [now is not None and _keeps_its_values(was, now) for was, now in tables]
     return "additive" if old.behaviour == new.behaviour and grows and all(grows) else "logic"
 
 
@@ -36,13 +42,19 @@ def _breaks(was: Offer, now: Offer | None) -> bool:
         return True
     types = now.types()
     return any(
-        (name not in types and not now.open) or (type_ and types.get(name) and types[name] != type_)
+        (name not in types and not now.open)
+        or (type_ and (new := types.get(name)) and not widens(type_, new, now.dialect))
         for name, type_ in was.types().items()
     )
 
 
-def _only_grows(was: Offer, now: Offer) -> bool:
-    return was.rows == now.rows and set(was.columns or ()) < set(now.columns or ())
+def _keeps_its_values(was: Offer, now: Offer) -> bool:
+    """For a table whose types have at most widened."""
+
+    def untyped(offer: Offer) -> set[Column]:
+        return {replace(column, type=None) for column in offer.columns or ()}
+
+    return was.rows == now.rows and untyped(was) <= untyped(now)
 
 
 class _Dirt(NamedTuple):
@@ -75,6 +87,9 @@ def reach_of(
         for key, offer, dirt in _differences(old, new):
             if offer.dialect or value_of(base, key) != value_of(candidate, key):
                 soil(edit.id, key, offer, dirt)
+    if swapped := swapped_columns(edit):
+        for key, offer in new.owned_tables().items():
+            soil(edit.id, key, offer, _Dirt(frozenset(name.lower() for name in (*swapped, *swapped.values()))))
     preloaded = 0  # how many at the front of the queue
     while todo:
         if not preloaded:

@@ -11,7 +11,7 @@ from reconciler.model.snapshot import facts_in, suppliers, upstream
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest
 from reconciler.planning.fields import field_changes
-from reconciler.planning.guards import too_many_deletes
+from reconciler.planning.guards import likely_renames, too_many_deletes
 from reconciler.planning.impact import impact_of, reach_of
 from reconciler.planning.policy import Policy
 from reconciler.planning.quota import Meter, move_of
@@ -65,7 +65,8 @@ def describe(
         *(each.finding(candidate) for each in clearings),
         *decision.findings,
         *more,
-        *too_many_deletes(edits, candidate),
+        *too_many_deletes(edits, candidate, candidate, base),
+        *likely_renames(base, candidate, edits),
         *meter.overruns(quotas, list(decision.edits)),
         *_waits_in_vain(decision),
         *_not_traced(untraced),

@@ -8,7 +8,7 @@ from reconciler.model.graphs import gatherer
 from reconciler.model.keys import LISTING, in_words, name_in
 from reconciler.model.plans import Edit
 from reconciler.model.snapshot import Snapshot, facts_in, offer_of, source_of, suppliers, value_of
-from reconciler.planning.grants import is_granted
+from reconciler.planning.grants import denied_by
 
 
 class Requirement(NamedTuple):
@@ -76,10 +76,11 @@ class Difference:
         return {self._edits[id].id} if id in self._edits else self._of_settings(id), missing
 
     def of_grant(self, key: str, need: Need, project: str | None) -> set[str]:
+        deniers = denied_by(self.lacking, key, need, project)
+        if not deniers or denied_by(self.having, key, need, project):
+            return set()
         source = source_of(self.having, key)
-        if source and source[0] in self._edits and not is_granted(self.lacking, key, need, project):
-            return {self._edits[source[0]].id} if is_granted(self.having, key, need, project) else set()
-        return set()
+        return {self._edits[id].id for id in (*deniers, *(source[:1] if source else ())) if id in self._edits}
 
     def of_needs(self, user: str) -> Iterator[tuple[str, str, str, set[str]]]:
         """For all that a user has only thanks to edits: its key, its column if any, it in words, and those edits."""

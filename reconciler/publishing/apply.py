@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
     findings: Sequence[Finding] = ()  # of prod's unreadable files
     runs: Sequence[Run] = ()
     repairs: DriftReport | None = None
+    to_run: Collection[str] = ()  # the published objects whose next run may give other rows
 
     @property
     def is_fine(self) -> bool:
@@ -93,7 +94,7 @@ def apply(workspace: Workspace, options: Options) -> Outcome:
         except LedgerMoved:  # the last push of a holder that died may arrive after this one has read the ledger
             session = _Apply(workspace, options, lease.confirm)
             outcome, live = session.publish()
-    published = [result.id for result in outcome.results if result.status == "published" and result.change != "delete"]
+    published = [result.id for result in outcome.results if result.id in outcome.to_run and result.change != "delete"]
     published += [each.id for each in outcome.repairs.drifted if each.repaired] if outcome.repairs else []
     owed = session.owed
     if not (options.run or owed):
@@ -183,7 +184,7 @@ class _Apply:
             names = sorted({result.release.name for result in publisher.results.values()})
             message = f"Apply {', '.join(names[:5]) or ledger.header.examined[:10]}"
             self._save(message, publisher.unsettled, self._index(publisher.live))
-        return self._outcome(publisher)._replace(repairs=repairs), publisher.live
+        return self._outcome(publisher)._replace(repairs=repairs, to_run=publisher.with_new_rows), publisher.live
 
     def _examine(self, publisher: Publisher | None = None) -> None:
         workspace, examiner, baseline = self._workspace, self._examiner, self._options.baseline

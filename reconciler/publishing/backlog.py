@@ -28,8 +28,19 @@ def now() -> str:
 
 def waiting_edits(ledger: Ledger) -> dict[str, Edit]:
     """Each carries the directives that lead from the live version, whatever versions lay between."""
-    waiting = ledger.waiting.items()
-    return with_renames({id: _directed(ledger.live(id), ledger.approved(id), each.directives) for id, each in waiting})
+    edits = {
+        id: _directed(ledger.live(id), ledger.approved(id), each.directives) for id, each in ledger.waiting.items()
+    }
+    # A new object that has taken the id of a renamed one starts only once the old one has left.
+    return with_renames(
+        edits | {id: _directed(ledger.live(id), None, Directives()) for id in ids_being_renamed(ledger)}
+    )
+
+
+def ids_being_renamed(ledger: Ledger) -> dict[str, str]:
+    """The live objects whose rename is approved and not yet published, each with its new id."""
+    renames = ((each.directives.renamed_from, id) for id, each in ledger.waiting.items() if each.object)
+    return {old: new for old, new in renames if old and ledger.live(old) and not ledger.live(new)}
 
 
 def directives_from_live(ledger: Ledger, edit: Edit) -> Directives:
@@ -44,7 +55,10 @@ def edit_from_live(ledger: Ledger, edit: Edit) -> Edit:
     approved = ledger.approved(edit.old_id)
     before = edit.before if digest_of(edit.before) == digest_of(approved) else approved
     directives = directives_from_live(ledger, Edit(before, edit.after)) if before or edit.after else Directives()
-    return _directed(ledger.live(directives.renamed_from or edit.old_id), edit.after, directives)
+    is_successor = edit.id == edit.old_id and edit.id in ids_being_renamed(ledger)
+    return _directed(
+        None if is_successor else ledger.live(directives.renamed_from or edit.old_id), edit.after, directives
+    )
 
 
 def _directed(live: Object | None, version: Object | None, directives: Directives) -> Edit:
@@ -121,7 +135,8 @@ def record(ledger: Ledger, edit: Edit, result: Result, holds: tuple[Relation, ..
     if edit.old_id != edit.id:
         former_ids = (edit.old_id, *former_ids)
         ledger.heads.put(edit.old_id, head and Head(head.version, False, (), head.former_ids))
-        ledger.waiting.put(edit.old_id, None)
+        if not ((successor := ledger.waiting.get(edit.old_id)) and successor.object):
+            ledger.waiting.put(edit.old_id, None)
     written = waiting.object if waiting and waiting.object else to_store(edit.latest)
     ledger.versions.put(f"{edit.id}@{result.version}", Published(written, result))
     ledger.heads.put(edit.id, Head(result.version, edit.after is not None, holds, former_ids))

@@ -6,6 +6,8 @@ from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
+from msgspec.structs import replace
+
 from reconciler.catalog.workspace import Workspace
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import Handover
@@ -36,7 +38,31 @@ def survey(
                 report.drifted.extend(_compare(id, _publication(workspace, ledger, live, id), sessions, repair))
             except WorkFailed as failure:
                 report.findings.append(Finding(failure.code, f"{id}: {failure.message}", id=id))
-    return report
+    return report._replace(drifted=_with_new_columns_at_their_source(live, report.drifted))
+
+
+def _with_new_columns_at_their_source(live: Snapshot, drifted: list[Drifted]) -> list[Drifted]:
+    """An external Table may leave columns undeclared. One is drift once a `select *` gives it, and that Table's."""
+    undeclared = {
+        (each.id, (each.drift.column or "").lower()): each
+        for each in drifted
+        if each.drift.code == "extra-column" and _is_external(live, each.id)
+    }
+    kept = [each for each in drifted if each not in undeclared.values()]
+    for place, each in enumerate(kept):
+        if each.drift.code == "new-source-column":
+            sources = ((id, (each.drift.column or "").lower()) for id in upstream(live, each.id))
+            if source := next(filter(None, map(undeclared.get, sources)), None):
+                message = (
+                    f"column {source.drift.column} is new, and `select *` leaves it out until a release declares it"
+                )
+                kept[place] = source._replace(drift=replace(source.drift, message=message))
+    return list(dict.fromkeys(kept))
+
+
+def _is_external(live: Snapshot, id: str) -> bool:
+    table = facts_in(live, id).owned_table()
+    return table is not None and table.storage == "elsewhere"
 
 
 def _upstream_first(live: Snapshot, ids: Iterable[str]) -> list[str]:

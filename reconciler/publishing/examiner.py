@@ -16,10 +16,10 @@ from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
 from reconciler.model.results import Release, Result, Stage
 from reconciler.planning.approval import Evidence, Judgement, judge
-from reconciler.planning.edits import doubtful_deletes, meaningful, with_renames
+from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.policy import Policy
 from reconciler.publishing.arrivals import arrivals
-from reconciler.publishing.backlog import directives_from_live, now
+from reconciler.publishing.backlog import directives_from_live, ids_being_renamed, now
 from reconciler.publishing.reviews import Review, is_own_edit
 from reconciler.publishing.steps import Step, says_something, step_to
 from reconciler.publishing.unmasking import Unmasking
@@ -99,7 +99,7 @@ class Examiner:
             before = step.before.object(id)
             # Directives may differ between versions of one digest, and the reviewer saw prod's.
             edit = Edit(before if digest_of(before) == digest_of(approved) else approved, after)
-            if digest_of(approved) != digest_of(after) or (after and ledger.waiting.get(id) and says_something(edit)):
+            if releasable({id: edit}) or (after and ledger.waiting.get(id) and says_something(edit)):
                 edits[id] = edit
         judged = list(with_renames(edits).values())
         if not judged:
@@ -196,7 +196,8 @@ class Examiner:
             waiting = Waiting(
                 version and to_store(version), release, uuid4().hex, directives if version else Directives()
             )
-            ledger.waiting.put(id, None if digest_of(ledger.live(id)) == digest_of(version) else waiting)
+            is_live = digest_of(ledger.live(id)) == digest_of(version) and id not in ids_being_renamed(ledger)
+            ledger.waiting.put(id, None if is_live and not (version and waiting.directives.column_renames) else waiting)
             self._unmasking.note_approved(id)
 
     def _note_unapproved(self, step: Step, release: Release, why: str, commit: Commit, review: Review | None) -> None:

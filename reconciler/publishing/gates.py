@@ -52,7 +52,7 @@ def release_setbacks(
         releases[release_of(edit.id).number].append(edit)
     meter = Meter(decision.base.usage(), governing)
     for number, edits in sorted(releases.items()):
-        for finding in too_many_deletes(edits, governing):
+        for finding in too_many_deletes(edits, governing, decision.candidate, decision.base):
             return dict.fromkeys(finding.caused_by, _setback(finding, "conditions"))
         moved = [(edit.old_id, edit.id) for edit in edits]
         moved += [(id, id) for id in decision.refreshed] if number == max(releases) else []

@@ -8,16 +8,22 @@ from msgspec.structs import replace
 from reconciler.model.plans import Edit
 from reconciler.model.snapshot import facts_in
 from reconciler.planning.decision import Decision
+from reconciler.planning.edits import swapped_columns
 from reconciler.repo.ledger import Ledger
 
 
-def owe_run(ledger: Ledger, decision: Decision, edit: Edit) -> None:
-    """For an edit that is now live. A new description or name is no reason to run again."""
+def changes_rows(decision: Decision, edit: Edit) -> bool:
+    """Whether it is worth a run. A new description, comment, name or privilege is not."""
     old, new = facts_in(decision.base, edit.old_id), facts_in(decision.candidate, edit.id)
+    is_same = (old.behaviour, old.rendered, old.owned_tables()) == (new.behaviour, new.rendered, new.owned_tables())
+    return edit.id in decision.refreshed or not is_same or bool(swapped_columns(edit))
+
+
+def owe_run(ledger: Ledger, decision: Decision, edit: Edit) -> None:
+    """For an edit that is now live."""
     unrun = dict(ledger.header.unrun)
     was_owed = unrun.pop(edit.old_id, None)
-    differs = edit.id in decision.refreshed or (old.behaviour, old.rendered) != (new.behaviour, new.rendered)
-    if new.runs == "once" and (was_owed or differs):
+    if facts_in(decision.candidate, edit.id).runs == "once" and (was_owed or changes_rows(decision, edit)):
         unrun[edit.id] = uuid4().hex
     ledger.header = replace(ledger.header, unrun=unrun)
 

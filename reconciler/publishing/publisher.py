@@ -17,10 +17,18 @@ from reconciler.model.results import Release, Result
 from reconciler.model.snapshot import Snapshot, facts_in
 from reconciler.model.tables import Relation
 from reconciler.planning.decision import Decision, Request, decide, with_all
-from reconciler.publishing.backlog import Setback, record, release_of, result_of, unapproved_edits, waiting_edits
+from reconciler.publishing.backlog import (
+    Setback,
+    ids_being_renamed,
+    record,
+    release_of,
+    result_of,
+    unapproved_edits,
+    waiting_edits,
+)
 from reconciler.publishing.effects import Attempt, StepFailed, work_of
 from reconciler.publishing.gates import Notes, QuotaGate, plan_setbacks, release_setbacks, rule_setbacks
-from reconciler.publishing.once import owe_run
+from reconciler.publishing.once import changes_rows, owe_run
 from reconciler.repo.ledger import Ledger
 from reconciler.running.masking.messages import discretion_for
 from reconciler.running.sessions import Sessions
@@ -53,6 +61,7 @@ class Publisher:
         self._begun = set(ledger.header.intent)  # an earlier apply may have published these, and none has asked yet
         self._doubted: set[str] = set()  # their databases could not say
         self.results: dict[str, Result] = {}
+        self.with_new_rows: set[str] = set()  # the published objects whose next run may give other rows
 
     @property
     def unsettled(self) -> set[str]:
@@ -70,6 +79,10 @@ class Publisher:
             decision, governing = cleared
             self._save(decision, self.unsettled)
             self._carry_out(decision, QuotaGate(decision, governing))
+        for old, new in ids_being_renamed(self._ledger).items():
+            if (successor := self._ledger.approved(old)) and new in self.results:
+                why = f"it takes the id of an object whose rename to {new} is not published yet"
+                self._record(Edit(None, successor), Setback("cancelled", "conditions", "missing-dependency", why))
 
     def rehearse(self) -> None:
         """Give the results that `publish` would, if every database agreed."""
@@ -176,6 +189,8 @@ class Publisher:
             if setback is None:
                 self._record(edit, None, holds[edit.id])
                 owe_run(ledger, decision, edit)
+                if changes_rows(decision, edit):
+                    self.with_new_rows.add(edit.id)
             elif edit.id == culprit:
                 self._record(edit, setback)
             else:

@@ -13,7 +13,7 @@ from reconciler.model.keys import TABLE, name_in
 from reconciler.model.plans import WORKING_TREE, Plan, Reading
 from reconciler.model.snapshot import Snapshot, facts_in, offer_of, source_of
 from reconciler.planning.decision import Decision, Request, decide
-from reconciler.planning.edits import doubtful_deletes, meaningful, with_renames
+from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 from reconciler.repo.branches import complete_history, find_branch, revision
@@ -42,7 +42,7 @@ def check(
     base = _base(workspace, base_name, prod)
     start = state_at(workspace, base.commit)
     sources, found = start.sources.moved(tree)
-    edits = meaningful(found)
+    edits = releasable(found)
     hidden = doubtful_deletes(edits, sources.unreadable_since(start.sources))
     offered = with_renames({id: edit for id, edit in edits.items() if id not in hidden})
     people = {(workspace.git.config("user.email") or "").lower(), person or ""}
@@ -81,7 +81,7 @@ def _against_prod(decision: Decision, prod: State) -> Iterator[Finding]:
     for id, edit in decision.edits.items():
         for key, need in facts_in(candidate, id).needs.items():
             here, there = source_of(candidate, key), offer_of(prod.snapshot, key)
-            if not key.startswith(TABLE) or here is None or here[0] == id:
+            if not key.startswith(TABLE) or here is None or here[0] in decision.edits:
                 continue
             table, fix = name_in(key), f"release {here[0]} first, or with it"
             near = table.rpartition(".")[2]

@@ -36,13 +36,22 @@ def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]
 
         for obj in (edit.after for edit in decision.in_order() if edit.after and edit.id not in blocked):
             try:
-                faults = [fault for key in _tables(decision, obj) for fault in _compared(decision, obj, key, engine)]
-                if not faults:  # or the database would only say the same again
+                found = {key: list(_compared(decision, obj, key, engine)) for key in _tables(decision, obj)}
+                if not any(found.values()):  # or the database would only say the same again
                     _judge(decision.candidate, obj, engine)
+                faults = [
+                    fault for key, own in found.items() if not _is_published_with_it(decision, key) for fault in own
+                ]
             except WorkFailed as failure:
                 fix = "correct it, or apply will fail on it"
                 faults = [Fault(failure.code, f"{obj.id}: {failure.message}", fix, "warning", "sql")]
             yield from map(obj.report, faults)
+
+
+def _is_published_with_it(decision: Decision, key: str) -> bool:
+    """Whether this change gives the table its shape. An external Table only describes one."""
+    source = source_of(decision.candidate, key)
+    return source is not None and source[0] in decision.edits and source[1].storage != "elsewhere"
 
 
 def _tables(decision: Decision, obj: Object) -> list[str]:

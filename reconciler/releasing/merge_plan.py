@@ -14,7 +14,7 @@ from reconciler.model.pulls import PullRequest
 from reconciler.model.snapshot import Snapshot
 from reconciler.planning.approval import Evidence, Judgement
 from reconciler.planning.decision import Request, decide
-from reconciler.planning.edits import meaningful, with_renames
+from reconciler.planning.edits import meaningful, releasable, with_renames
 from reconciler.publishing.forge import prod_of
 from reconciler.publishing.steps import Step, step_to
 from reconciler.releasing.pending import Comparison
@@ -63,7 +63,7 @@ class MergePlanner:
         merged, clashes = merge_commit(workspace.git, self.base.commit, head.commit)
         start = self._as_apply_reads_it()
         step = step_to(start.sources, merged)
-        edits = {id: edit for id, edit in meaningful(step.edits).items() if id not in step.hidden}
+        edits = {id: edit for id, edit in releasable(step.edits).items() if id not in step.hidden}
         snapshot, adopted = self._with_adoptions(start.snapshot, step, edits)
         offered = with_renames(edits)
         dev = find_branch(workspace.refs, standing.branch("dev"), "dev")

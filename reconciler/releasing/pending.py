@@ -10,7 +10,7 @@ from reconciler.model.findings import Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Pending, Submission
 from reconciler.model.plans import State as PendingState
-from reconciler.planning.edits import doubtful_deletes, meaningful, with_renames
+from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.selectors import Filters
 from reconciler.planning.states import Version, three_way_state
 from reconciler.repo.notes import DISMISSED, Listed, read_listed
@@ -22,7 +22,7 @@ class Comparison:
         self._workspace, self._prod = workspace, prod.sources.history.commit
         self.dev, found = prod.sources.moved(dev)
         self._newly_unreadable = self.dev.unreadable_since(prod.sources)
-        differing = meaningful(found)
+        differing = releasable(found)
         self.hidden = doubtful_deletes(differing, self._newly_unreadable)
         self.edits = with_renames({id: edit for id, edit in differing.items() if id not in self.hidden})
         tips = dev.commit, self._prod
@@ -92,7 +92,7 @@ class Comparison:
 
     def _state(self, id: str, edit: Edit) -> PendingState:
         prod = self._turns("prod", id)
-        if not prod:
+        if not prod or digest_of(edit.before) == digest_of(edit.after):  # the second only swaps columns
             return "pending"  # so dev's history need not be read
         dev = self._turns("dev", id) or prod[:1]
         if dev[-1].digest != digest_of(edit.after):

@@ -19,6 +19,7 @@ from reconciler.running.addresses import Address, address_of
 from reconciler.running.masking.key import MaskKey, masking_key
 from reconciler.running.masking.messages import Discretion, discretion_for
 from reconciler.running.periods import iso, period_name, period_of
+from reconciler.running.reruns import period_of_run
 from reconciler.running.secrets import Secrets
 from reconciler.running.tasks import Tasks
 from reconciler.running.waiting import Slot
@@ -65,6 +66,10 @@ def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dic
         # A scheduler that is killed after the commit will ask again.
         name = f"{first_id}, scheduled for {iso(slot.at)}"
     load = Load(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
+    if "partition" in _modes_of(job):
+        # A run with other values from `--param` is no rerun of this period.
+        overrides = sorted((name, value) for name, value in request.overrides.items() if name in job.params)
+        load = replace(load, period=period_of_run(tasks.snapshot, slot.id, f"{first_id}, {period}, {overrides}"))
     uses_tables = any(key.startswith(TABLE) for key in facts_in(tasks.snapshot, slot.id).needs)
     names = [job.connection] if job.connection and (mode or uses_tables) else []
     names = job.work.connections() if isinstance(job.work, Copy) else names
@@ -85,7 +90,10 @@ def _for_export(order: Order, export: Export, workspace: Workspace) -> Order:
 def _mode_of(job: Job) -> str | None:
     """Of a copy, only an append needs to be told from a repeat."""
     if isinstance(job.work, Copy):
-        return next(
-            (each.mode for each in job.work.outputs if isinstance(each, WriteTable) and each.mode == "append"), None
-        )
-    return job.work.mode if isinstance(job.work, RunSql) else None
+        return "append" if "append" in _modes_of(job) else None
+    return next(iter(_modes_of(job)), None)
+
+
+def _modes_of(job: Job) -> list[str]:
+    writes = job.work.outputs if isinstance(job.work, Copy) else [job.work]
+    return [each.mode for each in writes if isinstance(each, WriteTable | RunSql)]

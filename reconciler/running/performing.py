@@ -14,7 +14,7 @@ from reconciler.model.copying import Copy
 from reconciler.model.exporting import Export
 from reconciler.model.runs import RunWork
 from reconciler.model.stores import STORE_TYPES
-from reconciler.model.work import Loaded, Publication, RunScript, RunSql, WorkFailed
+from reconciler.model.work import Loaded, Publication, RunScript, RunSql, Unreachable, WorkFailed
 from reconciler.running.orders import Order
 from reconciler.running.periods import iso, now
 from reconciler.running.placing import placed_work
@@ -40,6 +40,7 @@ class Outcome(Struct, frozen=True):
     log: str = ""
     attempts: int = 0
     interrupted: bool = False  # so its period is still due
+    is_outage: bool = False  # a database server could not be reached, so the scheduler tries the period again
 
 
 STOPPED = Outcome("cancelled", message="It was stopped before it had finished.", interrupted=True)
@@ -48,6 +49,7 @@ STOPPED = Outcome("cancelled", message="It was stopped before it had finished.",
 class Performer:
     def __init__(self, root: Path, tell: Callable[[str], None]) -> None:
         self._root = root
+        self._tell = tell
         self.watch = Watch()
         self.pool = Pool(root, self.watch, tell)
 
@@ -84,8 +86,9 @@ class Performer:
                 return replace(STOPPED, attempts=attempt)
             except WorkFailed as failure:
                 message = order.discretion.message_of(failure)
+                is_outage = isinstance(failure, Unreachable)
                 if attempt > order.job.retries:
-                    return Outcome("failed", message=message, attempts=attempt)
+                    return Outcome("failed", message=message, attempts=attempt, is_outage=is_outage)
                 pause = min(2 ** (attempt - 1), _LONGEST_PAUSE)
                 note(f"failed, and is tried again in {pause} s. {message}")
             if self.watch.stopping.wait(pause):
@@ -119,7 +122,7 @@ class Performer:
 
         key = order.mask_key
         assert key is not None
-        return self._with_ends(order, lambda ends: run_export(work, ends, key, order.locks, log))
+        return self._with_ends(order, lambda ends: run_export(work, ends, key, order.locks, log, self._tell))
 
     def _with_ends(self, order: Order, action: Callable[["Ends"], Loaded]) -> Loaded:
         from reconciler.running.copying.ends import Ends
@@ -152,7 +155,7 @@ def _outcome_of(order: Order, loaded: Loaded, attempt: int) -> Outcome:
     outputs = {name: value for name, value in chosen.items() if value is not None}
     if not loaded.earlier:
         warned = f"Data tests warn: {'; '.join(loaded.warnings)}." if loaded.warnings else ""
-        return Outcome("succeeded", loaded.rows, warned, outputs)
+        return Outcome("succeeded", loaded.rows, " ".join([warned, *loaded.notes]).strip(), outputs)
     message = f"It has already loaded {order.period}"
     if order.trigger == "schedule" or attempt > 1:  # an attempt may commit, and then lose its connection
         return Outcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)

@@ -145,6 +145,18 @@ class RunStore:
         query = f"SELECT period, {_FINE} {_OF_TASK} AND period BETWEEN ? AND ? AND {counts} ORDER BY number"
         return {_time(period): bool(fine) for period, fine in self._ask(query, id, "prod", periods[0], periods[-1])}
 
+    def failed_periods(self, since: datetime) -> frozenset[Slot]:
+        """Those whose scheduled run has failed since then, and that no later run has mended."""
+        same = "(later.id, later.env, later.period) = (runs.id, runs.env, runs.period) AND later.number > runs.number"
+        # Runs are numbered as they start, so a walk back from the newest finds where to begin.
+        first = "SELECT number FROM runs WHERE started < ? ORDER BY number DESC LIMIT 1"
+        rows = self._ask(
+            f"SELECT id, at FROM runs WHERE number > coalesce(({first}), 0) AND status = 'failed' "
+            f"AND trigger = 'schedule' AND NOT EXISTS (SELECT 1 FROM runs later WHERE {same} AND later.{_FINE})",
+            since,
+        )
+        return frozenset(Slot(id, _time(at)) for id, at in rows)
+
     def is_backfilled(self, id: str, env: Env, period: datetime, version: str) -> bool:
         query = f"SELECT {_FINE} AND version = ? {_OF_TASK} AND period = ? AND trigger = 'backfill'"
         return self._ask(f"{query} ORDER BY number DESC LIMIT 1", version, id, env, period) == [(1,)]

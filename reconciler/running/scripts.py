@@ -1,6 +1,7 @@
 """Running a script: in a scratch folder and a process group of its own, neither of which outlives it."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,12 +12,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from reconciler.model.work import RunScript, WorkFailed
-from reconciler.running.secrets import WEBHOOK_VARIABLE
 from reconciler.running.watch import Watch
 
 _LOG_BYTES = 1_000_000
 _OUTPUT_BYTES = 100_000
 _GRACE_SECONDS = 3.0
+_BASE_VARIABLES = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|HOSTNAME|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|LD_LIBRARY_PATH|PYTHONPATH"
+    r"|(?i:(?:http|https|ftp|all|no)_proxy)"
+    r"|SSL_CERT_FILE|SSL_CERT_DIR|REQUESTS_CA_BUNDLE|CURL_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
+_SET_BY_THE_SHELL = {"PWD", "OLDPWD", "SHLVL", "IFS", "_"}
 # It leads the group, and kills it when its input ends, as that does even if this process is killed.
 _GUARD = "trap '' TERM; read -r _; kill -s KILL 0"
 
@@ -28,7 +34,8 @@ def run_script(
     with tempfile.TemporaryDirectory(prefix="reconcile-run-", ignore_cleanup_errors=True) as name:
         folder, printed, reported = (Path(name, part) for part in ("work", "log", "output"))
         own = {"RECONCILE_OUTPUT": str(reported), "RECONCILE_ROOT": str(root), "PYTHONUNBUFFERED": "1"}
-        environment = {k: v for k, v in os.environ.items() if k != WEBHOOK_VARIABLE} | script.environment | own
+        environment = _from_host(script, log) | script.environment | own
+        _refuse_withheld_variables(script, environment)
         try:
             _lay_out(script, folder)
             reported.touch()
@@ -39,6 +46,27 @@ def run_script(
         finally:
             with suppress(OSError):
                 log(_tail(printed))
+
+
+def _from_host(script: RunScript, log: Callable[[str], None]) -> dict[str, str]:
+    """Return the host's variables that a script gets: a small base, and those that it lists under `env`."""
+    if unset := [name for name in script.host_variables if name not in os.environ]:
+        log(f"Listed under `env`, and not set on this host: {', '.join(unset)}.")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in script.host_variables or _BASE_VARIABLES.fullmatch(name)
+    }
+
+
+def _refuse_withheld_variables(script: RunScript, environment: dict[str, str]) -> None:
+    """A shell takes a missing variable for empty text, so `rm -r "$DATA_DIR/"*` must not run without its variable."""
+    withheld = os.environ.keys() - environment.keys() - _SET_BY_THE_SHELL
+    if names := ", ".join(name for name in script.expanded_variables if name in withheld):
+        message = (
+            f"The script uses this host's {names}, which it does not list and would find empty. Add `env: [{names}]`."
+        )
+        raise WorkFailed("script-failed", message, "conditions")
 
 
 def _lay_out(script: RunScript, folder: Path) -> None:
@@ -80,7 +108,7 @@ def _process_group() -> Iterator[tuple[int, Callable[[], None]]]:
         elif time.monotonic() - asked[0] > _GRACE_SECONDS:
             send(signal.SIGKILL)
 
-    with subprocess.Popen(["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0) as guard:
+    with subprocess.Popen(["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, env={}, process_group=0) as guard:
         try:
             yield guard.pid, end
         finally:

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.engines.settings import read_settings
+from reconciler.model.connections import secret_references
 from reconciler.model.hiding import forms_of, hidden
 from reconciler.model.objects import Object
 from reconciler.model.work import WorkFailed
 
-WEBHOOK_VARIABLE = "RECONCILE_WEBHOOK_URL"
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|WEBHOOK|CREDENTIALS?)(_|$)|PGPASSWORD|MYSQL_PWD")
 _PLACE_NAME = re.compile(r"_(FILE|PATH|DIR)$")
 _SHORTEST_GUESS = 6  # a variable that is secret only by its name may be a switch, such as USE_KEY=1
 _SHORTEST_CERTAIN = 12  # a value may equal a shorter secret by chance
-_NOT_SECRET = ("host", "port", "database", "user", "path", "base", "region", "account")
 
 
 def secrets_in_environment() -> set[str]:
@@ -34,11 +33,9 @@ class Secrets(NamedTuple):
     @classmethod
     def of(cls, connections: Iterable[Object], root: Path, others: Iterable[str]) -> "Secrets":
         found = set(others)
-        for settings in (obj.spec.get(env, {}) for obj in connections for env in ("prod", "dev", "rehearsal")):
-            for key, value in settings.items():
-                if key not in _NOT_SECRET and isinstance(value, dict) and value.keys() & {"env", "file"}:
-                    with suppress(WorkFailed):  # not on this machine, so nothing can print it
-                        found.update(read_settings(settings, (key,), root).secrets)
+        for key, reference in (each for obj in connections for each in secret_references(obj.spec)):
+            with suppress(WorkFailed):  # not on this machine, so nothing can print it
+                found.update(read_settings({key: reference}, (key,), root).secrets)
         return cls(forms_of(found))
 
     def hidden_in(self, text: str) -> str:

@@ -53,6 +53,7 @@ class Stage:
 
     def become(self, person: str) -> None:
         self._git.run("config", "user.name", person)
+        self._git.run("config", "commit.gpgsign", "false")  # the demo's people have no keys
         self.git("config", "user.email", f"{person}@example.com")
 
     def commit(self, message: str) -> None:

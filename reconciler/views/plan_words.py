@@ -47,6 +47,8 @@ def notes(change: Change) -> list[str]:
         said += [f"renames column {was} to {now}" for now, was in renames]
         losses = sorted(new.allow_data_loss.items() - old.allow_data_loss.items())
         said += [f"allows data loss in column {name}{f': {why}' if why else ''}" for name, why in losses]
+    if edit.after and (variables := edit.after.spec.get("env")):
+        said.append(f"reads the host's environment variables {', '.join(variables)}")
     if edit.type == "delete" and edit.latest.spec.get("on_delete") == "drop":
         said.append("drops its table, with all its rows")
     if others := [id for id in change.group[:5] if id != edit.id][:4]:

@@ -36,6 +36,7 @@ def read(content, shape=SHAPE, **format):
         CLEAN.replace(HEADER, "ID, Unit Price ,Day,NOTE,\n"),
         CLEAN.replace("1,1.5,2026-01-31,", "1.0, +1.50, 2026-01-31 00:00:00, "),
         'note,day,id,unit_price\n"a, ""é""\nb",2026-01-31,1,1.5\n,,2,\n',
+        'note,day,more,id,unit_price\n"a, ""é""\nb",31 Jan 2026,x,1,1.5\n,,y,2,\n',
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_rows(content):
@@ -48,9 +49,10 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(content):
         ("", "f.csv: the file is empty"),
         ("id,price\n", "f.csv:1: 'price' is not a column"),
         ("3,1,,\n" + CLEAN, "f.csv:1: this line may hold values, but the header is on line 2"),
-        ("id,,note\n1,x,y\n", "f.csv:2: column 2 has a value but no heading"),
+        (HEADER.replace("id,", "id,,") + "1,x,,,y\n", "f.csv:2: column 2 has a value but no heading"),
         ("id,ID\n", "f.csv:1: the header names id twice"),
         ("note\nx\n", "f.csv:1: the header lacks id"),
+        ("id,unit_price,day\n1,,\n", "f.csv:1: the header lacks note"),
         (CLEAN.encode("utf-16"), "f.csv: this is not UTF-8"),
         (CLEAN.encode("cp1252"), "f.csv: this is not UTF-8"),
         (CLEAN + "3,1,5,2026-01-31,x\n", "f.csv:5: this row has 5 values"),
@@ -63,9 +65,9 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(content):
         (HEADER + "3000000000,,,\n", "column id does not fit"),
         (HEADER + "1,1000,,\n", "column unit_price does not fit"),
         (HEADER + "1,0.0001,,\n", "does not fit the type DECIMAL(6,3) unchanged"),
-        (HEADER + "1,,01/02/2026,\n", "not a date in the form"),
+        (HEADER + "1,,01/02/2026,\n", "may have its day or its month first"),
         (HEADER + "1,,2026-01-31 16:00,\n", "has a time of day"),
-        ("id;unit_price\n1;1.234\n", "thousands separator"),
+        ("id;unit_price;day;note\n1;1.234;;\n", "thousands separator"),
     ],
 )
 def test_anything_doubtful_is_refused_with_its_line(content, words):

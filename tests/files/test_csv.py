@@ -1,13 +1,16 @@
 """CSV as people save it gives the clean file's rows, or a message with the cause and the option that mends it."""
 
 import csv
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from reconciler.engines.files.formats import read_batches, write_batches
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.model.work import WorkFailed
 
 CLEAN = "id,day,amount,city\n1,2026-01-31,1234.50,Zürich\n2,2026-02-01,,Bern\n"
@@ -41,26 +44,25 @@ SAME = {
     "all in quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "spaces after commas": CLEAN.replace(",", ", "),
     "spaces around a number": CLEAN.replace("1234.50", " 1234.50 "),
+    "thousands": SEMICOLONS.replace("1234.50", "1.234,50"),
+    "quoted thousands": CLEAN.replace("1234.50", '"1,234.50"'),
+    "thousands by spaces": SEMICOLONS.replace("1234.50", "1\xa0234,50"),
+    "Swiss thousands": SEMICOLONS.replace("1234.50", "1'234.50"),
+    "years first": CLEAN.replace("-", "/"),
+    "named months": CLEAN.replace("2026-01-31", "31 Jan 2026").replace("2026-02-01", "1-FEB-2026"),
+    "days first": CLEAN.replace("2026-01-31", "31.01.2026").replace("2026-02-01", "01.02.2026"),
+    "months first": CLEAN.replace("2026-01-31", "1/31/2026").replace("2026-02-01", "2/1/2026"),
 }
 MENDED = {
     "Windows text": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-    "thousands": (SEMICOLONS.replace("1234.50", "1.234,50"), {"thousands": "."}),
-    "quoted thousands": (CLEAN.replace("1234.50", '"1,234.50"'), {"thousands": ","}),
-    "thousands by spaces": (SEMICOLONS.replace("1234.50", "1\xa0234,50"), {"thousands": "\xa0"}),
-    "Swiss thousands": (SEMICOLONS.replace("1234.50", "1'234.50"), {"thousands": "'"}),
-    "years first": (CLEAN.replace("-", "/"), {"date_format": "%Y/%m/%d"}),
-    "named months": (
+    "years of two digits": (
         CLEAN.replace("2026-01-31", "31-Jan-26").replace("2026-02-01", "1-Feb-26"),
         {"date_format": "%d-%b-%y"},
     ),
     "a formula's error": (CLEAN.replace(",,", ",#DIV/0!,"), {"null_text": "#DIV/0!"}),
     "a word for nothing": (CLEAN.replace(",,", ",NA,"), {"null_text": "NA"}),
     "no header": (CLEAN.partition("\n")[2], {"header": False}),
-    "days first": (
-        CLEAN.replace("2026-01-31", "31.01.2026").replace("2026-02-01", "01.02.2026"),
-        {"date_format": "%d.%m.%Y"},
-    ),
 }
 
 
@@ -95,7 +97,7 @@ def test_a_number_with_two_meanings_is_not_guessed(read, number):
     assert read(content, thousands=number[1]) == [(1234, "a")]
 
 
-@pytest.mark.parametrize("number", ["(7.25)", "7.25-", "1,234,567", "1.234.567"])
+@pytest.mark.parametrize("number", ["(7.25)", "7.25-"])
 def test_a_number_as_accountants_write_it_does_not_turn_its_column_into_text(read, number):
     with pytest.raises(WorkFailed, match=r"orders.csv:3: the value in column n "):
         read(f"n|note\n1.5|a\n{number}|b\n")
@@ -161,16 +163,73 @@ def test_untyped_columns_take_a_type_only_if_every_value_has_it(read):
     assert read(content)[-2:] == [("01234", 1, "1", 1), ("12345", Decimal("1.25"), "x", 10**30)]
 
 
-def test_text_that_looks_like_a_formula_is_escaped_unless_that_is_turned_off(tmp_path):
-    texts = ["=1+1", "+1", "-1", "@a", "\t=1", "a=1"]
-    table, path = pa.table({"=name": texts, "n": [-1] * len(texts)}), tmp_path / "out.csv"
+DAYS, AMOUNTS = pa.schema({"v": pa.date32()}), pa.schema({"v": pa.decimal128(12, 3)})
 
-    def written(**options):
-        write_batches(table.to_reader(), path, {"type": "csv", **options})
-        return list(csv.reader(path.read_text().splitlines()))
 
-    assert written() == [["'=name", "n"], *([f"'{text}", "-1"] for text in texts[:-1]), ["a=1", "-1"]]
-    assert written(escape_formulas=False)[1:] == [[text, "-1"] for text in texts]
+@pytest.mark.parametrize(
+    ("cells", "schema", "last"),
+    [
+        (["01.02.2026"] * 40_000 + ["25.03.2026", "01.02.2026"], DAYS, date(2026, 2, 1)),
+        (["March 25, 2026"], DAYS, date(2026, 3, 25)),
+        (
+            ["1/31/2026 12:05 AM", "2/1/2026 4:00 PM"],
+            pa.schema({"v": pa.timestamp("us")}),
+            datetime.fromisoformat("2026-02-01 16:00"),
+        ),
+        (["1,234.50", "1,234"], AMOUNTS, 1234),
+        (["1.234,50", "1.234"], AMOUNTS, 1234),
+        (["1,234,567"], AMOUNTS, 1234567),
+    ],
+)
+def test_a_columns_other_values_settle_what_one_value_means(read, cells, schema, last):
+    assert read("v|n\n" + "".join(f"{cell}|1\n" for cell in cells), schema)[-1] == (last,)
+
+
+@pytest.mark.parametrize(
+    ("cells", "schema"),
+    [
+        (["03.03.2026", "01.02.2026"], DAYS),
+        (["25/03/2026", "03/25/2026", "01/02/2026"], DAYS),
+        (["25.03.2026"] * 40_000 + ["03.25.2026"], DAYS),
+        (["1,234.50", "7,25"], AMOUNTS),
+        (["1.234"] * 40_000 + ["1.234,50"], AMOUNTS),
+    ],
+)
+def test_a_value_that_its_column_does_not_settle_is_refused(read, cells, schema):
+    with pytest.raises(WorkFailed, match=rf"orders.csv:{len(cells) + 1}: the value in column v "):
+        read("v|n\n" + "".join(f"{cell}|1\n" for cell in cells), schema)
+
+
+def test_only_text_that_a_spreadsheet_would_run_is_guarded_and_counted(tmp_path):
+    runs = ["=1+1", "+A1", "-2+cmd|' /C calc'!A0", "@SUM(A1)", "@A1", "+1:1", "\t=1", "'=1"]
+    harmless = ["+4915112345", "+49 (30) 12-34", "-5", "-1.5e3", "-", "@ana", "a=1", "'tis"]
+    table, path = pa.table({"=name": runs + harmless}), tmp_path / "out.csv"
+
+    def written(guard=None, **options):
+        write_batches(table.to_reader(), path, {"type": "csv", **options}, guard)
+        return [text for (text,) in csv.reader(path.read_text().splitlines())]
+
+    assert written(guard := FormulaGuard()) == ["'=name", *(f"'{text}" for text in runs), *harmless]
+    assert guard.notes() == ("8 values that a spreadsheet would run as a formula got a leading '.",)
+    assert written(escape_formulas=False)[1:] == runs + harmless
+
+
+@given(
+    st.integers(1, 3).flatmap(
+        lambda n: st.lists(
+            st.tuples(*[st.none() | st.text("'=+-@a1 ,;\"\t\r\n", max_size=4)] * n), min_size=1, max_size=4
+        )
+    ),
+    st.sampled_from(
+        [{}, {"compression": "gzip", "delimiter": ";"}, {"quote_all": True}, {"header": False}, {"null_text": "NA"}]
+    ),
+)
+@settings(max_examples=300)
+def test_what_is_written_is_read_back_exactly(tmp_path, rows, options):
+    schema = pa.schema(dict.fromkeys(["x", "y", "z"][: len(rows[0])], pa.string()))
+    table, format = pa.table(list(zip(*rows, strict=True)), schema=schema), {"type": "csv", **options}
+    write_batches(table.to_reader(), tmp_path / "rows", format)
+    assert read_batches(tmp_path / "rows", {"delimiter": ",", **format}, schema).read_all() == table
 
 
 @pytest.mark.parametrize("options", [{"encoding": "ascii"}, {"quote": ""}])

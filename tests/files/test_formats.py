@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from reconciler.engines.files import format_for, suffix_of
 from reconciler.engines.files.formats import read_batches, write_batches
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.engines.files.queries import write_query
 from reconciler.model.stores import COMPRESSIONS
 from reconciler.model.work import WorkFailed
@@ -183,7 +184,7 @@ def test_a_query_is_written_as_its_batches_would_be(tmp_path, kind):
     query = f'select sum(i) + {2**70} as "total", 1.50 as amount, now() as "at" from range(3) t(i) -- a comment'
     path = tmp_path / "it's here"
 
-    assert write_query(duckdb.connect(), query, path, {"type": kind}) == 1
+    assert write_query(duckdb.connect(), query, path, {"type": kind}, FormulaGuard()) == 1
     assert read_batches(path, {"type": kind}).read_all()["total"].to_pylist() == [2**70 + 3]
 
 

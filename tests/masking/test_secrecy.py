@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import shutil
 
 import pytest
 
@@ -102,7 +103,8 @@ def test_with_no_key_a_clone_keeps_its_own_and_says_so(filled):
     team.env = {"RECONCILE_MASK_KEY": "short"}
     assert "fewer than 16" in team.run("run", "feed", status=1).text
     team.env = {"RECONCILE_MASK_KEY": None}
-    team.run("run", "feed")
+    shutil.rmtree(team.path / "data/out")
+    assert "RECONCILE_MASK_KEY is not set" in team.run("run", "feed").err
     own = written(team)
     team.run("run", "feed")
     assert written(team) == own != shared

@@ -151,7 +151,7 @@ def test_a_wrong_password_or_a_server_that_is_down_is_named_with_no_secret(serve
 
 def test_a_secret_that_a_script_prints_is_hidden_in_its_log(start, monkeypatch):
     monkeypatch.setenv("RATES_TOKEN", "t0ken-of-ours")
-    team = start(loud=script("loud", 'echo "using $RATES_TOKEN"'))
+    team = start(loud=script("loud", 'echo "using $RATES_TOKEN"', env=["RATES_TOKEN"]))
     team.run("run")
     assert "using ***" in team.run("runs", "--log", "loud").out
 

@@ -208,3 +208,28 @@ def test_what_keeps_it_from_starting_is_named(start, monkeypatch):
     refused = team.run(*SERVE, status=2).err
     assert "is not a URL" in refused
     assert "s3cr3t" not in refused
+
+
+def test_a_period_outlasts_its_databases_outage_and_health_shows_it(postgres, start_on, spawn):
+    log = task("log", "select '${at}' as stamp from pg_sleep(0.5)", mode="append", schedule=EACH_SECOND, params=STAMP)
+    team = start_on(postgres, log=log)
+    serving = spawn(team, *SERVE)
+    url = serving.until(r"http://\S+/health")[0]
+    serving.until("default/log .* succeeded")
+    with postgres.connect(user="admin", dbname="postgres") as admin:
+        admin.execute("alter database warehouse allow_connections false")
+        try:
+            admin.execute("select pg_terminate_backend(pid) from pg_stat_activity where datname = 'warehouse'")
+            wait_until(lambda: len(times_of(team, "log", "failed")) > 1, "a second attempt")
+            health = httpx.get(url, trust_env=False).json()
+        finally:
+            admin.execute("alter database warehouse allow_connections true")
+    [failed] = set(times_of(team, "log", "failed"))
+    assert (health["status"], health["failing"]) == ("degraded", ["runs"])
+    assert [(each["id"], datetime.fromisoformat(each["at"])) for each in health["periods"]["failed"]] == [
+        ("default/log", failed)
+    ]
+    wait_for_run(team, "log", failed + timedelta(seconds=1))
+    wait_until(lambda: httpx.get(url, trust_env=False).json()["status"] == "ok", "health to recover")
+    assert serving.stop() == 0
+    assert_every_second_once(postgres.rows("marts.log"), 4)

@@ -149,3 +149,14 @@ def test_whatever_the_order_and_the_kills_each_period_runs_once_and_after_what_i
         for wait in tasks[id].waits:
             awaited = awaited_times(tasks[id].timing, time, wait, tasks[wait.id].timing)
             assert {(wait.id, each) for each in awaited}.isdisjoint(clock.ended[place:])
+
+
+def test_a_period_that_waits_for_room_or_for_its_database_is_overdue_and_is_not_lost():
+    tasks = {id: Scheduled(DAILY, (), False) for id in ("a", "b")}
+    timetable = Timetable(tasks, {id: cursor_for(DAILY, None, at(1)) for id in tasks}, lambda *_: {})
+    a, b = Slot("a", at(1, 13)), Slot("b", at(1, 13))
+    assert (timetable.overdue(at(1, 12)), timetable.next_step(at(1, 13)).slot) == ([], a)
+    assert timetable.overdue(at(1, 13)) == [b]
+    timetable.postpone("a", until=at(1, 15))
+    assert (timetable.next_step(at(1, 14)).slot, timetable.next_step(at(1, 14))) == (b, None)
+    assert (timetable.overdue(at(1, 13)), timetable.next_step(at(1, 15)).slot) == ([a], a)

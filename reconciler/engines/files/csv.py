@@ -1,6 +1,8 @@
 """CSV and other delimited text. An empty cell is NULL, and `""` is empty text."""
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -8,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from reconciler.engines.files.delimited import DELIMITERS, Dialect, Layout, layout_of
+from reconciler.engines.files.delimited import DELIMITERS, Dialect, Layout, layout_of, marked_headings
+from reconciler.engines.files.formulas import FormulaGuard, guards_formulas, unguarded
 from reconciler.engines.files.guessing import Guess
+from reconciler.engines.files.notations import column_formats
 from reconciler.engines.files.options import Format
 from reconciler.engines.files.rows import (
     BATCH_CHARACTERS,
@@ -25,8 +29,6 @@ from reconciler.engines.files.rows import (
 from reconciler.engines.files.text import as_text, joined, open_text
 from reconciler.model.work import WorkFailed
 
-_FORMULA = r"^([=+\-@\t\r])"
-
 
 def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
     layout = layout_of(path, format, schema.names if schema else None)
@@ -34,7 +36,9 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
     places = places_of(schema.names, layout.names, path)
     in_doubt = layout.all_quoted and not {"null_text", "quote_all"} & format.keys()
     doubtful = [place for place, field in zip(places, schema, strict=True) if in_doubt and is_text(field.type)]
-    return Source(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter)
+    with closing(_chunks(path, format, layout, places)) as sample:
+        formats = column_formats(sample, schema, format)
+    return Source(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter, formats)
 
 
 def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
@@ -54,10 +58,11 @@ def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
 
 def _chunks(
     path: Path, format: Format, layout: Layout, places: Sequence[int], doubtful: Sequence[int] = ()
-) -> Iterator[Chunk]:
+) -> Generator[Chunk]:
     dialect, width = layout.dialect, len(layout.names)
     delimiter, quote, fits = dialect.delimiter, dialect.quote or "\n", dialect.exactly(width).fullmatch
-    blank = None if format.get("keep_empty_rows") else f"{delimiter} \t"
+    blank, keeps_all = f"{delimiter} \t", format.get("keep_empty_rows")
+    keeps_whole = keeps_all is None and layout.keeps_empty_rows
     header = layout.header if width > 1 else None
     unheaded = [place for place, name in enumerate(layout.names) if not name and place not in places]
     with open_text(path, format, "r") as file:
@@ -65,9 +70,10 @@ def _chunks(
         while True:
             lines, texts, regular, bad, size = [], [], [], [], 0
             for line, text in records:
-                if blank and (not text.strip(blank) or (width > 1 and _is_empty(text, dialect))):
-                    continue
                 usual = fits(text) if quote in text else text.count(delimiter) == width - 1
+                is_empty = not text.strip(blank) or (width > 1 and _is_empty(text, dialect))
+                if is_empty and not (keeps_all or (keeps_whole and usual)):
+                    continue
                 try:
                     if text.removeprefix("\ufeff") == header:  # files that were joined keep their marks
                         raise ValueError("this row repeats the header. Remove it")
@@ -145,25 +151,47 @@ def _columns(records: list[str], format: Format, layout: Layout, places: Sequenc
             quoted_strings_can_be_null=format.get("null_text") == "",
         ),
     )
-    return [table.column(place).combine_chunks() for place in places]
+    columns = [table.column(place).combine_chunks() for place in places]
+    return list(map(unguarded, columns)) if guards_formulas(format) else columns
 
 
 def write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, format: Format) -> None:
     delimiter, line_end = format.get("delimiter", ","), "\r\n" if format.get("line_end") == "crlf" else "\n"
+    names = pa.array(schema.names, pa.string())
+    names = FormulaGuard().guarded(names) if guards_formulas(format) else names
+    headings = (
+        _cells(names, pa.field("of headings", pa.string()), format).to_pylist() if format.get("header", True) else []
+    )
+    header, has_empty_row = delimiter.join(headings) + line_end if headings else "", False
     with open_text(path, format, "w") as file:
-        if format.get("header", True):
-            names = [_cells(pa.array([name]), pa.field(name, pa.string()), format) for name in schema.names]
-            file.write(joined(names, delimiter, line_end))
+        file.write(header)
         for batch in batches:
             cells = [_cells(column, field, format) for column, field in zip(batch.columns, schema, strict=True)]
             file.write(joined(cells, delimiter, line_end))
+            has_empty_row = has_empty_row or _has_empty_row(cells, format)
+    if has_empty_row and (marked := marked_headings(headings, format.get("quote", '"'))) != headings:
+        unmarked = path.rename(path.with_name(f".{path.name}.unmarked"))
+        with open_text(unmarked, format, "r") as old, open_text(path, format, "w") as file:
+            old.read(len(header))
+            file.write(delimiter.join(marked) + line_end)
+            shutil.copyfileobj(old, file)
+        unmarked.unlink()
+
+
+def _has_empty_row(cells: Sequence[pa.Array], format: Format) -> bool:
+    """Whether a reader would take some row for an empty one of a spreadsheet."""
+    is_empty = None
+    for column in cells:
+        is_blank = pc.equal(pc.utf8_trim(column, format.get("quote", '"') + " \t"), "")
+        is_empty = is_blank if is_empty is None else pc.and_(is_empty, is_blank)
+        if not pc.any(is_empty).as_py():
+            return False
+    return True
 
 
 def _cells(column: pa.Array, field: pa.Field, format: Format) -> pa.Array:
     quote, null, text = format.get("quote", '"'), format.get("null_text", ""), as_text(column, field, "csv")
-    if is_text(field.type) and format.get("escape_formulas", True):
-        text = pc.replace_substring_regex(text, _FORMULA, r"'\1", max_replacements=1)
-    elif pa.types.is_decimal(field.type) or pa.types.is_floating(field.type):
+    if pa.types.is_decimal(field.type) or pa.types.is_floating(field.type):
         text = pc.replace_substring(text, ".", format.get("decimal", "."))
     marks = format.get("delimiter", ",") + (quote + DELIMITERS if quote else "")  # a reader may be guessing which
     special = "".join(f"\\x{ord(mark):02x}" for mark in marks)

@@ -1,6 +1,7 @@
 """Delimited text as records with their lines, and where its header is.
 
-Arrow's parser counts no lines, and takes a quote that never closes for one long value. So records are framed here.
+Arrow splits the records into cells. It and DuckDB both accept a quote that never closes, and neither gives a bad row's
+line after a value with a line break. So records are framed here.
 """
 
 import re
@@ -10,6 +11,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from reconciler.engines.files.formulas import guards_formulas, unguarded
 from reconciler.engines.files.options import Format
 from reconciler.engines.files.rows import bad_file, plain_heading
 from reconciler.engines.files.text import open_text
@@ -53,6 +57,15 @@ class Dialect:
         cells: list[str] = self._cells.findall(ended)
         return [cell.strip(" ") for cell in cells] if self.trim else cells
 
+    def is_needlessly_quoted(self, cell: str) -> bool:
+        inside, marks = cell[1:-1], {*DELIMITERS, self.delimiter, self.quote, "\r", "\n"}
+        return (
+            bool(self.quote and inside)
+            and cell[0] == self.quote
+            and inside == inside.strip()
+            and marks.isdisjoint(inside)
+        )
+
     def headings(self, record: str) -> list[str]:
         """Without quotes, spaces around them, or blank ones at the end."""
         quote = self.quote
@@ -71,6 +84,7 @@ class Layout(NamedTuple):
     header: str | None
     lines_before: int  # before the first row of values
     all_quoted: bool = False  # so its writer may have had no way to tell NULL from empty text
+    keeps_empty_rows: bool = False  # a row of empty cells is one of NULLs, and no gap in a spreadsheet
 
 
 def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_wanted: bool = True) -> Layout:
@@ -89,7 +103,9 @@ def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_want
         delimiter = _likeliest(candidates)
         dialect = Dialect(delimiter, quote, format.get("trim", False))
         width = len(dialect.cells(rows[0].text) or ()) if (rows := candidates[delimiter]) else 1
-        return Layout(dialect, list(wanted or (f"column{n + 1}" for n in range(width))), None, skipped)
+        return Layout(
+            dialect, list(wanted or (f"column{n + 1}" for n in range(width))), None, skipped, keeps_empty_rows=True
+        )
     if not any(candidates.values()):
         raise bad_file(path, "the file is empty, or its first quote never closes. It needs a header at least")
     delimiter, header = _naming(wanted, all_wanted, candidates, path) if wanted else _first(candidates, path, format)
@@ -97,9 +113,17 @@ def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_want
     padded = all(cell.startswith(" ") for cell in header.text.split(delimiter)[1:] or [""])
     dialect = Dialect(delimiter, quote, format.get("trim", padded))
     cells = (cell for row in candidates[delimiter] if row.line >= header.line for cell in dialect.cells(row.text) or ())
-    all_quoted = bool(quote) and all(cell.startswith(quote) for cell in cells)
+    all_quoted = bool(quote) and all(cell.startswith(quote) for cell in cells) and len(header.names) > 1
     lines_before = header.line + len(re.findall(r"\r\n?|\n", header.text))
-    return Layout(dialect, header.names, header.text, lines_before, all_quoted)
+    is_marked = format.get("quote_all") or sum(map(dialect.is_needlessly_quoted, dialect.cells(header.text) or ())) == 1
+    names = unguarded(pa.array(header.names, pa.string())).to_pylist() if guards_formulas(format) else header.names
+    return Layout(dialect, names, header.text, lines_before, all_quoted, is_marked)
+
+
+def marked_headings(headings: list[str], quote: str) -> list[str]:
+    """With needless quotes around just one, by which `layout_of` knows that empty rows count. Others ignore them."""
+    plain = next((place for place, heading in enumerate(headings) if not heading.startswith(quote)), None)
+    return [f"{quote}{heading}{quote}" if place == plain else heading for place, heading in enumerate(headings)]
 
 
 class _Row(NamedTuple):

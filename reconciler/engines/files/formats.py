@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from types import ModuleType
 
 import pyarrow as pa
 
 from reconciler.engines.extras import module_of_extra
+from reconciler.engines.files.formulas import FormulaGuard, guards_formulas
 from reconciler.engines.files.options import TEXT_TYPES, Format
 from reconciler.engines.files.rows import BadRow as BadRow
 from reconciler.engines.files.rows import Chunk, OnBadRow, Source, bad_file, has_text_form, unsupported
@@ -53,8 +55,8 @@ def numbered_batches(
     return source.schema, batches()
 
 
-def write_batches(reader: pa.RecordBatchReader, path: Path, format: Format) -> int:
-    """The number of rows written. A failure leaves no file."""
+def write_batches(reader: pa.RecordBatchReader, path: Path, format: Format, guard: FormulaGuard | None = None) -> int:
+    """The number of rows written. A failure leaves no file. `guard` counts the values that it has marked as text."""
     count = 0
     schema = pa.schema(
         field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
@@ -66,7 +68,8 @@ def write_batches(reader: pa.RecordBatchReader, path: Path, format: Format) -> i
         for batch in reader:
             count += len(batch)
             if len(batch):
-                yield batch if batch.schema == schema else batch.cast(schema)
+                plain = batch if batch.schema == schema else batch.cast(schema)
+                yield (guard or FormulaGuard()).guarded_batch(plain) if guards_formulas(format) else plain
 
     try:
         _refuse_types_without_text(schema, format)
@@ -95,8 +98,8 @@ def _module(format: Format) -> ModuleType:
 def _typed(chunk: Chunk, source: Source, format: Format) -> tuple[pa.RecordBatch, list[BadRow]]:
     columns = []
     causes: dict[int, str] = {}
-    for column, field in zip(chunk.columns, source.schema, strict=True):
-        values, faults = converted(column, field, format, source.delimiter)
+    for column, field, own in zip(chunk.columns, source.schema, source.formats or repeat(format), strict=False):
+        values, faults = converted(column, field, own, source.delimiter)
         if stated := (field.metadata or {}).get(b"stated"):  # the type as its user wrote it
             faults = {row: fault.replace(str(field.type), stated.decode(), 1) for row, fault in faults.items()}
         columns.append(values)

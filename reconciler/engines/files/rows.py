@@ -1,8 +1,8 @@
 """What the formats share: rows with their places in the file, and the ways in which a file is refused."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -32,6 +32,7 @@ class Source(NamedTuple):
     schema: pa.Schema
     chunks: Iterator[Chunk]
     delimiter: str | None = None  # of delimited text, where it bears on what a point or a comma in a number means
+    formats: Sequence[Mapping[str, Any]] = ()  # for each column, where its values have shown their own notation
 
 
 OnBadRow = Callable[[BadRow], None]

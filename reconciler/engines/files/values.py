@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from reconciler.engines.files import cells
 from reconciler.engines.files.cells import MAYBE_THOUSANDS
+from reconciler.engines.files.notations import DAY_FIRST, iso_spelling
 from reconciler.engines.files.options import Format
 from reconciler.engines.files.rows import has_text_form, is_text
 from reconciler.model.work import WorkFailed
@@ -130,11 +131,11 @@ def _rules(
         return TIME, cells.time_of_day
     if pa.types.is_date(type):
         written = format.get("date_format")
-        return nothing if written else DATE, lambda cell: cells.day(_iso(cell, written))
+        return nothing if written else DATE, lambda cell: cells.day(_iso(cell, written, format))
     if pa.types.is_timestamp(type):
         written = format.get("timestamp_format")
         pattern = f"{DATE}[ T]{TIME}{ZONE if type.tz else ''}"
-        return nothing if written else pattern, lambda cell: cells.moment(_iso(cell, written), bool(type.tz))
+        return nothing if written else pattern, lambda cell: cells.moment(_iso(cell, written, format), bool(type.tz))
     if pa.types.is_integer(type):
         return r"-?\d+", lambda cell: cells.whole_number(pointed(cell, format, delimiter))
     fraction = r"-?\d+" if _point_in_doubt(format, delimiter, column) else r"-?\d+(\.\d+)?"
@@ -167,11 +168,13 @@ def pointed(cell: str, format: Format, delimiter: str | None) -> str:
     return str(int(Decimal(cell))) if stated and re.fullmatch(r"[+-]?\d+\.0+", cell) else cell
 
 
-def _iso(cell: str, written: str | None) -> str:
+def _iso(cell: str, written: str | None, format: Format) -> str:
     if re.search(r"[.,]\d{6}0*[1-9]", cell) and not written:
         raise ValueError("is finer than a microsecond, and not in the form 2026-01-31 16:00:00.123456789. Write it so")
+    if not written:
+        return iso_spelling(cell, format.get(DAY_FIRST))
     try:
-        return datetime.strptime(cell, written).isoformat() if written else cell  # noqa: DTZ007
+        return datetime.strptime(cell, written).isoformat()  # noqa: DTZ007
     except ValueError:
         raise ValueError(f"is not in the form {written}. Write it so") from None
 

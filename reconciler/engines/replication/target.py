@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from reconciler.engines.constraints import broken_by_rows, refuse_if_broken
 from reconciler.engines.filling import add_waiting
+from reconciler.engines.foreign_keys import refuse_cascades
 from reconciler.engines.replication.log import Key, Position, SourceShape
 from reconciler.engines.state import State
 from reconciler.engines.transfer.fitting import Rejected, fitted
@@ -61,14 +62,16 @@ class Target:
         there = {column.name.lower() for column in database.columns(table)}
         for column in columns:
             if column.name.lower() not in there:
-                database.execute(f"ALTER TABLE {database.table(table)} ADD COLUMN {database.column_sql(column)}")
+                with database.with_short_lock_waits():  # after a time-out, the stream tries again
+                    database.execute(f"ALTER TABLE {database.table(table)} ADD COLUMN {database.column_sql(column)}")
 
     def columns(self, table: TableName, names: Sequence[str]) -> list[ColumnSpec]:
         return columns_named(self._database, table, names)
 
     def replace_all(self, table: TableName, columns: Sequence[ColumnSpec], rows: Iterable[pa.RecordBatch]) -> None:
         name = self._database.table(table)
-        self._database.execute(f"DELETE FROM {name}")
+        refuse_cascades(self._database, self._database.resolve(table))
+        self._database.delete_without_cascading(f"DELETE FROM {name}")
         self._port.insert(name, columns, self._fitted(table, columns, rows))
         refuse_if_broken(table, broken_by_rows(self._database, table, self._state.note(table).waiting))
 
@@ -103,7 +106,8 @@ class Target:
         with database.temporary_table(_KEYS, f"AS SELECT {database.names(names)} FROM {name} LIMIT 0"):
             for batch in doomed:
                 self._port.insert(_KEYS, key_columns, [batch])
-            database.execute(database.delete_sql(name, _KEYS, names, match))
+            refuse_cascades(database, database.resolve(table))
+            database.delete_without_cascading(database.delete_sql(name, _KEYS, names, match))
         self._port.insert(name, columns, fresh)
         return True
 

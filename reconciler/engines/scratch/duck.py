@@ -14,6 +14,7 @@ from reconciler.engines.duck import DuckDB
 from reconciler.engines.duck_file import cannot_open, open_file
 from reconciler.engines.scratch.space import PREFIX, NotRehearsed, Scratch, refuse_functions
 from reconciler.engines.settings import read_settings
+from reconciler.engines.staging import Pair
 from reconciler.engines.turns import turn_on
 from reconciler.language.sql import quote_name, quote_text
 from reconciler.model.tables import ColumnSpec, TableName
@@ -23,6 +24,7 @@ _SEALED = {
     "allow_community_extensions": "false",
     "autoload_known_extensions": "false",
     "enable_external_access": "false",
+    "allowed_configs": "['TimeZone']",
     "lock_configuration": "true",
 }
 # The attached file stays readable as bytes, and others run SQL that is given as text, so these are the only ones.
@@ -91,9 +93,9 @@ class _DuckScratch(Scratch):
         """Prod always is."""
         return nullcontext()
 
-    def fill(self, table: TableName, work: RunSql, columns: Sequence[str]) -> None:
+    def fill(self, table: TableName, work: RunSql, pairs: Sequence[Pair]) -> None:
         with self.database.transaction():
-            super().fill(table, work, columns)
+            super().fill(table, work, pairs)
 
     def float_sql(self, value: str) -> str:
         return f"printf('%.11e', CAST({value} AS DOUBLE) + 0.0)"

@@ -9,6 +9,7 @@ from reconciler.engines.postgres import KEYS, Postgres
 from reconciler.engines.postgres_catalog import attempt
 from reconciler.engines.scratch.space import PREFIX, Scratch, refuse_functions
 from reconciler.engines.settings import read_settings
+from reconciler.engines.staging import Pair
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import RunSql, WorkFailed
 
@@ -63,9 +64,16 @@ class _PostgresScratch(Scratch):
             raise
         self.database.execute("RELEASE SAVEPOINT attempt")
 
-    def fill(self, table: TableName, work: RunSql, columns: Sequence[str]) -> None:
-        super().fill(table, work, columns)
+    def fill(self, table: TableName, work: RunSql, pairs: Sequence[Pair]) -> None:
+        super().fill(table, work, pairs)
         self.database.execute(f"ANALYZE {self.database.table(table)}")  # autovacuum cannot see it
+
+    @contextmanager
+    def in_time_zone(self, zone: str) -> Iterator[None]:
+        """The one transaction is open already. After a failure, the savepoint of `attempt` restores the zone."""
+        self.database.execute(f"SET LOCAL TimeZone = {self.database.text(zone)}")
+        yield
+        self.database.execute("SET LOCAL TimeZone = 'UTC'")
 
     def float_sql(self, value: str) -> str:
         return f"to_char(CAST({value} AS double precision) + 0.0, '9.99999999999EEEE')"

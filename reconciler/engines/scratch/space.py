@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any
 
 from reconciler.engines.database import Database
-from reconciler.engines.filling import fill_aside
+from reconciler.engines.load_modes import move_staged_rows
 from reconciler.engines.shapes import Shape
+from reconciler.engines.staging import Pair, staged_query
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import RunSql
 
@@ -53,13 +54,13 @@ class Scratch(ABC):
         self.database.execute(self._create_sql(table, structure))
         return table
 
-    def fill(self, table: TableName, work: RunSql, columns: Sequence[str]) -> None:
-        """As a run would. `columns` are those that the query gives."""
+    def fill(self, table: TableName, work: RunSql, pairs: Sequence[Pair]) -> None:
+        """As a run would."""
+        with staged_query(self.database, table, work.query, pairs, self.ask):
+            move_staged_rows(self.database, table, work, [pair.stored.name for pair in pairs])
 
-        def stage(aside: str) -> None:
-            self.ask(f"INSERT INTO {aside} ({self.database.names(columns)}) {work.query}\n")
-
-        fill_aside(self.database, table, work, columns, stage)
+    def in_time_zone(self, zone: str) -> AbstractContextManager[None]:
+        return self.database.in_time_zone(zone)
 
     def columns_in_prod(self, table: TableName) -> tuple[ColumnSpec, ...] | None:
         return self.database.columns(table) if self.database.kind(table) else None

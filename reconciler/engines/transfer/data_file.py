@@ -1,6 +1,6 @@
 """A Table's data file, as text that every database reads alike. Any bad row refuses the whole file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,6 +29,7 @@ class Rows(Struct, frozen=True):
     columns: tuple[str, ...]
     values: list[tuple[str | None, ...]]
     lines: list[int]
+    undeclared: list[str]  # the file's headings that name no column, and are left out
 
     def explain(self, failure: WorkFailed) -> WorkFailed:
         """Place what the database refused in the file, at the value that its message quotes."""
@@ -41,18 +42,20 @@ class Rows(Struct, frozen=True):
         return WorkFailed("bad-data-file", f"{self.file}: {reason}")
 
 
-def read_rows(work: LoadRows, shape: Shape, dialect: str) -> Rows:
+def read_rows(work: LoadRows, shape: Shape, dialect: str, optional: Collection[str] = ()) -> Rows:
+    """The file may lack the `optional` columns, and those that have a default."""
+
     def refuse(row: Rejected) -> None:
         raise WorkFailed("bad-data-file", f"{row.place}: {row.cause}.")
 
     format = {**_DEFAULTS, **work.format, "null_text": work.format.get("null_text", "")}
     with TemporaryDirectory(prefix="reconcile-") as folder, naming(local := Path(folder, "rows"), work.file):
         local.write_bytes(work.content)
-        columns = _named_in(local, work.file, format, shape)
+        columns, undeclared = _named_in(local, work.file, format, shape, optional)
         # What has no form as text, such as an interval, is the database's to read.
         fields = zip(columns, arrow_schema(columns, dialect), strict=True)
         readable = [each if has_text_form(field.type) else replace(each, type="text") for each, field in fields]
-        rows = Rows(work.file, tuple(column.name for column in columns), [], [])
+        rows = Rows(work.file, tuple(column.name for column in columns), [], [], undeclared)
         for batch, lines in file_rows(local, work.file, format, readable, dialect, refuse):
             rows.values.extend(zip(*map(_literals, batch.columns, batch.schema), strict=True))
             rows.lines.extend(lines)
@@ -61,22 +64,28 @@ def read_rows(work: LoadRows, shape: Shape, dialect: str) -> Rows:
     return rows
 
 
-def _named_in(local: Path, file: str, format: Format, shape: Shape) -> list[ColumnSpec]:
-    """The header may leave out a column that needs no value."""
+def _named_in(
+    local: Path, file: str, format: Format, shape: Shape, optional: Collection[str]
+) -> tuple[list[ColumnSpec], list[str]]:
     with explaining(local, format):
         layout = layout_of(local, format, shape.names, all_wanted=False)
     known = {plain_heading(column.name): column for column in shape.columns} | {col.name: col for col in shape.columns}
-    line, columns = layout.lines_before, list[ColumnSpec]()
+    line, columns, undeclared = layout.lines_before, list[ColumnSpec](), list[str]()
     for heading in filter(None, layout.names):
         if (column := known.get(heading) or known.get(plain_heading(heading))) is None:
-            raise _fault(file, line, f"{heading!r} is not a column. Name only these: {', '.join(shape.names)}")
-        if column in columns:
+            undeclared.append(heading)
+        elif column in columns:
             raise _fault(file, line, f"the header names {column.name} twice. Remove one")
-        columns.append(column)
-    for column in shape.columns:
-        if column not in columns and not column.nullable and column.default is None:
-            raise _fault(file, line, f"the header lacks {column.name}, which needs a value. Add that column")
-    return columns
+        else:
+            columns.append(column)
+    for column in (column for column in shape.columns if column not in columns):
+        if undeclared:  # which may be its heading, misspelt
+            raise _fault(
+                file, line, f"{undeclared[0]!r} is not a column, and the header lacks {column.name}. Correct it"
+            )
+        if column.default is None and column.name not in optional:
+            raise _fault(file, line, f"the header lacks {column.name}. Add that column, or give it a `default`")
+    return columns, undeclared
 
 
 def _literals(column: pa.Array, field: pa.Field) -> list[str | None]:

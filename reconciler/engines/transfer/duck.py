@@ -1,21 +1,26 @@
 """DuckDB reads and writes Arrow by itself."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from reconciler.engines.database import refusal
 from reconciler.engines.duck import DuckDB
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.engines.files.options import Format
-from reconciler.engines.files.queries import write_query
+from reconciler.engines.files.queries import exact_rows, write_query
 from reconciler.engines.files.rows import BATCH_ROWS
 from reconciler.engines.transfer.port import Batches, Port
 from reconciler.language.sql.portable import portable
 from reconciler.model.tables import ColumnSpec
 from reconciler.model.work import WorkFailed
+
+T = TypeVar("T")
 
 _BATCH_ROWS = 122_880  # a row group
 _BATCH_BYTES = 32 << 20
@@ -43,15 +48,23 @@ class DuckPort(Port):
     @contextmanager
     def reading(self, query: str) -> Iterator[pa.RecordBatchReader]:
         """In DuckDB's own types: lists and structs stay what they are."""
-        with closing(self.database.sibling()) as self._reading, self._querying():
-            rows = self._reading.connection.sql(query)
+        with self._reading_session() as self._reading, self._querying():
+            rows = exact_rows(self._reading.connection.sql(query))
             yield rows.to_arrow_reader(BATCH_ROWS)
 
-    def write_file(self, query: str, path: Path, format: Format) -> int:
-        with self._querying():
-            return write_query(self.database.connection, query, path, format)
+    def _reading_session(self) -> AbstractContextManager[DuckDB]:
+        return closing(self.database.sibling())
 
-    def frugally(self, write: Callable[[], int]) -> int:
+    @contextmanager
+    def snapshot(self) -> Iterator[Port]:
+        with closing(self.database.sibling()) as database, database.transaction(keep=False):
+            yield _SnapshotPort(database)
+
+    def write_file(self, query: str, path: Path, format: Format, guard: FormulaGuard) -> int:
+        with self._querying():
+            return write_query(self.database.connection, query, path, format, guard)
+
+    def frugally(self, write: Callable[[], T]) -> T:
         """DuckDB would cache all that `write` reads. It is called again, with no cap, if it needs more room."""
         [(threads,)] = self.database.execute("SELECT current_setting('threads')")
         try:
@@ -123,6 +136,11 @@ class DuckPort(Port):
             session.cancel()
 
 
+class _SnapshotPort(DuckPort):
+    def _reading_session(self) -> AbstractContextManager[DuckDB]:
+        return nullcontext(self.database)
+
+
 class _Stream:
     """A transaction keeps each one that it has read until it ends, so each lets go of its rows."""
 
@@ -144,7 +162,9 @@ def embedded(folder: Path) -> Iterator[DuckPort]:
 
 
 def _arrives_whole(type: str) -> bool:
-    """Arrow has no room for the largest HUGEINTs, nor for the offset of a TIMETZ."""
+    """Arrow has no room for the largest HUGEINTs. As text, a UNION or a VARIANT would lose each value's type."""
+    if re.search(r"\bUNION\(|\bVARIANT\b", type):
+        return True
     return portable(type, "duckdb") is not None and type.upper() != "HUGEINT"
 
 

@@ -6,10 +6,12 @@ import pyarrow as pa
 
 from reconciler.engines.database import Database, binding
 from reconciler.engines.files.rows import plain_heading
-from reconciler.engines.filling import fill_aside, run_sql
+from reconciler.engines.filling import run_sql
+from reconciler.engines.load_modes import move_staged_rows
+from reconciler.engines.staging import NEW_ROWS, empty_staging
 from reconciler.engines.state import State
 from reconciler.engines.transfer.port import Port
-from reconciler.model.copying import WriteTable
+from reconciler.model.copying import WriteTable, nothing_to_write
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import Load, Loaded, RunSql, WorkFailed
 
@@ -18,7 +20,10 @@ Supply = Callable[[Sequence[ColumnSpec]], Iterable[pa.RecordBatch]]
 
 
 def load_table(port: Port, output: WriteTable, names: Sequence[str], supply: Supply, load: Load) -> Loaded:
-    def fill(database: Database, table: TableName, work: RunSql) -> int:
+    database = port.database
+    work = RunSql(output.connection, output.table, output.mode, "", output.key, output.tests)
+
+    def fill(table: TableName) -> int:
         columns, count = columns_named(database, table, names), 0
 
         def counted() -> Iterable[pa.RecordBatch]:
@@ -27,17 +32,24 @@ def load_table(port: Port, output: WriteTable, names: Sequence[str], supply: Sup
                 count += len(batch)
                 yield batch
 
-        if output.mode in ("merge", "partition"):
-            stored = [column.name for column in columns]
-            return fill_aside(database, table, work, stored, lambda aside: port.insert(aside, columns, counted()))
-        # The source reads on another connection, which sees the old rows until the commit.
-        if output.mode == "table":
-            database.execute(f"DELETE FROM {database.table(table)}")
-        port.insert(database.table(table), columns, counted())
+        target, stored = database.table(table), [column.name for column in columns]
+        had_rows = output.mode == "table" and bool(database.execute(f"SELECT 1 FROM {target} LIMIT 1"))
+        if output.mode == "partition" and load.period and load.period.drops_stale_partitions:
+            had_rows = bool(State(database).partitions_of(table, load.period.name))
+        if output.mode == "append" or (output.mode == "table" and not database.references_to(table)):
+            # The source reads on another connection, which sees the old rows until the commit.
+            if output.mode == "table":
+                database.delete_without_cascading(f"DELETE FROM {target}")
+            port.insert(target, columns, counted())
+        else:
+            with empty_staging(database, table, stored):
+                port.insert(NEW_ROWS, columns, counted())
+                move_staged_rows(database, table, work, stored, load.period)
+        if had_rows and not (count or output.allow_empty):
+            raise nothing_to_write(str(table))
         return count
 
-    work = RunSql(output.connection, output.table, output.mode, "", output.key, output.tests)
-    return run_sql(port.database, State(port.database), work, load, fill)
+    return run_sql(database, State(database), work, load, fill)
 
 
 def columns_named(database: Database, table: TableName, names: Sequence[str]) -> list[ColumnSpec]:

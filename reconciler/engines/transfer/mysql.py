@@ -1,7 +1,7 @@
 """MySQL has no Arrow driver. Its rows come as the server's own text, and go as INSERTs of many rows each."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 import pyarrow as pa
 from pymysql.cursors import SSCursor
@@ -27,6 +27,13 @@ class MysqlPort(Port):
     def read(self, query: str, columns: Sequence[ColumnSpec]) -> Batches:
         with closing(self.database.another_session()) as session:
             yield from self.read_on(session, query, columns)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Port]:
+        with closing(self.database.sibling()) as database:
+            database.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            database.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            yield _SnapshotPort(database)
 
     def read_on(self, session: Session, query: str, columns: Sequence[ColumnSpec]) -> Batches:
         """The session is of no more use if some rows are left unread."""
@@ -65,6 +72,16 @@ class MysqlPort(Port):
         if reading := self._reading:
             with suppress(WorkFailed), closing(self.database.another_session()) as other:
                 other.send(f"KILL CONNECTION {reading}")
+
+
+class _SnapshotPort(MysqlPort):
+    """MySQL cannot hand a snapshot to another session, so this one reads on its own."""
+
+    def read(self, query: str, columns: Sequence[ColumnSpec]) -> Batches:
+        return self.read_on(self.database.session, query, columns)
+
+    def cancel(self) -> None:
+        self.database.cancel()
 
 
 def _column(values: Sequence[str | bytes | None], kind: str) -> pa.Array:

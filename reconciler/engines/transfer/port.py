@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 import pyarrow as pa
 
@@ -37,6 +38,10 @@ class Port(ABC):
 
         No value is changed on the way: one that has no sure Arrow type comes as text, for `fitted` to judge.
         """
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager["Port"]:
+        """A port on a session of its own, all of whose queries and reads see the database as of one moment."""
 
     @abstractmethod
     def insert(self, table: str, columns: Sequence[ColumnSpec], batches: Iterable[pa.RecordBatch]) -> None:

@@ -1,7 +1,7 @@
 """PostgreSQL is read through ADBC. It is written by COPY on the session, so that the rows share its transaction."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import adbc_driver_manager as adbc
@@ -27,6 +27,7 @@ class PostgresPort(Port):
 
     def __init__(self, database: Postgres) -> None:
         super().__init__(database)
+        self._snapshot = ""  # the id of the one that every read sees
         self._reading: adbc.AdbcStatement | None = None
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
@@ -55,7 +56,7 @@ class PostgresPort(Port):
                 adbc.AdbcConnection(server) as connection,
                 adbc.AdbcStatement(connection) as statement,
             ):
-                statement.set_sql_query(self._begin_sql(snapshot))
+                statement.set_sql_query(self._begin_sql(snapshot or self._snapshot))
                 statement.execute_update()
                 statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
                 statement.set_sql_query(f"SELECT {values} FROM (\n{query}\n) AS copied")
@@ -66,8 +67,18 @@ class PostgresPort(Port):
                 statement.set_sql_query("COMMIT")
                 statement.execute_update()
         except (adbc.Error, pa.ArrowException, OSError) as error:
+            self.database.execute("SELECT 1")  # which raises Unreachable if the server has gone
             reason = str(error).partition("Query was:")[0]
             raise refusal(self.database.settings.without_secrets(reason.strip())) from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Port]:
+        with closing(self.database.sibling()) as database:
+            database.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            port = PostgresPort(database)
+            [(port._snapshot,)] = database.execute("SELECT pg_export_snapshot()")
+            yield port
+            database.execute("COMMIT")
 
     def _begin_sql(self, snapshot: str) -> str:
         if not snapshot:
@@ -90,6 +101,8 @@ class PostgresPort(Port):
                 copy.write(memoryview(text.getvalue()))
 
     def cancel(self) -> None:
+        if self._snapshot:
+            self.database.cancel()
         if self._reading:
             with suppress(adbc.Error, RuntimeError):
                 self._reading.cancel()

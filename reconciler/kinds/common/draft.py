@@ -67,13 +67,14 @@ class Draft:
         """`normalised` stands in for keys whose layout means nothing. `shape` names those that the Offers cover."""
         note_masks(self)
         meaningful = {key: value for key, value in self.spec.items() if key not in _COSMETIC} | (normalised or {})
+        apart = (*shape, "privileges")  # who may read a table does not change its rows
         return Facts(
             kind=self.obj.kind,
             project=self.obj.project,
             provides=self.provides,
             needs=dict(sorted(self.needs.items())),
             meaning=short_hash(self.obj.kind, self.obj.project, meaningful),
-            behaviour=short_hash(self.obj.kind, {key: value for key, value in meaningful.items() if key not in shape}),
+            behaviour=short_hash(self.obj.kind, {key: value for key, value in meaningful.items() if key not in apart}),
             traits=tuple(name for name, value in self.traits.items() if value),
             faults=tuple(dict.fromkeys(self.faults)),
             **more,

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from reconciler.kinds.common.draft import Draft, grants_in
 from reconciler.kinds.common.placement import Place
 from reconciler.kinds.protocol import Handover
@@ -53,10 +55,18 @@ def provide_table(
         columns=columns,
         rows=rows,
         storage=storage,
+        replaces_by=() if storage == "rebuilt" else None,
         dialect=place.dialect,
         grants=grants_in(draft.spec),
         row_filters=filters,
     )
+
+
+def note_load_mode(draft: Draft, place: Place, table: TableName, mode: str, key: Iterable[str]) -> None:
+    """For a table that the object owns or fills: which of its old rows a run replaces."""
+    name = table_key(place.connection, table)
+    replaces_by = {"table": (), "merge": folded(key, place), "partition": folded(key, place)}.get(mode)
+    draft.provides[name] = replace(draft.provides[name], replaces_by=replaces_by)
 
 
 def relation_of(spec: dict[str, Any], place: Place, table: TableName, storage: Storage) -> Relation:

@@ -1,6 +1,6 @@
 """Completes the facts of an object that is made of SQL, once upstream shapes are known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +24,11 @@ class TypeRule(NamedTuple):
     fault: Fault
 
 
+class ZoneUse(NamedTuple):
+    zone: str = "UTC"  # of the session that runs the SQL
+    mentions_clock: bool = False
+
+
 class SqlDetail(NamedTuple):
     connection: str
     target: TableName | None
@@ -34,6 +39,7 @@ class SqlDetail(NamedTuple):
     named_columns: tuple[tuple[str, str], ...]  # field and name, for each column of the target that a key names
     origins: tuple[tuple[str, str], ...] = ()  # in SQL that was compiled, a column and the field that names it
     type_rules: tuple[TypeRule, ...] = ()
+    zone_use: ZoneUse = ZoneUse()
 
 
 def resolve(outline: Outline, upstream: Upstream) -> Facts:
@@ -86,6 +92,10 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         shown = ((key_of(t), name) for each in tested.outputs.values() for c in each.columns for t, name in c.sources)
         trace_output(provides, field, None if tested.opaque else shown)
     faults += tuple(r.fault for r in detail.type_rules if tuple(family_of(*each) for each in r.columns) in r.refused)
+    zone = detail.zone_use.zone
+    shapes = {table: shape_in(own) if table == detail.target else shape_of(table) for table in detail.sql.reads}
+    if zone != "UTC" and (detail.zone_use.mentions_clock or _may_read_instants(body, shapes, detail.sql.dialect)):
+        facts = replace(facts, loading=short_hash(facts.loading, zone), rendered=short_hash(facts.rendered, zone))
 
     return replace(
         facts,
@@ -96,6 +106,16 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         faults=facts.faults + faults,
         rendered=short_hash(facts.rendered, made and made.outward()),
     )
+
+
+def _may_read_instants(sql: SqlFacts, shapes: Mapping[TableName, Shape | None], dialect: str) -> bool:
+    """Whether it names a column that is a timestamp with a time zone, or is of an unknown type."""
+    types = (
+        dict(shape.columns).get(name) if (shape := shapes.get(table)) else None
+        for table, names in sql.uses.items()
+        for name in names
+    )
+    return sql.opaque or any(type is None or type_family(type, dialect) == "instant" for type in types)
 
 
 def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:

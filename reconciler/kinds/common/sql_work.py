@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.data_tests import CompiledTest, compile_tests
 from reconciler.kinds.common.draft import Draft
@@ -11,6 +13,7 @@ from reconciler.kinds.common.holdings import (
     ensure,
     folded,
     meaningful_notes,
+    note_load_mode,
     provide_table,
     relation_of,
 )
@@ -18,10 +21,11 @@ from reconciler.kinds.common.masking import unseen_marks
 from reconciler.kinds.common.placement import Place, place_of
 from reconciler.kinds.common.rendering import Renderer, Sql
 from reconciler.kinds.common.scheduling import FORESEEN
-from reconciler.kinds.common.sql_facts import SqlDetail, TypeRule, resolve
+from reconciler.kinds.common.sql_facts import SqlDetail, TypeRule, ZoneUse, resolve
 from reconciler.kinds.protocol import Handover, Kind, Outline, Settings
 from reconciler.language.sql import SqlOutline, outline_sql, quote_table
-from reconciler.language.stand_ins import with_room
+from reconciler.language.sql.clock import mentions_clock
+from reconciler.language.stand_ins import with_fraction, with_room
 from reconciler.model import limits
 from reconciler.model.facts import Need, Storage
 from reconciler.model.findings import Fault
@@ -50,6 +54,7 @@ class Query(NamedTuple):
     origins: tuple[tuple[str, str], ...] = ()  # as in SqlDetail
     type_rules: tuple[TypeRule, ...] = ()
     using: tuple[str, ...] = ()  # as in Facts
+    in_repo_zone: bool = False  # SQL that a person wrote runs in the repo's time zone, and generated SQL in UTC
 
 
 class Compiling(NamedTuple):
@@ -135,6 +140,7 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
         loading=query.row_logic + (short_hash(query.mode, query.key) if task.storage == "accumulates" else ""),
         using=query.using,
         replaces=task.storage != "accumulates",
+        reads_own_target=task.target in task.sql.reads,
         opaque=bool(task.sql.error is not None or spec.get("reads") or spec.get("writes")),
         unseen_marks=unseen_marks(draft) if task.sql.hides_reads and not spec.get("reads") else (),
         **running,
@@ -142,7 +148,12 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
     later = tuple((sql.field, sql.outline) for sql in task.later_queries())
     named = tuple(_named_columns(spec, place))
     about_sql = task.sql, query.field, later, filters, named, query.origins, query.type_rules
-    return Outline(facts, SqlDetail(place.connection, task.target, *about_sql))
+    zone = ZoneUse(_zone_of(task), mentions_clock(task.body.text))
+    return Outline(facts, SqlDetail(place.connection, task.target, *about_sql, zone))
+
+
+def _zone_of(task: _Task) -> str:
+    return task.place.timezone if task.query.in_repo_zone else "UTC"
 
 
 def _link_tables(draft: Draft, task: _Task) -> None:
@@ -153,6 +164,8 @@ def _link_tables(draft: Draft, task: _Task) -> None:
     elif task.target:
         provide_table(draft, task.place, task.target, task.storage)
     tasks.link_writes(draft, task.place, writes, task.sql.creates)
+    if task.target:
+        note_load_mode(draft, task.place, task.target, task.query.mode, task.query.key)
     reads = [(table, task.body.field, True) for table in task.sql.reads]
     reads += [(table, "reads", True) for table in task.unseen_reads]
     reads += [(table, sql.field, test.orders_runs) for test, sql in task.tests for table in sql.outline.reads]
@@ -219,17 +232,20 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, handover: Hand
         return Publication(place.connection, (VerifyQuery(task.body.text, target),))
     relation = relation_of(obj.spec, place, target, task.storage)
 
-    def with_long_values(text: str, field: str) -> str:
-        return renderer.with_values(
-            with_room(text, renderer.values.known, limits.LOCAL_VALUE_CHARACTERS, place.dialect), field
+    def query_with(stand_ins: Callable[[str], str]) -> str:
+        compiling = Compiling(
+            draft, place, renderer, task.target, lambda sql, at: renderer.with_values(stand_ins(sql), at)
         )
+        text = compiler(compiling).text
+        return renderer.sql(text, task.body.field).text if text and text != task.query.text else task.body.text
 
-    query, roomy = task.body.text, compiler(Compiling(draft, place, renderer, task.target, with_long_values)).text
-    if roomy and roomy != task.query.text and not relation.is_view:
-        query = renderer.sql(roomy, task.body.field).text
-    work = ensure(relation, handover, query=query)
+    work = ensure(relation, handover, query=task.body.text)
     if isinstance(work, EnsureTable):
-        work = work.with_exact_keys()
+        values, dialect = renderer.values, place.dialect
+        roomy = query_with(lambda sql: with_room(sql, values.known, limits.LOCAL_VALUE_CHARACTERS, dialect))
+        others = (query_with(partial(with_fraction, name=name, dialect=dialect)) for name in values.numeric_names())
+        fractions = tuple(query for query in others if query != task.body.text)
+        work = replace(work, query=roomy, queries_with_fractions=fractions).with_exact_keys()
     return Publication(place.connection, (work,), (relation,))
 
 
@@ -248,6 +264,8 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, occasion: Occasion
         folded(task.query.key, place),
         tuple(DataTest(test.name, sql.text, test.only_warns) for test, sql in task.tests),
         task.query.replaces,
+        _zone_of(task),
+        task.sql.has_star,
     )
     # No `schema_map` reaches a write that no parser can see.
     writes = [*filter(None, [target]), *map(renderer.located, task.sql.writes), *task.unseen_writes]

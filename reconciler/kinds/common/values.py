@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.kinds.common.draft import Draft
 from reconciler.language.dates import expand_dates
-from reconciler.language.parameters import PLACEHOLDER, names_in
+from reconciler.language.parameters import PLACEHOLDER, is_number, names_in
 from reconciler.language.zones import zone_named
 from reconciler.model import limits
 from reconciler.model.facts import Need
@@ -26,6 +26,7 @@ class Values:
         self.at = occasion.at.astimezone(zone_named(timezone))
         self.known: dict[str, str] = {}  # all that were declared or asked for
         self.unknown: set[str] = set()  # those that only a run will know, or that are reported as missing
+        self._dates: set[str] = set()  # the values that came from a date expression
         self.fixed: set[str] = set()  # their text stays as it is
         self.prod_schemas: dict[str, str] = {}  # for each namespace that was used, by its schema in this environment
         for name, parameter in draft.spec.get("params", {}).items():
@@ -49,6 +50,11 @@ class Values:
         for name in names_in(text):
             self.ask_for(name, field)
         return PLACEHOLDER.sub(lambda found: spell(self.known[found[1]]) if found[1] in self.known else found[0], text)
+
+    def numeric_names(self) -> list[str]:
+        """Those that another run may give any number. A date such as 20260131 is always a whole one."""
+        known = (name for name, value in self.known.items() if is_number(value) and value not in self._dates)
+        return sorted({*known, *self.unknown})
 
     def namespace(self, name: str) -> str | None:
         schemas = schemas_named(self._draft, name)
@@ -103,7 +109,9 @@ class Values:
 
     def _expanded(self, value: str, field: str) -> str | None:
         with self._draft.checking(field, code="parameter"):
-            return expand_dates(value, self.at)
+            expanded = expand_dates(value, self.at)
+            self._dates.update({expanded} - {value})
+            return expanded
         return None
 
     def _fault(self, message: str, fix: str, field: str, near: str = "") -> Fault:

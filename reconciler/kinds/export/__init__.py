@@ -12,6 +12,7 @@ from reconciler.kinds.common.scheduling import timing_of
 from reconciler.kinds.export.facts import Resolved, outline, resolve
 from reconciler.kinds.export.reading import Reading, draft_of
 from reconciler.kinds.protocol import Handover, Kind, Settings
+from reconciler.language.parameters import PLACEHOLDER
 from reconciler.language.sql.portable import carried_type
 from reconciler.model.copying import Derive, PrepareCopy, ReadQuery, Select, Step
 from reconciler.model.exporting import Entity, Export
@@ -45,6 +46,9 @@ def _work(draft: Draft, reading: Reading, settings: Settings) -> Export:
         target=reading.target,
         path=reading.path,
         properties={key: str(value) for key, value in obj.spec["properties"].items() if reading.store},
+        path_pattern=tuple(PLACEHOLDER.sub("*", reading.folder).split("/")),
+        mask_key_id=obj.spec.get("mask_key_id", ""),
+        checks_key=reading.occasion.env == "prod",
     )
 
 

@@ -58,7 +58,7 @@ class Reading:
     """Faults go to the draft."""
 
     def __init__(self, draft: Draft, occasion: Occasion) -> None:
-        self._draft, self._spec, self._occasion = draft, draft.spec, occasion
+        self._draft, self._spec, self.occasion = draft, draft.spec, occasion
         self.place = place_of(draft, None)
         self.values = Values(draft, self.place.schedule_zone(), occasion)
         self.target: str = self._spec["target"].lower()
@@ -93,7 +93,7 @@ class Reading:
         name, own = declared["name"], self._spec["entities"].get(declared["name"], {})
         chosen = self._spec | own
         place = place_of(self._draft, "read", declared["connection"], "dataset")
-        renderer = Renderer(self._draft, place, self._occasion, self.values)
+        renderer = Renderer(self._draft, place, self.occasion, self.values)
         table = renderer.table(declared["table"], "dataset")
         format = {} if self.database else self._format(name, own)
         if table is None or (end := self._output(name, format)) is None:
@@ -144,17 +144,17 @@ class Reading:
     def _output(self, name: str, format: dict[str, Any]) -> tuple[Write, str] | None:
         if self.database is None:
             key = keys.table_key(self.target, TableName("", f"{self.folder}/{name}"))
-            return WriteFile(name, self.target, f"{self.path}/{name}", format), key
+            return WriteFile(name, self.target, f"{self.path}/{name}", format, self._spec["allow_empty"]), key
         place, properties = self.database, self._spec["properties"]
         bare = f"{properties.get('table_prefix', '')}{name}{properties.get('table_suffix', '')}"
         schema = f"{self._spec['path']}." if "path" in self._spec else ""
-        renderer = Renderer(self._draft, place, self._occasion, self.values)
+        renderer = Renderer(self._draft, place, self.occasion, self.values)
         table = renderer.table(schema + quote_name(stored_name(bare, place.dialect), place.dialect), "path")
         if table is None:
             return None
         key, located = keys.table_key(self.target, table), renderer.located(table)
         self.tables[key], self.path = table, located.schema
-        return WriteTable(name, self.target, located), key
+        return WriteTable(name, self.target, located, allow_empty=self._spec["allow_empty"]), key
 
     def _folder_path(self) -> str:
         """A run replaces all that its folder holds, so that is never the base itself."""

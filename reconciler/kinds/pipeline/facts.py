@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.draft import Draft, both
-from reconciler.kinds.common.holdings import folded, meaningful_notes, provide_table
+from reconciler.kinds.common.holdings import folded, meaningful_notes, note_load_mode, provide_table
 from reconciler.kinds.common.masking import unseen_marks
 from reconciler.kinds.common.scheduling import FORESEEN
 from reconciler.kinds.pipeline.reading import Reading, Target
@@ -72,13 +72,15 @@ def outline(obj: Object, settings: Settings) -> Outline:
     written += [_provide(draft, reading.rejects, None)] if reading.rejects else []
     for file in (output for output in copy.outputs if isinstance(output, WriteFile)):
         draft.provides[written_file_key(file.connection, file.path)] = Offer(exit="steps")
-    checks = []
+    checks, reads_own_target = [], False
     for place, sql in reading.sql:
         is_check = ".tests." in sql.field or sql.field.startswith("outputs.")
         checks += [(place.connection, sql.text, sql.field)] if is_check else []
         for table in sql.outline.reads:
             if all(table_key(place.connection, table) != each.key for each in written):
                 tasks.link_read(draft, place, table, sql.field, flows=not is_check or "references" in sql.field)
+            elif not is_check:
+                reads_own_target = True
     running = tasks.outline_task(draft, reading.place, reading.values, "integration")
     draft.traits["tests"] = any(target.spec.get("tests") for target in reading.targets())
     draft.traits["select-star"] = any(sql.outline.has_star for _, sql in reading.sql if sql.field.endswith(".query"))
@@ -95,6 +97,7 @@ def outline(obj: Object, settings: Settings) -> Outline:
         rendered=short_hash(places, [t[1:4] for t in reading.targets()], reading.values.known, filters),
         loading=short_hash([(each.mode, each.key) for each in copy.outputs if isinstance(each, WriteTable)]),
         replaces=any(storage_of(target) == "rebuilt" for target in reading.targets()),
+        reads_own_target=reads_own_target,
         opaque=any(sql.outline.error for _, sql in reading.sql),
         unseen_marks=unseen_marks(draft) if any(sql.outline.hides_reads for _, sql in reading.sql) else (),
         **running,
@@ -116,6 +119,8 @@ def _provide(draft: Draft, target: Target, of: str | None) -> _Written:
         tasks.link_writes(draft, place, [(target.table, f"{target.field}.table")])
     else:
         provide_table(draft, place, target.table, storage_of(target))
+    mode = spec.get("mode", "table")
+    note_load_mode(draft, place, target.table, mode, spec.get("key") or spec.get("partition_by") or ())
     named = [name for key in ("key", "partition_by", "primary_key") for name in spec.get(key, ())]
     named += [name for index in spec.get("indexes", ()) for name in index["columns"]]
     key = table_key(place.connection, target.table)

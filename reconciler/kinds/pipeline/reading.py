@@ -186,10 +186,11 @@ class Reading:
         return "NULL"
 
     def _output(self, spec: dict[str, Any], of: str, field: str) -> None:
+        allow_empty = self._draft.spec["allow_empty"]
         if "path" in spec:
             connection, path = self._file(spec, "write", field)
             self._name_once((connection, path), path, f"{field}.path")
-            self.outputs.append((WriteFile(of, connection, path, spec.get("format", {})), None))
+            self.outputs.append((WriteFile(of, connection, path, spec.get("format", {}), allow_empty), None))
         elif target := self._target(spec, field):
             place, renderer = target.place, self._renderers[target.place.connection]
             tests = []
@@ -198,7 +199,8 @@ class Reading:
                 tests.append(DataTest(test.name, self.sql[-1][1].text, test.only_warns))
             key = folded(spec.get("key") or spec.get("partition_by") or (), place)
             mode = spec.get("mode", "table")
-            self.outputs.append((WriteTable(of, place.connection, target.located, mode, key, tuple(tests)), target))
+            write = WriteTable(of, place.connection, target.located, mode, key, tuple(tests), allow_empty)
+            self.outputs.append((write, target))
 
     def _rejects(self, spec: dict[str, Any]) -> Rejects | None:
         """Beside the first table that it fills, unless it says otherwise."""

@@ -1,8 +1,8 @@
 """The databases and stores of one Copy."""
 
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,6 +33,7 @@ class Ends(ExitStack):
         self._ports: dict[str, Port] = {}
         self._stores: dict[str, Store] = {}
         self._cancelled = threading.Event()
+        self._snapshot: Ends | None = None
 
     @cached_property
     def folder(self) -> Path:
@@ -52,6 +53,14 @@ class Ends(ExitStack):
             self._ports[site] = port_of(engine)
         return self._ports[site]
 
+    @contextmanager
+    def snapshot(self, sites: Iterable[str]) -> Iterator["Ends"]:
+        """Ends for reading, which see each of these databases as of one moment."""
+        with Ends(self._engine, self._addresses, self._root) as frozen:
+            frozen._cancelled, self._snapshot = self._cancelled, frozen
+            frozen._ports = {site: frozen.enter_context(self.port(site).snapshot()) for site in sorted(set(sites))}
+            yield frozen
+
     def dialect(self, site: str) -> str:
         return (self._ports.get(site) or self.port(site)).dialect
 
@@ -69,6 +78,8 @@ class Ends(ExitStack):
         self._cancelled.set()
         for port in list(self._ports.values()):
             port.cancel()
+        if self._snapshot:
+            self._snapshot.cancel()
 
     def check(self) -> None:
         if self._cancelled.is_set():

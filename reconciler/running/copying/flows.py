@@ -1,6 +1,7 @@
 """Binds steps to the real sources: each source gets one query, with all the steps that it can run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from reconciler.engines.transfer.fitting import OnRejected, arrow_schema, fitted
 from reconciler.language.sql import quote_name
 from reconciler.language.sql.portable import portable
 from reconciler.language.steps import Source, mentions, sites_of, step_sql, used_columns
-from reconciler.model.copying import Derive, ReadFiles, ReadQuery, ReadTables, Step, Union
+from reconciler.model.copying import Derive, ReadFiles, ReadQuery, ReadTables, Select, Step, Union
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import WorkFailed
 from reconciler.running.copying.ends import Ends
 from reconciler.running.copying.inputs import FileInput
+
+_KEPT = "with the declared columns"  # the name of a step that no definition can have
 
 
 class _Query(NamedTuple):
@@ -45,7 +48,7 @@ class Flow:
         self._sites, self._mentions = sites_of(steps), mentions(steps, last)
         self._queries: dict[tuple[str, str], _Query] = {}
         self._unloaded: list[tuple[str, str, Sequence[ColumnSpec]]] = []  # a step, and its embedded table
-        self._last = last
+        self._last, self._target = last, target
         derived = {plain_heading(name) for step in steps.values() if isinstance(step, Derive) for name in step.columns}
         kept = [column for column in target if plain_heading(column.name) not in derived]
         self._inputs = {name: FileInput(s, ends, kept) for name, s in steps.items() if isinstance(s, ReadFiles)}
@@ -54,6 +57,15 @@ class Flow:
         step = steps[last]
         self.files = step if isinstance(step, ReadFiles) else None  # where they need no database on their way
         self.columns = self._inputs[last].columns(not target) if self.files else self._described(last)
+
+    def without(self, names: Sequence[str]) -> "Flow":
+        """The same rows, without these columns."""
+        flow, kept = copy(self), tuple(column for column in self.columns if column.name not in names)
+        flow.columns = kept
+        if self.files:  # which are read by the names of the columns that are asked for
+            return flow
+        step = Select((self._last,), tuple(column.name for column in kept))
+        return Flow({**self._steps, _KEPT: step}, _KEPT, self._ends, self._reject, self._target)
 
     def carried(self, dialect: str) -> tuple[ColumnSpec, ...]:
         """Its columns, as a new table in that dialect would have them."""

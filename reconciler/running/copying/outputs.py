@@ -10,15 +10,26 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from reconciler.engines.database import binding
-from reconciler.engines.files.formats import write_batches
+from reconciler.engines.files import Store
+from reconciler.engines.files.formats import read_batches, write_batches
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.engines.files.options import Format
+from reconciler.engines.filling import new_column_notes
 from reconciler.engines.transfer.duck import DuckPort
 from reconciler.engines.transfer.fitting import Rejected, fitted
 from reconciler.engines.transfer.loading import columns_named, load_table
 from reconciler.language.sql.portable import carried_type, portable
-from reconciler.model.copying import REJECT_COLUMNS, Copy, Write, WriteFile, WriteTable
+from reconciler.model.copying import (
+    REJECT_COLUMNS,
+    Copy,
+    Write,
+    WriteFile,
+    WriteTable,
+    nothing_to_write,
+)
 from reconciler.model.tables import ColumnSpec
 from reconciler.model.work import Load, Loaded, WorkFailed
+from reconciler.running.copying.declared_columns import undeclared_columns
 from reconciler.running.copying.ends import Ends
 from reconciler.running.copying.flows import Flow
 
@@ -31,9 +42,11 @@ def run_copy(copy: Copy, ends: Ends, load: Load, log: Callable[[str], None] = la
         bad_rows = BadRows(copy, output, ends)
         flow = Flow(copy.steps, output.of, ends, bad_rows.add, _target_columns(output, ends))
         if isinstance(output, WriteTable):
-            own = Load(load.name if output.mode == "append" else None, load.again)
+            own = Load(load.name if output.mode == "append" else None, load.again, period=load.period)
             asking = replace(own, outputs=load.outputs) if place == tables[-1] else own
-            done.append(_write_table(flow, output, ends, bad_rows, asking))
+            if left_out := undeclared_columns(copy, output, flow, ends):
+                flow = flow.without(left_out)
+            done.append(replace(_write_table(flow, output, ends, bad_rows, asking), notes=new_column_notes(left_out)))
         else:
             done.append(_write_file(flow, output, ends, bad_rows))
         count = len(bad_rows.rows)
@@ -42,7 +55,8 @@ def run_copy(copy: Copy, ends: Ends, load: Load, log: Callable[[str], None] = la
             log(f"left out {row.place}: {row.cause}")
     outputs = {name: value for each in done for name, value in each.outputs.items()}
     warnings = tuple(warning for each in done for warning in each.warnings)
-    return Loaded(sum(each.rows or 0 for each in done), outputs, all(each.earlier for each in done), warnings)
+    notes = tuple(dict.fromkeys(note for each in done for note in each.notes))
+    return Loaded(sum(each.rows or 0 for each in done), outputs, all(each.earlier for each in done), warnings, notes)
 
 
 class BadRows:
@@ -106,18 +120,30 @@ def _write_file(flow: Flow, output: WriteFile, ends: Ends, bad_rows: BadRows) ->
     store.location(output.path)  # a path that leaves the base is refused before any row is read
     with TemporaryDirectory(dir=ends.folder) as folder:
         local = Path(folder, PurePosixPath(output.path).name or "rows")
-        rows = write_local(flow, local, format)
+        guard = FormulaGuard()
+        rows = write_local(flow, local, format, guard)
+        if not (rows or output.allow_empty) and _has_rows(store, output.path, format):
+            raise nothing_to_write(store.location(output.path))
         bad_rows.keep()
         ends.check()
         store.put(local, output.path)
-    return Loaded(rows)
+    return Loaded(rows, notes=guard.notes())
 
 
-def write_local(flow: Flow, path: Path, format: Format) -> int:
+def _has_rows(store: Store, path: str, format: Format) -> bool:
+    """A file that is there and cannot be read may have some."""
+    try:
+        with store.reading(path) as local, read_batches(local, format) as reader:
+            return any(map(len, reader))
+    except WorkFailed as failure:
+        return failure.code != "missing-file"
+
+
+def write_local(flow: Flow, path: Path, format: Format, guard: FormulaGuard) -> int:
     if isinstance(flow.port, DuckPort):
-        return flow.port.write_file(flow.query(), path, format)
+        return flow.port.write_file(flow.query(), path, format, guard)
     with flow.reader() as reader:
-        return write_batches(reader, path, format)
+        return write_batches(reader, path, format, guard)
 
 
 def _name(output: Write) -> str:

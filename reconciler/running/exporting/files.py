@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from reconciler.engines.files import suffix_of
 from reconciler.engines.files.formats import write_batches
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.model import limits
 from reconciler.model.hashing import short_hash
 from reconciler.model.work import WorkFailed
@@ -26,7 +27,7 @@ class Written(NamedTuple):
     rows: int
 
 
-def stage(selection: Selection, folder: Path) -> Iterator[Written]:
+def stage(selection: Selection, folder: Path, guard: FormulaGuard) -> Iterator[Written]:
     """An entity with no rows gets one file, so that a reader still finds its columns."""
     entity = selection.entity
     parts = selection.parts() if entity.load_column and entity.merge != "merged" else []
@@ -37,11 +38,11 @@ def stage(selection: Selection, folder: Path) -> Iterator[Written]:
     for name, part in zip(names, parts, strict=True) if parts else [("", Part(None, ALL_ROWS, 0))]:
         if entity.merge == "by_partition":
             (folder / name).mkdir(parents=True, exist_ok=True)
-            yield from _in_pieces(selection, part, folder / name)
+            yield from _in_pieces(selection, part, folder / name, guard)
         else:
             folder.mkdir(exist_ok=True)
             path = folder / f"{name or entity.name}{suffix_of(entity.format)}"
-            yield Written(path, part.load, selection.write(part.condition, path))
+            yield Written(path, part.load, selection.write(part.condition, path, guard))
 
 
 def checksum(path: Path) -> str:
@@ -60,7 +61,7 @@ def _names(column: str, parts: list[Part]) -> list[str]:
     return list(names.values())
 
 
-def _in_pieces(selection: Selection, part: Part, folder: Path) -> Iterator[Written]:
+def _in_pieces(selection: Selection, part: Part, folder: Path, guard: FormulaGuard) -> Iterator[Written]:
     entity = selection.entity
     with selection.reading(part.condition) as reader:
         batches = (batch for batch in reader if len(batch))
@@ -77,7 +78,7 @@ def _in_pieces(selection: Selection, part: Part, folder: Path) -> Iterator[Writt
 
         for number in count():
             path = folder / f"part-{number:05}{suffix_of(entity.format)}"
-            rows = write_batches(pa.RecordBatchReader.from_batches(reader.schema, piece()), path, entity.format)
+            rows = write_batches(pa.RecordBatchReader.from_batches(reader.schema, piece()), path, entity.format, guard)
             yield Written(path, part.load, rows)
             if rest is None:
                 return

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from reconciler.engines.database import binding
 from reconciler.engines.files.formats import write_batches
+from reconciler.engines.files.formulas import FormulaGuard
 from reconciler.engines.transfer.duck import DuckPort
 from reconciler.engines.transfer.fitting import Rejected
 from reconciler.language.sql.portable import portable
@@ -96,15 +97,11 @@ class Selection:
 
             yield pa.RecordBatchReader.from_batches(masked_schema(reader.schema, self.masks), batches())
 
-    def write(self, condition: str, path: Path) -> int:
-        write = partial(self._write, condition, path)
-        return self._port.frugally(write) if isinstance(self._port, DuckPort) else write()
-
-    def _write(self, condition: str, path: Path) -> int:
+    def write(self, condition: str, path: Path, guard: FormulaGuard) -> int:
         if isinstance(self._port, DuckPort) and not self.masks:
-            return self._port.write_file(self._query(condition), path, self.entity.format)
+            return self._port.write_file(self._query(condition), path, self.entity.format, guard)
         with self.reading(condition) as reader:
-            return write_batches(reader, path, self.entity.format)
+            return write_batches(reader, path, self.entity.format, guard)
 
     @contextmanager
     def _unmasked(self, query: str) -> Iterator[pa.RecordBatchReader]:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.engines.database import binding
-from reconciler.engines.decisions import spelled
+from reconciler.engines.filling import paired
 from reconciler.engines.own_target import without_target
 from reconciler.engines.scratch.space import PREFIX, NotRehearsed, Scratch
 from reconciler.engines.shapes import Shape as Structure
 from reconciler.engines.shapes import names_of
+from reconciler.engines.staging import Pair
 from reconciler.engines.transfer.data_file import read_rows
 from reconciler.language.sql import Shape, SqlFacts, resolve_sql, stored_name
 from reconciler.language.sql.parsing import UnreadableSql
@@ -128,7 +129,7 @@ class Build:
         table, former, run = self._site.plain(recipe.table), self._site.plain(recipe.former_table), recipe.run
         old, earlier = self.held(former), dict(self.tables)
         try:
-            with self._scratch.attempt():
+            with self._scratch.attempt(), self._scratch.in_time_zone(run.timezone if run else "UTC"):
                 if run and run.mode in ("table", "view"):
                     query: Query | None = self.query(run.query)
                     self.tables[table] = self._empty(table, self._columns(recipe, old, query))
@@ -181,8 +182,10 @@ class Build:
 
     def _seeded(self, table: TableName, recipe: Recipe, seed: LoadRows) -> Held:
         new = self._empty(table, self._columns(recipe, None))
+        declared = recipe.shape.columns if isinstance(recipe.shape, EnsureTable) else ()
+        optional = [column.name for column in declared if column.default is not None]
         with withholding(new.veils):
-            rows = read_rows(seed, Structure(new.columns), self._database.dialect)
+            rows = read_rows(seed, Structure(new.columns), self._database.dialect, optional)
             for statement in self._database.replace_rows_sql(new.place, rows.columns, rows.values):
                 self._database.execute(statement)
         return new
@@ -201,11 +204,14 @@ class Build:
         new = self._empty(table, columns)
         free = {name: name for name in sources if name not in renames.values()}
         kept = {c: sources[was] for c in new.columns if (was := (free | renames).get(fold(c.name))) in sources}
-        values = ", ".join(self._scratch.converted_sql(was, column) for column, was in kept.items())
+        values = ", ".join(
+            f"{self._scratch.converted_sql(was, column)} AS {self._database.name(column.name)}"
+            for column, was in kept.items()
+        )
         rows = RunSql(self._site.name, table, "append", f"SELECT {values} FROM {self._database.table(old.place)}")
         if kept:
             with withholding(old.veils):
-                self._scratch.fill(new.place, rows, names_of(kept))
+                self._scratch.fill(new.place, rows, [Pair(column, column) for column in kept])
 
         def carried(column: ColumnSpec, was: ColumnSpec) -> Veil:
             veil, is_same = old.veils[was.name.lower()], (was.name, was.type) == (column.name, column.type)
@@ -215,10 +221,10 @@ class Build:
 
     def _fill(self, table: TableName, run: RunSql, query: Query, reviewed: SqlFacts | None, own: Veils) -> None:
         target, names = self.tables[table], names_of(query.columns)
-        columns = spelled(names, names_of(target.columns), self._database.fold, table)
+        pairs = paired(self._database, table, query.columns, target.columns)
         shown = veils.traced(query.facts, reviewed, names, own, query.read)
         with withholding(own, target.veils, *query.read.values()):
-            self._scratch.fill(target.place, replace(run, query=query.text), columns)
+            self._scratch.fill(target.place, replace(run, query=query.text), pairs)
         self.tables[table] = target._replace(veils=veils.merged([*target.veils.items(), *shown.items()]))
 
 

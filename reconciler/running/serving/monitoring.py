@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -14,11 +14,15 @@ from prometheus_client.registry import Collector
 
 from reconciler.model.results import Run
 from reconciler.model.streaming import StreamStatus
+from reconciler.running.periods import iso
 from reconciler.running.runner import Runner
 from reconciler.running.serving.pulling import Puller
 from reconciler.running.serving.scheduler import Scheduler
+from reconciler.running.waiting import Slot
 
 _STALLED_SECONDS = 300
+_STARVED_AFTER = timedelta(minutes=5)
+_MOST_PERIODS = 100
 _BUCKETS = (0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600)
 
 
@@ -74,10 +78,17 @@ def health(scheduler: Scheduler, puller: Puller, statuses: Callable[[], list[Str
     failing = [step for step, problem in (puller.problems | {"ledger": scheduler.problem}).items() if problem]
     streams = {each.id: {"state": each.state, "lag_seconds": each.lag_seconds} for each in statuses()}
     failing += ["streams"] if any(each["state"] in ("retrying", "stopped") for each in streams.values()) else []
+    starved = scheduler.timetable.overdue(datetime.now(UTC) - _STARVED_AFTER)
+    periods = {"failed": _listed(scheduler.failed_periods), "starved": _listed(starved)}
+    failing += ["runs"] if any(periods.values()) else []
     is_stalled = time.monotonic() - scheduler.ticked > _STALLED_SECONDS
     status = "stalled" if is_stalled else "degraded" if failing else "ok"
     ledger = scheduler.tasks.ledger.commit
-    return {"format": 1, "status": status, "failing": failing, "ledger": ledger, "streams": streams}
+    return {"format": 1, "status": status, "failing": failing, "ledger": ledger, "streams": streams, "periods": periods}
+
+
+def _listed(periods: Iterable[Slot]) -> list[dict[str, str]]:
+    return [{"id": id, "at": iso(at)} for id, at in sorted(periods, key=lambda slot: slot[::-1])[:_MOST_PERIODS]]
 
 
 def monitored(metrics: Metrics, report: Callable[[], dict[str, Any]], rest: WSGIApplication) -> WSGIApplication:

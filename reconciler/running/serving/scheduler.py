@@ -20,6 +20,8 @@ _CURSOR = "cursor "
 _NEWEST_RESULT = "newest result"  # the time of the last one in the ledger that was taken in
 _TICK_SECONDS = 1.0
 _TIDY_SECONDS = 3600.0
+_FIRST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=60)
+_FAILURES_SHOWN_FOR = timedelta(days=1)
 
 
 class Scheduler:
@@ -29,6 +31,8 @@ class Scheduler:
         self._keep = keep
         self._on_run = on_run
         self._store.close_abandoned("schedule")
+        self._outage_pauses: dict[str, timedelta] = {}  # for each task whose database is down, the last pause
+        self.failed_periods = self._store.failed_periods(now() - _FAILURES_SHOWN_FOR)
         self.tasks = tasks
         self.timetable = self._timetable_of(tasks)
         self.problem = ""  # why the newest ledger is not in use
@@ -42,6 +46,8 @@ class Scheduler:
         if time.monotonic() - self.ticked >= _TICK_SECONDS:
             self.ticked = time.monotonic()
             self.timetable.reconsider()
+            if self.failed_periods:  # a run by hand may have mended one
+                self.failed_periods = self._store.failed_periods(now() - _FAILURES_SHOWN_FOR)
         while runner.has_room and (step := self.timetable.next_step(now())):
             if step.cancelled:
                 runner.give_up(self.tasks, step.slot, step.cancelled)
@@ -58,9 +64,17 @@ class Scheduler:
         for slot, number, outcome in ended:
             with self._store.transaction():
                 run = self._store.end(number, outcome)
-                if not outcome.interrupted and (cursor := self.timetable.ended(slot._replace(id=run.id))):
+                is_over = not (outcome.interrupted or outcome.is_outage)
+                if is_over and (cursor := self.timetable.ended(slot._replace(id=run.id))):
                     self._store.put_state({_CURSOR + run.id: cursor})
-            self._on_run(run)
+            pause = self._outage_pauses.pop(run.id, None)
+            if outcome.is_outage:
+                self._outage_pauses[run.id] = min(2 * pause, _LONGEST_PAUSE) if pause else _FIRST_PAUSE
+                self.timetable.postpone(run.id, now() + self._outage_pauses[run.id])
+            if not (outcome.is_outage and pause):  # an outage is reported once for each task
+                self._on_run(run)
+            if run.status == "failed":
+                self.failed_periods = self.failed_periods | {slot._replace(id=run.id)}
 
     def _be_idle(self) -> None:
         self._runner.rest()

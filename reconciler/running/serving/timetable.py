@@ -91,6 +91,17 @@ class Timetable:
             self._advance(slot.id)
         return self.cursors.get(slot.id)
 
+    def postpone(self, id: str, until: datetime) -> None:
+        """In place of `ended`: the same period is due again then, and its children go on waiting for it."""
+        self._running.discard(id)
+        if id in self._heads and id not in self._frozen:
+            heapq.heappush(self._queue, (until, id))
+
+    def overdue(self, before: datetime) -> list[Slot]:
+        """The periods that were due by then, and still wait for room or for a database. Any thread may ask."""
+        waiting = {id for _, id in list(self._queue)}
+        return [Slot(id, at) for id, at in sorted(self._heads.copy().items()) if id in waiting and at <= before]
+
     def reconsider(self) -> None:
         """Call it now and then: a child that holds its parent back may since have got stuck itself."""
         for id in list(self._held):

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from reconciler.model.errors import CannotRun
-from reconciler.running.secrets import WEBHOOK_VARIABLE
 from reconciler.views.words import clipped
 
+WEBHOOK_VARIABLE = "RECONCILE_WEBHOOK_URL"
 _PAUSES = (0, 1, 5)  # seconds before each try
 _BACKLOG = 1000
 

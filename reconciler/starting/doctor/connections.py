@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from reconciler.catalog.index import live_snapshot, working_state
 from reconciler.catalog.workspace import Workspace
@@ -13,6 +11,7 @@ from reconciler.engines.database import Database
 from reconciler.engines.files.opening import open_store
 from reconciler.engines.privileges import TablesUsed
 from reconciler.engines.sql_engine import SqlEngine
+from reconciler.engines.time_zones import clocks_agree
 from reconciler.model.diagnoses import Diagnosis, diagnosis
 from reconciler.model.keys import REPO_DEFAULTS, TABLE, connection_key, place_in
 from reconciler.model.objects import Object
@@ -89,15 +88,11 @@ def _check_privileges(subject: str, database: Database, used: TablesUsed) -> Dia
 
 
 def _check_time_zone(subject: str, database: Database, zone: str) -> Iterator[Diagnosis]:
-    """Servers have their own names for zones, so two count as the same if their clocks agree all year."""
-    new_year = datetime(datetime.now(UTC).year, 1, 1, tzinfo=UTC)
-    instants = [new_year + timedelta(weeks=week) for week in range(52)]
-    if found := database.default_time_zone([instant.replace(tzinfo=None) for instant in instants]):
-        name, clocks = found
-        agree = clocks == [instant.astimezone(ZoneInfo(zone)).replace(tzinfo=None) for instant in instants]
+    if found := database.default_time_zone([]):
         problem = (
-            f"its sessions default to the time zone {name}, "
+            f"its sessions default to the time zone {found[0]}, "
             f"so a view shows readers other dates than a table built in {zone}"
         )
         fix = f"make {zone} the database's default time zone, or set `timezone` in reconcile.yaml to its zone"
-        yield diagnosis(subject, agree, f"its sessions default to the repo's time zone, {zone}", problem, fix)
+        wanted = f"its sessions default to the repo's time zone, {zone}"
+        yield diagnosis(subject, clocks_agree(database, zone), wanted, problem, fix)
