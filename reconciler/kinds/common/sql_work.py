@@ -200,6 +200,10 @@ def _faults(obj: Object, task: _Task) -> Iterator[Fault]:
         elif not sql.is_query and (mode != "script" or field != task.body.field):
             fix = "write one SELECT; other statements need `mode: script`, with no `target`"
             yield Fault("invalid-definition", f"`{field}` of {obj.id} is not a single query", fix, field=field)
+    if task.sql.untraced and not obj.spec.get("reads"):
+        message = f"the analysis cannot follow {task.sql.untraced}, so the impact on {obj.id} is unknown"
+        fix = "list the tables that it reads under `reads`, and those that it writes under `writes`"
+        yield Fault("unparsed-sql", message, fix, "warning", task.body.field)
     if task.fills and mode == "view":
         message = f"{obj.id} is a view, but a Table declares {task.target}"
         yield Fault("duplicate-target", message, "remove the Table, or choose another target", field="target")

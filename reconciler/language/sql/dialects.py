@@ -21,12 +21,14 @@ class Rules(NamedTuple):
     fold_column: Fold  # also for aliases and CTEs
     default_schema: str | None = None
     pseudo_columns: frozenset[str] = frozenset()  # in lower case
-    reports_problems: bool = True  # its rules for finding names are known well enough to block a release
+    # The reasons for which it is known to reject a name. Any other problem makes a query opaque, and blocks nothing.
+    reports: frozenset[str] = frozenset(("missing", "ambiguous", "count"))
     aliases_in_select: bool = True
     aliases_in_where: bool = True
     aliases_in_expressions: bool = True  # of GROUP BY, HAVING and ORDER BY; a bare alias is allowed everywhere
     outputs_are_aliases: bool = True  # there, `t.a` in the select list also settles what `a` means
     group_prefers_aliases: bool = False
+    aliases_everywhere: bool = False  # an alias hides a column, and any part of the statement may use it
     whole_rows: bool = False  # a table's alias is a value
     bare_date_parts: bool = True  # `day` may be a keyword where a column could stand
     checks_unused_ctes: bool = False
@@ -55,7 +57,7 @@ def _keep(name: str, quoted: bool) -> str:
 
 
 def _as_postgres_cuts(name: str, quoted: bool) -> str:
-    """Two names that differ only after 63 bytes are one table. One with a `${value}` has no length yet."""
+    """Two names that differ only after 63 bytes are one name. One with a `${value}` has no length yet."""
     name = name if quoted else _ascii_lower(name, quoted)
     return name if "${" in name else name.encode()[:63].decode(errors="ignore")
 
@@ -78,6 +80,7 @@ _SPARK = {
     "aliases_in_where": False,
     "pseudo_columns": _words("_metadata grouping__id window session_window"),
 }
+_NOT_KNOWN: dict[str, Any] = {"reports": frozenset()}
 _STANDARD_ALIASES = {"aliases_in_select": False, "aliases_in_where": False}
 _KNOWN: dict[str, dict[str, Any]] = {
     "duckdb": {
@@ -97,6 +100,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         **_STANDARD_ALIASES,
         "default_schema": "public",
         "fold_table": _as_postgres_cuts,
+        "fold_column": _as_postgres_cuts,
         "pseudo_columns": _words("ctid xmin xmax cmin cmax tableoid"),
         "aliases_in_expressions": False,
         "outputs_are_aliases": False,
@@ -134,9 +138,17 @@ _KNOWN: dict[str, dict[str, Any]] = {
         **_STANDARD_ALIASES,
         "pseudo_columns": _words("$path $bucket $partition $file_size $file_modified_time"),
     },
-    "redshift": {"default_schema": "public", "reports_problems": False},
-    "sqlite": {"default_schema": "main", "reports_problems": False, "implicit_recursion": True},
-    "tsql": {"default_schema": "dbo", "reports_problems": False, "implicit_recursion": True},
+    "hive": {
+        "reports": _words("missing"),
+        "pseudo_columns": _words(
+            "input__file__name block__offset__inside__file row__offset__inside__block raw__data__size row__id"
+            " row__is__deleted grouping__id"
+        ),
+    },
+    "clickhouse": {"reports": _words("missing"), "aliases_everywhere": True},
+    "redshift": {"default_schema": "public", **_NOT_KNOWN},
+    "sqlite": {"default_schema": "main", "implicit_recursion": True, **_NOT_KNOWN},
+    "tsql": {"default_schema": "dbo", "implicit_recursion": True, **_NOT_KNOWN},
 }
 
 
@@ -145,4 +157,4 @@ def rules_of(dialect: str) -> Rules:
     """Raises ValueError for a dialect that sqlglot does not know."""
     parser = Dialect.get_or_raise(dialect)
     fold = _FOLDS.get(parser.normalization_strategy, _lower)  # sqlglot adds ways to ignore case
-    return Rules(dialect, parser, fold, fold)._replace(**_KNOWN.get(dialect, {"reports_problems": False}))
+    return Rules(dialect, parser, fold, fold)._replace(**_KNOWN.get(dialect, _NOT_KNOWN))

@@ -22,6 +22,7 @@ class SqlOutline(NamedTuple):
     is_query: bool = False  # one SELECT-like statement that writes nothing
     has_star: bool = False
     hides_reads: bool = False  # it may read tables that `reads` lacks
+    untraced: str = ""  # the first part of it that the analysis cannot follow, in words
     error: str | None = None
     error_line: int = 0  # counted from 0
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only

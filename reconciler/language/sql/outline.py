@@ -8,19 +8,18 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.language.sql.dialects import Rules, rules_of
 from reconciler.language.sql.facts import SqlOutline
-from reconciler.language.sql.guessing import guess_reads
+from reconciler.language.sql.guessing import guess_tables
 from reconciler.language.sql.hashing import digest
 from reconciler.language.sql.nesting import TOO_DEEP
 from reconciler.language.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.language.sql.reduce_statements import QUERIES, ScriptReducer
-from reconciler.language.sql.tree import Create
 
 _EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}
 _RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
 
 
 def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
-    """Never raises: what cannot be read has `error` set, and a best guess at `reads`."""
+    """Never raises: what cannot be read has `error` set, and a best guess at its tables."""
     try:
         rules = rules_of(dialect)
     except ValueError:
@@ -29,11 +28,14 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
     try:
         return _outline(text, tokenize(text, rules), rules, default_schema)
     except UnreadableSql as error:
+        guessed = guess_tables(error.tokens, rules, default_schema)
         return SqlOutline(
             dialect,
             text,
             digest(text),
-            reads=guess_reads(error.tokens, rules, default_schema),
+            reads=tuple(sorted(guessed.reads)),
+            writes=tuple(sorted(guessed.writes)),
+            creates=tuple(sorted(guessed.creates)),
             hides_reads=True,
             error=str(error),
             error_line=error.line,
@@ -57,9 +59,11 @@ def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) 
         raise UnreadableSql(TOO_DEEP, 0, tokens) from error
     except Exception as error:  # sqlglot accepts much that is no SQL, and leaves such trees half built
         raise UnreadableSql("the SQL is incomplete, or uses syntax that is not supported", 0, tokens) from error
-    is_query = len(trees) == 1 and isinstance(trees[0], QUERIES) and not isinstance(statements[0], Create)
+    is_query = len(trees) == 1 and isinstance(trees[0], QUERIES) and not script.sources.temporary
     # The tokens are hashed without their case; where case matters, it shows in the statements.
     words = [repr(token.text) if token.token_type in _EXACT else token.text.lower() for token in _trimmed(tokens)]
+    runs_more = next((word for word in _first_words(tokens) if word in _RUNS_MORE), "")
+    hidden = f"what its {runs_more.upper()} statement runs" if runs_more else script.expressions.hidden
     return SqlOutline(
         rules.name,
         _body(text, tokens),
@@ -69,7 +73,8 @@ def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) 
         creates=tuple(sorted(script.creates)),
         is_query=is_query and not script.sources.writes,
         has_star=script.expressions.saw_star,
-        hides_reads=script.expressions.saw_dynamic or not _RUNS_MORE.isdisjoint(_first_words(tokens)),
+        hides_reads=bool(hidden),
+        untraced=hidden or script.missed,
         statements=statements,
     )
 

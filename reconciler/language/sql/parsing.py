@@ -9,6 +9,8 @@ from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.nesting import TOO_DEEP, TOO_SLOW, first_excess, most_nodes
 from reconciler.model import limits
 
+_NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
+
 
 class UnreadableSql(ValueError):
     def __init__(self, message: str, line: int = 0, tokens: list[Token] | None = None) -> None:
@@ -40,7 +42,7 @@ def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | N
         raise UnreadableSql(excess[0], excess[1].line - 1, tokens)
     parser = rules.parser.parser(max_nodes=most_nodes(tokens))
     try:
-        trees = parser.parse_into(into, tokens, text) if into else parser.parse(tokens, text)
+        trees = parser.parse_into(into, tokens, text) if into else parser.parse(_with_bare_lambdas(tokens), text)
     except ParseError as error:
         raise _explain(error, tokens) from error
     except RecursionError as error:
@@ -48,6 +50,25 @@ def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | N
     except Exception as error:  # sqlglot's function builders fail in many ways on wrong arguments
         raise UnreadableSql("the SQL cannot be parsed; check the arguments of its functions", 0, tokens) from error
     return [tree for tree in trees if tree is not None and not isinstance(tree, exp.Semicolon)]
+
+
+def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:
+    """DuckDB prints an argument `lambda x: …` in brackets of its own, which the parser does not take."""
+    if not any(token.token_type is TokenType.COLON for token in tokens):
+        return tokens
+    kept, dropped = [], list[bool]()  # for each open bracket
+    for index, token in enumerate(tokens):
+        drops = False
+        if token.token_type is TokenType.L_PAREN:
+            ahead = tokens[index + 1 : index + 3]
+            drops = tokens[index - 1].token_type is TokenType.COMMA and len(ahead) == 2
+            drops = drops and ahead[0].text.lower() == "lambda" and ahead[1].token_type in _NAMES
+            dropped.append(drops)
+        elif token.token_type is TokenType.R_PAREN and dropped:
+            drops = dropped.pop()
+        if not drops:
+            kept.append(token)
+    return kept
 
 
 def parse_fragment(text: str, rules: Rules, into: type[exp.Expr]) -> exp.Expr:

@@ -1,10 +1,13 @@
 """INSERT, UPDATE, DELETE and MERGE, reduced to one form: a target, joins, and branches that assign values."""
 
+from collections.abc import Iterator
+
 from sqlglot import exp
 
-from reconciler.language.sql.reduce_queries import EVERYTHING, QueryReducer
+from reconciler.language.sql.reduce_queries import QueryReducer
 from reconciler.language.sql.reduce_sources import is_temporary
-from reconciler.language.sql.tree import Branch, Expr, Insert, Join, Modify, Select, Source, Table
+from reconciler.language.sql.tree import Branch, Expr, Insert, Join, Joins, Modify, Select, Source, Table
+from reconciler.model.tables import TableName
 
 
 class ChangeReducer:
@@ -20,7 +23,7 @@ class ChangeReducer:
         args = node.args
         if isinstance(node, exp.Delete) and args.get("tables") and not node.this:  # BigQuery needs no FROM
             first = args["tables"][0]
-        elif args.get("tables") or node.this.args.get("joins"):
+        elif args.get("tables") or node.this.args.get("joins") or isinstance(node.this, exp.Subquery):
             return self._modify_joined(node)
         else:
             first = node.this
@@ -29,7 +32,7 @@ class ChangeReducer:
         if isinstance(node, exp.Merge):
             on = self.expressions.reduce(args["on"]) if args.get("on") else None
             using = self.expressions.names(args.get("using_cond") or ())
-            joins.append(Join(self.sources.source(args["using"]), "full", on, using))
+            joins.append(Join(self.sources.joined(args["using"]), "full", on, using))
             return Modify(table, alias, joins=tuple(joins), branches=tuple(map(self._when, args["whens"].expressions)))
         for other in [args["from_"].this] if args.get("from_") else args.get("using") or ():
             joins += self.sources.joins(other)
@@ -39,9 +42,11 @@ class ChangeReducer:
         """MySQL's UPDATE and DELETE over a join, which name their targets by alias."""
         first = (node.args.get("using") or [node.this])[0]
         joins = self.sources.joins(first)
-        tables = {join.source.alias: join.source.body.name for join in joins if isinstance(join.source.body, Table)}
+        tables = dict(_tables_in(joins))
         if isinstance(node, exp.Delete):
-            named = [table.this for table in node.args.get("tables") or [node.this]]
+            listed = node.args.get("tables") or [node.this]
+            self.expressions.coverage.handled.update(map(id, listed))
+            named = [table.this for table in listed]
         else:
             named = [pair.this.args.get("table") for pair in node.expressions]
         aliases = {self.expressions.name(name) if name else None for name in named}
@@ -87,6 +92,7 @@ class ChangeReducer:
             return branch._replace(
                 columns=columns, values=tuple(map(self.expressions.reduce, then.expression.expressions))
             )
+        self.expressions.coverage.add_labels(*(part for part in then.iter_expressions() if part.arg_key != "where"))
         return branch._replace(copies_all=isinstance(then, exp.Update | exp.Insert))
 
     def _insert(self, node: exp.Insert) -> Modify | None:
@@ -104,14 +110,23 @@ class ChangeReducer:
             else (self.expressions.name(part), None)
             for part in (clause.expressions if clause and self.queries.rules.name != "mysql" else ())
         )
+        self.expressions.coverage.add_labels(*filter(None, (clause, node.args.get("hint"))))
         query = self.queries.query(body) if body else Select(())
-        if isinstance(body, exp.Table):
-            query = Select(EVERYTHING, self.sources.joins(body))
         branches = [Branch("overwrite")] if node.args.get("overwrite") or node.args.get("alternative") else []
         if conflict := node.args.get("conflict"):
-            conditions = [*(conflict.args.get("conflict_keys") or ()), *filter(None, [conflict.args.get("where")])]
+            filters = filter(None, map(conflict.args.get, ("index_predicate", "where")))
+            conditions = [*(conflict.args.get("conflict_keys") or ()), *filters]
             branches.append(
                 Branch("conflict", self.expressions.together(conditions), *self._assignments(conflict.expressions))
             )
         insert = Insert(query, columns, bool(node.args.get("by_name")) or not body, partition)
         return Modify(table, self._alias(target), insert=insert, branches=tuple(branches))
+
+
+def _tables_in(joins: tuple[Join, ...]) -> Iterator[tuple[str | None, TableName]]:
+    """Each joined table with its alias, also inside brackets."""
+    for join in joins:
+        if isinstance(body := join.source.body, Joins):
+            yield from _tables_in(body.joins)
+        elif isinstance(body, Table):
+            yield join.source.alias, body.name

@@ -5,10 +5,11 @@ from typing import Any
 
 from sqlglot import exp
 
+from reconciler.language.sql.accounting import Coverage
 from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.hashing import digest
 from reconciler.language.sql.repairs import MAYBE_SCHEMA, restore_receiver
-from reconciler.language.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star, Unsupported
+from reconciler.language.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star, Unsupported, Variable
 from reconciler.language.sql.vocabulary import (
     DATE_PARTS,
     implied_name,
@@ -19,12 +20,16 @@ from reconciler.language.sql.vocabulary import (
     is_simple_pattern,
     may_be_keyword,
     multiplies_rows,
+    reads_variable,
+    sets_variable,
     type_term,
 )
 
 _PICKERS = (exp.Like, exp.ILike, exp.Glob, exp.SimilarTo)
 _QUERIES = (exp.Query, exp.Values)
 _END_OF_AGGREGATE = object()
+_ACCESSORS = {exp.Paren, exp.Dot, exp.Bracket, exp.StructExtract}
+_MAY_REACH_OUTSIDE = {exp.Anonymous, exp.DynamicIdentifier, exp.Parameter, exp.SessionParameter, exp.PropertyEQ}
 _CASE_FREE = (exp.Var, exp.Anonymous, exp.AnonymousAggFunc, exp.Window, exp.WindowSpec)
 
 
@@ -47,12 +52,16 @@ class ExpressionReducer:
         self.reduce_query = reduce_query
         self.windows: dict[str, exp.Expr] = {}  # the WINDOW clause of the query being reduced
         self.variables: set[str] = set()  # those that the script has declared so far
-        self.saw_star = self.saw_dynamic = False
+        self.aliases: set[str] = set()  # all in the statement, where the dialect lets any part of it use them
+        self.coverage = Coverage()
+        self.saw_star = False
+        self.hidden = ""  # in words, a part of the SQL that may read tables which it does not name
 
     def name(self, node: exp.Expr) -> str:
         if type(node) is exp.Identifier:
             return self.rules.fold_column(node.this, node.quoted)
         if isinstance(node, exp.Column | exp.ColumnDef):
+            self.coverage.add(node)
             node = node.this
         return self.rules.fold_column(node.name, isinstance(node, exp.Literal) or bool(node.args.get("quoted")))
 
@@ -81,7 +90,7 @@ class ExpressionReducer:
     def reduce(self, node: exp.Expr) -> Expr:
         while type(node) is exp.Paren:
             node = node.this
-        if type(node) is exp.Column and type(node.this) is exp.Identifier:
+        if type(node) is exp.Column and type(node.this) is exp.Identifier and not self.variables:
             return Expr("", (self._ref(node),))
         if isinstance(node, _PICKERS) and node.this.is_star:
             return Expr("", (self._star(node.this)._replace(unknown_pick=self.form(node)),))
@@ -157,10 +166,15 @@ class ExpressionReducer:
             if type(node.this) is exp.Star:
                 return self._star(node)
             if type(node.this) is not exp.Identifier:
+                self.coverage.add(node)
                 return self._position(node.this)
             ref = self._ref(node, walk.aggregate_depth > 0)
+            if ref.parts[0] in self.variables:
+                walk.form.append("variable")
+                walk.holes.append(Variable())
             return None if ref.parts[0] in walk.locals else ref
         if type(node) is exp.Star:
+            self.coverage.add(node)
             return None if type(node.parent) in (exp.Count, exp.Dot) else self._star(node)
         if type(node) is exp.Columns:
             return self._columns(node)
@@ -168,10 +182,11 @@ class ExpressionReducer:
             return Nested(self.reduce_query(node), type(node.parent) is exp.Exists)
         if type(node) is exp.Table and type(node.this) is exp.Identifier:  # a function's TABLE argument
             return Nested(self.reduce_query(node))
-        if is_dynamic(node):
-            self.saw_dynamic = True
-            return Nested(Unsupported(self.form(node)))
         return self._position(node)
+
+    def note_dynamic(self, node: exp.Expr) -> None:
+        """Record a function that takes a table's name, or a query, as text."""
+        self.hidden = self.hidden or f"what {node.name if type(node) is exp.Anonymous else 'identifier'}() reads"
 
     def _position(self, node: exp.Expr) -> Position | None:
         positional = type(node) is exp.PositionalColumn or (
@@ -180,23 +195,62 @@ class ExpressionReducer:
         return Position(int(node.name)) if positional and node.name.isdecimal() else None
 
     def _ref(self, node: exp.Column, aggregated: bool = False) -> Ref:
-        certain = not (type(node.parent) is exp.Dot and node.meta.get(MAYBE_SCHEMA))
+        self.coverage.handled.add(id(node))
+        parent = type(node.parent)
+        certain = not (parent is exp.Dot and node.meta.get(MAYBE_SCHEMA))
+        path = self._path(node) if parent in _ACCESSORS else ()
         if node.args.get("table"):
             parts = self.names(node.parts)
-            return Ref(parts, certain and parts[0] not in self.variables and not is_label(node))
+            certain = certain and parts[0] not in self.variables and not is_label(node)
+            return Ref(parts, certain, False, False, path, self._may_be_alias(parts[0], node))
         name = self.name(node.this)
         certain = certain and name not in self.variables and not may_be_keyword(node, self.rules)
-        return Ref((name,), certain, self.rules.whole_rows and is_number(node), aggregated)
+        number = self.rules.whole_rows and is_number(node)
+        return Ref((name,), certain, number, aggregated, path, self._may_be_alias(name, node))
+
+    def _may_be_alias(self, name: str, node: exp.Column) -> bool:
+        """In ClickHouse, `a IN b` may also name a table."""
+        return self.rules.aliases_everywhere and (name in self.aliases or node.arg_key == "field")
+
+    def _path(self, node: exp.Expr) -> tuple[str | None, ...]:
+        """The fields and elements that the expressions around a column take of it."""
+        path: list[str | None] = []
+        while (parent := node.parent) is not None and type(parent) in _ACCESSORS and node.arg_key == "this":
+            node = parent
+            if type(node) is exp.Paren:
+                continue
+            key = node.expressions[0] if len(node.expressions) == 1 else node.expression
+            if key is not None and (key.is_string or type(key) is exp.Identifier):
+                path.append(self.name(key))
+            elif key is not None and type(node) is exp.Bracket and key.is_int:
+                path.append(None)
+            else:
+                break
+        return tuple(path)
 
     def _note(self, node: exp.Expr, walk: _Walk) -> None:
         """Record what a node does to rows, and any column that sqlglot took for something else."""
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             restore_receiver(node, chains_calls=self.rules.name == "duckdb")
+        elif type(node) in _MAY_REACH_OUTSIDE:
+            walk.multiplies = walk.multiplies or multiplies_rows(node)
+            self._note_outside(node, walk)
         elif isinstance(node, exp.Func):
             walk.multiplies = walk.multiplies or multiplies_rows(node)
             unit = node.args.get("unit")
             if isinstance(unit, exp.Var) and not self.rules.bare_date_parts and unit.name.lower() not in DATE_PARTS:
                 walk.holes.append(Ref((self.name(unit),), False))
+
+    def _note_outside(self, node: exp.Expr, walk: _Walk) -> None:
+        """Record a value that comes from, or goes to, something other than the query's sources and result."""
+        if is_dynamic(node):
+            self.note_dynamic(node)
+        if is_dynamic(node) or sets_variable(node):
+            walk.holes.append(Nested(Unsupported(node.key)))
+        elif reads_variable(node):
+            walk.holes.append(Variable())
+        elif self.rules.name == "mysql" and type(node) is exp.Anonymous and node.name.lower() == "values":
+            walk.holes += [Ref(("excluded", self.name(column)), False) for column in node.expressions]
 
     def _lambda(self, node: exp.Expr, walk: _Walk) -> None:
         parameters, outer = self.names(node.expressions), walk.locals
@@ -217,6 +271,7 @@ class ExpressionReducer:
 
     def _star(self, node: exp.Expr) -> Star:
         self.saw_star = True
+        self.coverage.add(node)
         qualifier: tuple[str, ...] = ()
         if isinstance(node, exp.Column):
             qualifier, node = self.names(node.parts[:-1]), node.this
@@ -230,6 +285,7 @@ class ExpressionReducer:
         )
 
     def _listed(self, node: exp.Expr) -> Ref:
+        self.coverage.add(node)
         return Ref(self.names(node.parts if isinstance(node, exp.Column) else [node]))
 
     def _columns(self, node: exp.Expr) -> Star:
@@ -242,5 +298,6 @@ class ExpressionReducer:
         elif isinstance(picker, exp.Array) and all(name.is_string for name in picker.expressions):
             star = Star(only=self.names(picker.expressions))
         else:
+            self.coverage.add_labels(picker)
             star = Star(unknown_pick=self.form(picker))
         return star._replace(repeats=not node.args.get("unpack"))

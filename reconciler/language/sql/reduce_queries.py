@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from sqlglot import exp
 
+from reconciler.language.sql.accounting import is_named
 from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.reduce_expressions import ExpressionReducer
-from reconciler.language.sql.reduce_sources import SourceReducer
+from reconciler.language.sql.reduce_sources import SourceReducer, holds_sources, names_a_cte
 from reconciler.language.sql.tree import (
     Arm,
     Cte,
@@ -26,15 +27,17 @@ from reconciler.language.sql.tree import (
     Values,
     With,
 )
+from reconciler.language.sql.vocabulary import is_dynamic
 
 Body = TypeVar("Body")
 
 EVERYTHING = (Item(Expr("", (Star(),))),)
 _LIMITS = ("limit", "offset", "sample")
 _ORDERS = ("order", "sort", "cluster", "distribute")
+_MOVE_NO_DATA = ("hint", "locks", "windows")  # a window counts where it is used
 _UNDERSTOOD = {
     *("expressions", "from_", "joins", "laterals", "where", "group", "having", "qualify", "windows", "distinct"),
-    *("with_", "into", "kind", "hint", "locks", "operation_modifiers", *_LIMITS, *_ORDERS),
+    *("prewhere", "with_", "into", "kind", "hint", "locks", "operation_modifiers", *_LIMITS, *_ORDERS),
 }
 
 
@@ -75,18 +78,25 @@ class QueryReducer:
         return tuple(reversed(ctes)), body
 
     def unsupported(self, node: exp.Expr) -> Unsupported:
-        """Keeps the tables that it names, so that work is still ordered."""
-        ctes = {self.expressions.name(cte.args["alias"].this) for cte in node.find_all(exp.CTE)}
-        for table in node.find_all(exp.Table):
-            if isinstance(table.this, exp.Identifier) and (table.db or self.expressions.name(table.this) not in ctes):
-                self.sources.named(table)
-        return Unsupported(self.expressions.form(node))
+        """Keeps the tables that it names, so that work is still ordered and their masks still count."""
+        expressions = self.expressions
+        for part in node.walk():
+            if is_dynamic(part):
+                expressions.note_dynamic(part)
+            elif isinstance(part, exp.Table) and is_named(part):
+                is_own_cte = not part.db and names_a_cte(part, self.rules)
+                if not is_own_cte or expressions.name(part.this) in self.sources.ctes:
+                    self.sources.named(part)
+        expressions.coverage.add_all(node)
+        return Unsupported(expressions.form(node))
 
     def _body(self, node: exp.Expr) -> Query:
         if isinstance(node, exp.Select) and all(key in _UNDERSTOOD for key, value in node.args.items() if value):
             return self._select(node)
         if isinstance(node, exp.SetOperation):
             return self._set_operation(node)
+        if isinstance(node, exp.Subquery) and holds_sources(node):
+            return Select(EVERYTHING, self.sources.joins(node), order=self._order(node), limit=self.limit(node))
         if isinstance(node, exp.Subquery):
             inner, order, limit = self.query(node.this), self._order(node), self.limit(node)
             if not (order or limit):
@@ -99,7 +109,7 @@ class QueryReducer:
         if isinstance(node, exp.Table):
             return Select(EVERYTHING, self.sources.joins(node))
         if isinstance(node, exp.Pivot):
-            source = self.sources.pivot(self.sources.source(node.this), node)
+            source = self.sources.pivot(self.sources.joined(node.this), node)
             return Select(EVERYTHING, (Join(source),), order=self._order(node), limit=self.limit(node))
         return self.unsupported(node)
 
@@ -112,7 +122,7 @@ class QueryReducer:
         select = Select(
             items=tuple(item for projection in node.expressions for item in expressions.items(projection)),
             joins=joins + views,
-            where=expressions.optional(args.get("where")),
+            where=self._where(node),
             group=tuple(self._group(args["group"], "")) if args.get("group") else (),
             having=expressions.optional(args.get("having")),
             qualify=expressions.optional(args.get("qualify")),
@@ -122,7 +132,15 @@ class QueryReducer:
             packed=bool(args.get("kind")),
         )
         expressions.windows = outer_windows
+        for key in _MOVE_NO_DATA:
+            if clause := args.get(key):
+                expressions.coverage.add_labels(*(clause if isinstance(clause, list) else [clause]))
         return select
+
+    def _where(self, node: exp.Select) -> Expr | None:
+        if early := node.args.get("prewhere"):  # ClickHouse's filter before other columns are read
+            return self.expressions.together(clause.this for clause in (early, node.args.get("where")) if clause)
+        return self.expressions.optional(node.args.get("where"))
 
     def _set_operation(self, node: exp.SetOperation) -> SetOperation:
         # A chain leans left, and may be hundreds long.
@@ -151,6 +169,7 @@ class QueryReducer:
             return Key(int(node.name), manner)
         word = node.this if isinstance(node, exp.Column) and not node.table else node
         if isinstance(word, exp.Var | exp.Identifier) and word.name.lower() == "all" and not word.args.get("quoted"):
+            self.expressions.coverage.add(node)
             return Key("all", manner)
         return Key(self.expressions.reduce(node), manner)
 

@@ -1,9 +1,11 @@
 """The statements of a script, reduced in order, while keeping track of what it creates and writes."""
 
+from contextlib import suppress
+
 from sqlglot import exp
 
 from reconciler.language.sql.dialects import Rules
-from reconciler.language.sql.guessing import guess_reads
+from reconciler.language.sql.guessing import guess_tables, tokens_of_code
 from reconciler.language.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.language.sql.reduce_changes import ChangeReducer
 from reconciler.language.sql.reduce_queries import QueryReducer
@@ -31,6 +33,7 @@ from reconciler.model.tables import TableName
 QUERIES = (exp.Query, exp.Values, exp.Pivot)
 _HARMLESS = (exp.Transaction, exp.Commit, exp.Analyze, exp.Comment, exp.Grant, exp.Revoke)
 _CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
+_TEXTS = (exp.Heredoc, exp.Literal, exp.RawString)
 _RELATIONS = ("TABLE", "VIEW")
 
 
@@ -42,8 +45,23 @@ class ScriptReducer:
         self.sources = self.queries.sources
         self.changes = ChangeReducer(self.queries)
         self.creates: set[TableName] = set()
+        self.coverage = self.expressions.coverage
+        self.missed = ""  # in words, the first table or column that no reducer handled
 
     def statements(self, node: exp.Expr) -> list[Statement]:
+        """A statement with a table or a column that the reducers passed over is not understood at all."""
+        self.coverage.handled.clear()
+        if self.rules.aliases_everywhere:
+            aliases = (part.args.get("alias") for part in node.find_all(exp.Alias, exp.CTE))
+            self.expressions.aliases = set(self.expressions.names(filter(None, aliases)))
+        statements = self._statements(node)
+        missed = self.coverage.first_missed(node)
+        if missed is None:
+            return statements
+        self.missed = self.missed or f"its use of {missed.name or '*'}"
+        return [self.queries.unsupported(node)]
+
+    def _statements(self, node: exp.Expr) -> list[Statement]:
         clause = node.args.get("with_")
         changing = [cte.this for cte in (clause.expressions if clause else ()) if isinstance(cte.this, _CHANGES)]
         if changing:
@@ -59,7 +77,12 @@ class ScriptReducer:
         if isinstance(node, exp.Create) and kind in _RELATIONS:
             return [self._create(node)]
         if isinstance(node, exp.Create) and isinstance(node.this, exp.Index):
+            self.coverage.add_labels(node)
             return [self._index(node.this)]
+        if isinstance(node, exp.Create) and kind in ("FUNCTION", "PROCEDURE") and isinstance(node.expression, _TEXTS):
+            self.expressions.hidden = self.expressions.hidden or f"the body of the {kind.lower()} that it creates"
+        if isinstance(node, exp.Alter | exp.TruncateTable | exp.Copy | exp.Set | exp.Declare):
+            self.coverage.add_labels(node)
         if isinstance(node, exp.Drop) and kind in _RELATIONS:
             return [Drop(self._forget(self.sources.target(table))) for table in node.args["tables"]]
         if isinstance(node, exp.Alter) and kind in _RELATIONS:
@@ -72,7 +95,10 @@ class ScriptReducer:
             return [self._setting(node)]
         if isinstance(node, exp.Command):
             return self._command(node)
-        return [] if _is_harmless(node, kind) else [self.queries.unsupported(node)]
+        if not _is_harmless(node, kind):
+            return [self.queries.unsupported(node)]
+        self.coverage.add_labels(node)
+        return []
 
     def _remember(self, table: TableName, if_missing: bool = False) -> TableName:
         if is_temporary(table):
@@ -117,6 +143,9 @@ class ScriptReducer:
             for column in definitions
             if isinstance(column, exp.ColumnDef | exp.Identifier)
         )
+        # Constraints and storage settings name columns and other tables, and take no values from them.
+        settings = properties.find_all(exp.Column) if properties else ()
+        self.coverage.add_labels(*definitions, *settings)
         if_missing = bool(node.args.get("exists"))
         form = self.expressions.form(*(part for part in definitions if part.find(exp.ColumnConstraint)))
         return Create(
@@ -139,16 +168,22 @@ class ScriptReducer:
         verb = node.name.upper()
         if verb in ("VACUUM", "CHECKPOINT", "ANALYZE", "OPTIMIZE"):
             return []
-        text = f"INSERT {node.text('expression')}"
-        try:
-            tokens = tokenize(text, self.rules)
-            if verb == "REPLACE":  # an INSERT that deletes the rows in its way
-                insert = parse(text, tokens, self.rules)[0]
+        if verb == "REPLACE":  # an INSERT that deletes the rows in its way
+            text = f"INSERT {node.text('expression')}"
+            with suppress(UnreadableSql):
+                insert = parse(text, tokenize(text, self.rules), self.rules)[0]
                 insert.set("overwrite", True)
                 return self.statements(insert)
-        except UnreadableSql as error:
-            tokens = error.tokens
-        self.sources.reads.update(guess_reads(tokens, self.rules, self.sources.default_schema))
+        sources = self.sources
+        tokens = tokens_of_code(f"{verb} {node.text('expression')}", self.rules)
+        guessed = guess_tables(tokens, self.rules, sources.default_schema)
+        own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
+        own = {table for table in own if table.schema in (sources.default_schema, "temp", "pg_temp")}
+        sources.reads |= guessed.reads - own
+        sources.writes |= guessed.writes - own
+        self.creates |= guessed.creates - own
+        if guessed.has_query:
+            self.expressions.hidden = self.expressions.hidden or f"the query in its {verb} statement"
         return [self.queries.unsupported(node)]
 
     def _index(self, node: exp.Index) -> Check:

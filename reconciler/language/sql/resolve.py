@@ -6,6 +6,7 @@ from reconciler.language.sql.budget import QUICK, TooLarge, budget, spend
 from reconciler.language.sql.dialects import rules_of
 from reconciler.language.sql.facts import Output, OutputColumn, Shape, SqlFacts, SqlOutline
 from reconciler.language.sql.hashing import digest
+from reconciler.language.sql.reduce_sources import is_temporary
 from reconciler.language.sql.resolve_changes import ChangeResolver
 from reconciler.language.sql.resolve_queries import QueryResolver
 from reconciler.language.sql.scope import Record, Scope
@@ -58,7 +59,7 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
     results: dict[TableName | None, Relation] = {table: script.changed.get(table, unknown) for table in outline.writes}
     if script.result is not None:
         results[None] = script.result
-    results = {table: _settled(relation, script.settings) for table, relation in results.items()}
+    results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
     edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
     if edges > limits.COLUMN_EDGES:
@@ -103,13 +104,21 @@ def _output(table: TableName | None, relation: Relation) -> Output:
     return Output(columns, is_open, relation.rows.key)
 
 
+def _or_as_it_was(relation: Relation, table: TableName) -> Relation:
+    """After CREATE TABLE IF NOT EXISTS, each column may still hold the values of a table that was there."""
+    fields = [
+        field._replace(value=field.value._replace(sources=field.value.sources | {(table, field.name)}))
+        for field in relation.fields
+    ]
+    return relation._replace(fields=fields)
+
+
 class _Script:
     def __init__(self, record: Record, shape_of: ShapeOf) -> None:
         self.record = record
         self.shape_of = shape_of
         self.queries = QueryResolver(record, self._read)
         self.changes = ChangeResolver(self.queries)
-        self.settings: list[Value] = []
         self.changed: dict[TableName, Relation] = {}  # as the statements so far left them
         self.result: Relation | None = None
         self._given: dict[TableName, Relation] = {}
@@ -124,7 +133,8 @@ class _Script:
         elif isinstance(statement, Drop):
             self.changed[statement.table] = unknown_relation(Value("dropped"))
         elif isinstance(statement, Setting):
-            self.settings.append(self.queries.expressions.value(statement.value, Scope(self.record, None, 0)))
+            value = self.queries.expressions.value(statement.value, Scope(self.record, None, 0))
+            self.record.settings.append(value)
         elif isinstance(statement, Check):
             self.queries.query(statement.query, None)
         else:
@@ -150,6 +160,8 @@ class _Script:
                 relation = Relation([], relation.rows, (Rest(relation.whole()),), relation.tables)
             else:
                 relation = renamed(relation, [name for name, _ in create.columns])
+        if create.if_missing and create.table not in self.changed and not is_temporary(create.table):
+            relation = _or_as_it_was(self._stored(relation), create.table)
         if not (create.if_missing and create.table in self.changed and not self.changed[create.table].rests):
             self.changed[create.table] = self._stored(relation)
 

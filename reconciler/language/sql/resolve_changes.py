@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reconciler.language.sql.budget import spend
 from reconciler.language.sql.resolve_queries import QueryResolver
 from reconciler.language.sql.scope import Member, Scope
-from reconciler.language.sql.tree import Branch, Insert, Modify
+from reconciler.language.sql.tree import Branch, Insert, Modify, Query, Select, With
 from reconciler.language.sql.values import Field, Relation, Rest, Value, combine, unknown_relation
 
 
@@ -18,13 +18,23 @@ class ChangeResolver:
         self.queries.define(modify.ctes, None)
         scope, logic = self.queries.sources.bind(modify.joins, None, 1)
         if modify.insert:
-            target = self._insert(target, modify.insert)
-            # What an upsert may name differs by dialect: `excluded`, a row alias, or the query's own tables.
+            given = self.queries.query(modify.insert.query, None)
+            target = self._insert(target, modify.insert, given)
             scope = self._scope_of([Member(modify.alias, target, modify.table)])
-            scope.outer = self._scope_of([Member(None, unknown_relation(Value("new"))), Member("excluded", target)])
+            if any(branch.action == "conflict" for branch in modify.branches):
+                scope.outer = self._upsert_scope(target, modify.insert.query, given)
         for branch in modify.branches:
             target = self._branch(target, branch, scope, logic)
         return target
+
+    def _upsert_scope(self, target: Relation, query: Query, given: Relation) -> Scope:
+        """What an upsert may name differs by dialect: `excluded`, the query's own tables, or an alias of its row."""
+        row = self._scope_of([Member(None, unknown_relation(given.whole()))])
+        while isinstance(query, With):
+            query = query.body
+        scope = self._scope_of([Member("excluded", target)])
+        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, Select) else row
+        return scope
 
     def _scope_of(self, members: list[Member]) -> Scope:
         spend(sum(len(member.relation.fields) for member in members))
@@ -32,8 +42,8 @@ class ChangeResolver:
         scope.add(members, [(field, member) for member in members for field in member.relation.fields])
         return scope
 
-    def _insert(self, target: Relation, insert: Insert) -> Relation:
-        given, names = self.queries.query(insert.query, None), list(insert.columns)
+    def _insert(self, target: Relation, insert: Insert, given: Relation) -> Relation:
+        names = list(insert.columns)
         if insert.partition:
             nowhere = Scope(self.record, None, 0)
             fixed = {name: self.queries.expressions.value(value, nowhere) for name, value in insert.partition if value}

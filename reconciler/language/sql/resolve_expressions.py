@@ -6,7 +6,7 @@ from collections.abc import Callable
 from reconciler.language.sql.budget import QUICK, spend
 from reconciler.language.sql.inference import infer
 from reconciler.language.sql.scope import Member, Scope
-from reconciler.language.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star
+from reconciler.language.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star, Variable
 from reconciler.language.sql.values import Field, Relation, Rest, Value, combine
 
 
@@ -57,6 +57,8 @@ class ExpressionResolver:
                 return relation.rows
             only_type = relation.fields[0].value.type if len(relation.fields) == 1 else None
             return combine("subquery", [relation.rows, relation.whole()], only_type)
+        if isinstance(hole, Variable):
+            return combine("variable", scope.record.settings)
         if isinstance(hole, Position):
             if not scope.rests and len(scope.members) == 1 and 0 < hole.number <= len(scope.columns):
                 scope.record.stars.update(scope.tables)

@@ -58,6 +58,9 @@ class QueryResolver:
         aliases: dict[str, Field] = {}
         unnamed = 0
         scope.aliases = aliases if rules.aliases_in_select else {}
+        scope.aliases_first = rules.aliases_everywhere
+        if rules.name == "duckdb":  # an alias that is defined too late is an error, even if an outer query has the name
+            scope.later_aliases = {item.name for item in select.items if item.is_alias and item.name}
         for item in select.items:
             projected = self.expressions.project(item, scope, f"_col{unnamed}")
             unnamed += not all(field.named for field in projected.fields)
@@ -72,6 +75,7 @@ class QueryResolver:
                 logic.append(projected.whole())
             if select.group and not item.value.aggregates:
                 ungrouped.append(projected.whole())
+        scope.later_aliases = ()
         result = Relation(fields, Value(""), tuple(rests), tuple(dict.fromkeys(tables)))
 
         if select.where:

@@ -6,7 +6,20 @@ from reconciler.language.sql.budget import QUICK, spend
 from reconciler.language.sql.inference import element_of, is_scalar
 from reconciler.language.sql.resolve_expressions import ExpressionResolver
 from reconciler.language.sql.scope import Member, Record, Scope
-from reconciler.language.sql.tree import CteRef, Derived, Function, Join, Joins, Pivot, Ref, Source, Table
+from reconciler.language.sql.structs import struct_fields
+from reconciler.language.sql.tree import (
+    CteRef,
+    Derived,
+    Function,
+    Item,
+    Join,
+    Joins,
+    Pivot,
+    Ref,
+    Source,
+    Table,
+    Unpivot,
+)
 from reconciler.language.sql.values import (
     Field,
     Relation,
@@ -20,6 +33,8 @@ from reconciler.language.sql.values import (
     unknown_relation,
 )
 from reconciler.model.tables import TableName
+
+_NEVER_LATERAL = frozenset(("right", "full", "semi", "anti"))  # joins whose right side may not read the left one
 
 
 class SourceResolver:
@@ -39,7 +54,10 @@ class SourceResolver:
             if join.kind == "," and run.members:
                 whole.add(run.members, whole.columns + run.columns)
                 run = Scope(self.record, whole, level)
+            is_checked = self.record.rules.name in ("duckdb", "postgres")
+            run.out_of_reach = is_checked and not _NEVER_LATERAL.isdisjoint(join.kind.split())
             right, rows = self._source(join.source, run, outer)
+            run.out_of_reach = False
             logic += [Value(join.kind + join.source.sample), *rows]
             logic += self._join(join, run, right)
         whole.add(run.members, whole.columns + run.columns)
@@ -62,7 +80,7 @@ class SourceResolver:
             relation = self.expressions.resolve_query(
                 body.query, left if body.lateral else Scope(self.record, outer, level)
             )
-        elif isinstance(body, Pivot):
+        elif isinstance(body, Pivot | Unpivot):
             relation = self._pivot(body, left)
         else:
             relation = self._function(body, left)
@@ -79,7 +97,7 @@ class SourceResolver:
         earlier = [scope for scope in left.chain() if scope.level == level and scope.members]
         if any(scope.may_hold(table) for scope in earlier):
             relation = marked(relation, f"{sum(len(scope.members) for scope in earlier)}:")
-        member = Member(source.alias, relation, table)
+        member = Member(source.alias, relation, table, isinstance(body, Function) and body.shadows)
         scope = Scope(self.record, None, level)
         scope.add([member], [(field, member) for field in relation.fields])
         return scope, [relation.rows]
@@ -87,16 +105,38 @@ class SourceResolver:
     def _function(self, function: Function, left: Scope) -> Relation:
         call = self.expressions.value(function.call, left)
         fields = [Field(name, combine(f"#{index}", [call])) for index, name in enumerate(function.columns)]
+        if function.unnests and struct_fields(element := element_of(call.type), self.record.rules.name):
+            fields[0] = fields[0]._replace(value=fields[0].value._replace(type=element))
         closed = function.more == "no" or (function.more == "if-structs" and is_scalar(element_of(call.type)))
         return Relation(fields, call, () if closed else (Rest(call._replace(type=None)),))
 
-    def _pivot(self, pivot: Pivot, left: Scope) -> Relation:
+    def _pivot(self, pivot: Pivot | Unpivot, left: Scope) -> Relation:
         scope, logic = self.bind([Join(pivot.source)], left, left.level)
         self.record.stars.update(scope.tables)
         source = _as_relation(scope, logic)
-        return unknown_relation(
-            combine("pivot", [self.expressions.value(pivot.logic, scope), source.rows, source.whole()])
-        )
+        rows = combine("pivot", [self.expressions.value(pivot.logic, scope), source.rows])
+        fields = self._unpivoted(pivot, scope) if isinstance(pivot, Unpivot) else None
+        if fields is None:
+            return unknown_relation(combine("pivot", [rows, source.whole()]))
+        return source._replace(fields=fields, rows=rows)
+
+    def _unpivoted(self, unpivot: Unpivot, scope: Scope) -> list[Field] | None:
+        """The columns that stay, and then the new ones. None where we cannot tell which columns it takes."""
+        taken: set[str] = set()
+        values: list[list[Value]] = [[] for _ in unpivot.values]
+        for group in unpivot.groups:
+            parts = [self.expressions.project(Item(expr), scope, "") for expr in group]
+            fields = [field for part in parts for field in part.fields]
+            if any(part.rests for part in parts) or len(values) not in (1, len(fields)):
+                return None
+            taken.update(field.name for field in fields)
+            taken.update(hole.parts[-1] for expr in group for hole in expr.holes if isinstance(hole, Ref))
+            for index, field in enumerate(fields):
+                values[index % len(values)].append(field.value)
+        name = [Field(unpivot.name, combine(unpivot.logic.form, map(Value, sorted(taken))))]
+        new = [Field(column, either("unpivot", each)) for column, each in zip(unpivot.values, values, strict=True)]
+        kept = [field for field, _ in scope.columns if field.name not in taken]
+        return kept + (new + name if unpivot.values_first else name + new)
 
     def _join(self, join: Join, left: Scope, right: Scope) -> list[Value]:
         """Add the right side to the left one."""

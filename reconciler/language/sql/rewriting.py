@@ -12,7 +12,7 @@ from sqlglot import exp
 from reconciler.language.sql.dialects import Rules, rules_of
 from reconciler.language.sql.names import quote_name, quote_table, table_of_parts
 from reconciler.language.sql.parsing import UnreadableSql, parse, tokenize
-from reconciler.language.sql.reduce_sources import FILE_NAME
+from reconciler.language.sql.reduce_sources import FILE_NAME, names_a_cte
 from reconciler.model.tables import TableName
 
 _NOT_UNDERSTOOD = (exp.Command, exp.Set, exp.Use, exp.Heredoc, exp.RawString)  # the last two may be a function's body
@@ -120,26 +120,7 @@ def _is_no_table(table: exp.Table, rules: Rules) -> bool:
     if FILE_NAME.search(table.name) or (rules.name == "mysql" and table.name.lower() == "dual"):
         return True
     is_written = table.arg_key == "this" and isinstance(parent, exp.DML | exp.DDL | exp.Schema)
-    return not is_written and _names_a_cte(table, rules)
-
-
-def _names_a_cte(table: exp.Table, rules: Rules) -> bool:
-    name = rules.fold_column(table.name, bool(table.this.quoted))
-    node: exp.Expr = table
-    after_an_anchor = False  # in the second half of a UNION, where a recursive CTE sees itself
-    while parent := node.parent:
-        after_an_anchor |= isinstance(parent, exp.SetOperation) and node.arg_key == "expression"
-        clause = parent.args.get("with_")
-        if isinstance(parent, exp.With):
-            sees_itself = after_an_anchor and (parent.recursive or rules.implicit_recursion)
-            ctes = parent.expressions[: (node.index or 0) + bool(sees_itself)]
-        else:
-            ctes = clause.expressions if clause and clause is not node else []
-        aliases = (cte.args["alias"].this for cte in ctes)
-        if any(rules.fold_column(alias.name, bool(alias.args.get("quoted"))) == name for alias in aliases):
-            return True
-        node = parent
-    return False
+    return not is_written and names_a_cte(table, rules)
 
 
 def _qualified_columns(statement: _Statement, rules: Rules) -> Iterator[tuple[exp.Column, TableName]]:

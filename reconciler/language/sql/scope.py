@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from reconciler.language.sql.budget import QUICK, spend
 from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.facts import ColumnProblem, Reason, TableColumn
-from reconciler.language.sql.inference import is_scalar
+from reconciler.language.sql.inference import element_of, is_scalar
+from reconciler.language.sql.structs import struct_fields
 from reconciler.language.sql.tree import Ref
 from reconciler.language.sql.values import Field, Relation, Rest, Value, combine
+from reconciler.language.sql.vocabulary import may_be_virtual
 from reconciler.model.tables import TableName
 
 
@@ -21,7 +23,8 @@ class Record:
         self.stars: set[TableName] = set()
         self.problems: dict[ColumnProblem, None] = {}  # in order, each once
         self.opaque = False
-        self.certain = rules.reports_problems  # false after a statement that may have changed what names mean
+        self.settings: list[Value] = []  # the variables and options that the script has set so far
+        self.certain = True  # false after a statement that may have changed what names mean
         self._by_name: dict[int, tuple[Sequence[Field], dict[str, list[Field]]]] = {}  # holding them keeps their id
 
     def fields_called(self, name: str, relation: Relation) -> Sequence[Field]:
@@ -35,7 +38,7 @@ class Record:
         return known[1].get(name, ())
 
     def problem(self, column: str, tables: Iterable[TableName], reason: Reason) -> None:
-        if self.certain:
+        if self.certain and reason in self.rules.reports:
             self.problems[ColumnProblem(column, tuple(sorted(set(tables))), reason)] = None
         else:
             self.opaque = True
@@ -47,6 +50,7 @@ class Member(NamedTuple):
     alias: str | None
     relation: Relation
     table: TableName | None = None
+    shadows: bool = False  # its first column hides any other of that name
 
     def answers_to(self, qualifier: Sequence[str]) -> bool:
         if qualifier[-1] != self.alias:
@@ -67,6 +71,8 @@ class Scope:
         self.aliases: dict[str, Field] = {}  # the projections in sight
         self.aliases_first = False
         self.in_having = False
+        self.later_aliases: Container[str] = ()  # names that are not looked for further out
+        self.out_of_reach = False  # its columns hide those further out, and cannot be used
         self._held: dict[TableName | None, int] = {}  # how many members are each table
         self._aliased: dict[str | None, list[Member]] = {}
         self._index: dict[str, list[tuple[Field, Member | None]]] | None = None
@@ -121,6 +127,12 @@ class Scope:
 
     def find(self, ref: Ref) -> Field:
         """Bind a name, and record its use or its problem."""
+        field = self._bound(ref)
+        if ref.path:  # the expression around it takes the field, which only has to exist
+            self._inside(field, ref.path, ref)
+        return field
+
+    def _bound(self, ref: Ref) -> Field:
         parts = ref.parts
         if field := self._plain(parts):
             self.record.uses.update(field.origins)
@@ -131,6 +143,9 @@ class Scope:
             guesses: list[Field] = []
             found = scope._find_here(ref, guesses)
             here = [found] if found else guesses
+            is_rejected = scope.out_of_reach if found else not guesses and ".".join(parts) in scope.later_aliases
+            if is_rejected and ref.certain:
+                self.record.problem(parts[-1], self.tables or scope.tables, "missing")
             if scope.level != self.level:
                 mark = f"^{self.level - scope.level}"
                 here = [field._replace(value=field.value._replace(key=mark + field.value.key)) for field in here]
@@ -171,8 +186,10 @@ class Scope:
         qualified = self._qualified(parts) if len(parts) > 1 else []
         for member, length in qualified:
             for field in self.record.fields_called(parts[length], member.relation):
-                return _inside(field, parts[length + 1 :])
-            guesses += [_inside(rest.field(parts[length]), parts[length + 1 :]) for rest in member.relation.rests]
+                return self._inside(field, parts[length + 1 :], ref)
+            guesses += [
+                self._inside(rest.field(parts[length]), parts[length + 1 :], ref) for rest in member.relation.rests
+            ]
         if guesses or (qualified and not rules.dotted_structs):
             return None
         columns, alias = self.called(name), self.aliases.get(name)
@@ -184,6 +201,11 @@ class Scope:
         if len(parts) > 1:
             columns = [column for column in columns if not is_scalar(column[0].value.type)]
             alias = None if alias is None or qualified or is_scalar(alias.value.type) else alias
+        if len(columns) > 1:
+            hiding: list[tuple[Field, Member | None]] = [
+                (f, member) for f, member in columns if member and member.shadows and f is member.relation.fields[0]
+            ]
+            columns = hiding[-1:] or columns
         if len(columns) > 1 and rules.name == "duckdb":  # a USING column wins over a third table's
             columns = [column for column in columns if column[1] is None] or columns
         if alias and self.aliases_first and len(parts) == 1 and not (ref.aggregated and columns):
@@ -199,17 +221,34 @@ class Scope:
             if len(columns) > 1 and not settled and len({id(member) for _, member in columns}) > 1:
                 holders = [table for field, _ in columns for table, _ in field.origins]
                 self.record.problem(name, holders or self.tables, "ambiguous")
-            return _inside(columns[0][0], parts[1:])
+            return self._inside(columns[0][0], parts[1:], ref)
         if qualified:
             return None
         whole = next(iter(self._aliased.get(name, ())), None)
         if whole and rules.whole_rows and not alias and not ref.is_number:
             self.record.stars.update(whole.relation.tables)
             return Field(name, whole.relation.whole())
-        guesses += [_inside(rest.field(name), parts[1:]) for rest in self.rests]
+        guesses += [self._inside(rest.field(name), parts[1:], ref) for rest in self.rests]
         if alias is None:
             return None
-        return _inside(_any_of(name, [alias, *guesses])._replace(origins=alias.origins), parts[1:])
+        return self._inside(_any_of(name, [alias, *guesses])._replace(origins=alias.origins), parts[1:], ref)
+
+    def _inside(self, column: Field, path: Sequence[str | None], ref: Ref) -> Field:
+        """A field of a struct column. Where the column's type lists its fields, one that is not there is a problem."""
+        if not path:
+            return column
+        type, names = column.value.type, []
+        for step in path:
+            if step is None:
+                type = element_of(type)
+                continue
+            names.append(step)
+            fields = struct_fields(type, self.record.rules.name)
+            if fields is not None and step not in fields and ref.certain:
+                tables = [table for table, _ in column.origins or column.value.sources]
+                self.record.problem(".".join([column.name, *names]), tables, "missing")
+            type = fields.get(step) if fields else None
+        return Field(path[-1] or "", combine(".".join(names), [column.value], type), column.origins)
 
     def _missing(self, ref: Ref) -> Field:
         parts = ref.parts
@@ -227,6 +266,8 @@ class Scope:
         if ref.certain and name.lower() not in pseudo and parts[-1].lower() not in pseudo:
             if unnamed and (self.record.rules.names_after_content or not name.isidentifier() or name.startswith("_c")):
                 self.record.opaque = True  # it may be the name that the database made up
+            elif ref.may_be_alias or may_be_virtual(parts, name, self.record.rules):
+                self.record.opaque = True
             else:
                 self.record.problem(name, tables, "missing")
         return Field(parts[-1], Value(f"?{name}"))
@@ -234,8 +275,3 @@ class Scope:
 
 def _any_of(name: str, fields: list[Field]) -> Field:
     return fields[0] if len(fields) == 1 else Field(name, combine("any", [field.value for field in fields]))
-
-
-def _inside(field: Field, path: tuple[str, ...]) -> Field:
-    """A field of a struct column."""
-    return Field(path[-1], combine(".".join(path), [field.value]), field.origins) if path else field

@@ -14,6 +14,12 @@ class Ref(NamedTuple):
     certain: bool = True  # False where it may be a keyword, a schema or a lambda's parameter instead
     is_number: bool = False  # it is added, summed or compared with a number, so it is no whole row
     aggregated: bool = False  # it stands inside an aggregate, where a column wins over an alias
+    path: tuple[str | None, ...] = ()  # the fields that are taken of it, as by `(s).f`; None takes an array's element
+    may_be_alias: bool = False  # the dialect lets it name an alias from anywhere in the statement, or a table
+
+
+class Variable(NamedTuple):
+    """A session variable, which may hold anything that the script has set so far."""
 
 
 class Position(NamedTuple):
@@ -38,7 +44,7 @@ class Star(NamedTuple):
     repeats: bool = False  # COLUMNS(): the expression around it is repeated for each column
 
 
-Hole = Ref | Position | Nested | Star
+Hole = Ref | Position | Nested | Star | Variable
 # A type, the index of the hole that has it, or a rule of `inference` and its operands.
 TypeTerm = str | int | tuple[str, tuple["TypeTerm", ...]] | None
 
@@ -84,6 +90,8 @@ class Function(NamedTuple):
     call: Expr
     columns: tuple[str, ...] = ()
     more: Literal["no", "maybe", "if-structs"] = "maybe"  # whether it has columns beyond those
+    unnests: bool = False  # its first column holds the elements of its one argument
+    shadows: bool = False  # its first column hides any other of that name
 
 
 class Pivot(NamedTuple):
@@ -91,8 +99,17 @@ class Pivot(NamedTuple):
     logic: Expr
 
 
+class Unpivot(NamedTuple):
+    source: Source
+    logic: Expr
+    groups: tuple[tuple[Expr, ...], ...]  # each becomes a row, and has an expression for each of `values`
+    name: str  # the column that says which group a row is from
+    values: tuple[str, ...]
+    values_first: bool = False
+
+
 class Source(NamedTuple):
-    body: Table | CteRef | Derived | Function | Pivot | Joins
+    body: Table | CteRef | Derived | Function | Pivot | Unpivot | Joins
     alias: str | None = None
     columns: tuple[str, ...] = ()  # new names, by position
     sample: str = ""  # a hash of TABLESAMPLE, time travel and the like

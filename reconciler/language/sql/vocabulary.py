@@ -37,6 +37,11 @@ _ROW_MULTIPLIERS = _words("""
     json_object_keys jsonb_array_elements jsonb_array_elements_text jsonb_each jsonb_each_text jsonb_object_keys
     jsonb_path_query regexp_matches regexp_split_to_table stack string_to_table unlist
 """)
+_READ_BY_TEXT = _words("""
+    connectby crosstab crosstab2 crosstab3 crosstab4 cursor_to_xml database_to_xml database_to_xml_and_xmlschema dblink
+    identifier json_execute_serialized_sql query query_table query_to_xml query_to_xml_and_xmlschema schema_to_xml
+    schema_to_xml_and_xmlschema table_to_xml table_to_xml_and_xmlschema ts_stat
+""")
 
 _AGGREGATE_NODES = (exp.AggFunc, exp.JSONArrayAgg, exp.List)
 _LABELS = {
@@ -153,6 +158,13 @@ def may_be_keyword(node: exp.Column, rules: Rules) -> bool:
     return word in _NILADIC or is_label(node)
 
 
+def may_be_virtual(parts: tuple[str, ...], name: str, rules: Rules) -> bool:
+    """Whether a dotted name, whose part `name` no table lists, may still be columns to the database."""
+    if rules.name == "clickhouse":  # as in `_part`, `tags.size0`, and the columns of a Nested type
+        return name.startswith("_") or name != parts[-1]
+    return rules.name in ("hive", "spark", "databricks") and bool(re.search(r"[*+?|]", name))  # a pattern
+
+
 def is_label(node: exp.Expr) -> bool:
     """Whether it stands where SQL takes the name of a parameter, a collation or the like."""
     return (type(node.parent), node.arg_key) in _LABELS
@@ -161,8 +173,21 @@ def is_label(node: exp.Expr) -> bool:
 def is_dynamic(node: exp.Expr) -> bool:
     """Whether it names a table or a column by a text, which we do not follow."""
     if type(node) is exp.Anonymous:
-        return node.name.lower() in ("query", "query_table", "identifier")
+        return node.name.lower() in _READ_BY_TEXT
     return type(node) is exp.DynamicIdentifier
+
+
+def reads_variable(node: exp.Expr) -> bool:
+    if type(node) is exp.Anonymous:
+        return node.name.lower() in ("getvariable", "current_setting", "getsetting")
+    return type(node) in (exp.Parameter, exp.SessionParameter)
+
+
+def sets_variable(node: exp.Expr) -> bool:
+    """Whether an expression passes a value on outside its own result, as MySQL's `@last := a` does."""
+    if type(node) is exp.Anonymous:
+        return node.name.lower() == "set_config"
+    return type(node) is exp.PropertyEQ and type(node.this) is exp.Parameter
 
 
 def is_simple_pattern(pattern: str) -> bool:

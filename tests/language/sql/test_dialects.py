@@ -102,7 +102,7 @@ def test_what_is_a_problem_depends_on_the_dialect(sql, rejecting):
 
 
 def test_a_dialect_whose_rules_we_do_not_know_is_opaque_instead_of_blocked():
-    facts = analyse("select gone from t", "clickhouse")
+    facts = analyse("select gone from t", "redshift")
     assert (facts.problems, facts.opaque) == ((), True)
 
 

@@ -68,7 +68,7 @@ EDITS = [
     ("create temp table x as select a + <1|2> as p, b from t; create table y as select * from x", "p"),
     ("update t set b = 1 where a = <1|2>", "b"),
     ("delete from t where a = <1|2>", "rows"),
-    ("set variable least = <1|2>; select getvariable('least') as x", "rows"),
+    ("set variable least = <1|2>; select getvariable('least') as x", "rows x"),
 ]
 
 
