@@ -68,7 +68,8 @@ def _of_sources(
     """How the columns that its sources give today differ from those that it was published with."""
     try:
         with database.transaction(keep=False):
-            given = columns_for(database, work, exists=True)
+            # The type that a numeric parameter widens a column to is no change of its source.
+            given = columns_for(database, replace(work, queries_with_fractions=()), exists=True)
             stored = spelling_for(database, [*given, *published], ()).types
     except WorkFailed as failure:
         if failure.code != "invalid-sql":

@@ -197,7 +197,8 @@ class Examiner:
                 version and to_store(version), release, uuid4().hex, directives if version else Directives()
             )
             is_live = digest_of(ledger.live(id)) == digest_of(version) and id not in ids_being_renamed(ledger)
-            ledger.waiting.put(id, None if is_live and not (version and waiting.directives.column_renames) else waiting)
+            renames_columns = any(to != was for to, was in waiting.directives.column_renames.items())
+            ledger.waiting.put(id, None if is_live and not renames_columns else waiting)
             self._unmasking.note_approved(id)
 
     def _note_unapproved(self, step: Step, release: Release, why: str, commit: Commit, review: Review | None) -> None:

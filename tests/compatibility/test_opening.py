@@ -1,6 +1,7 @@
 """What a release stored opens whole, and work goes on from there."""
 
 import ast
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -118,6 +119,11 @@ def test_an_export_replaces_its_old_folder_with_the_same_masked_values(recording
     outbox = team.path / "data/outbox"
     today = {str(file.relative_to(outbox)): file.read_bytes().decode() for file in outbox.rglob("*") if file.is_file()}
     manifests = [json.loads(files.pop("feed/manifest.json")) | {"written_at": ""} for files in (then, today)]
+    # CHANGELOG.md, "CSV guards less": a phone number has lost its quote, which changes its file's size and checksum.
+    for file in manifests[0]["entities"][0]["files"]:
+        if "'+" in (text := then[f"feed/{file['path']}"]):
+            then[f"feed/{file['path']}"] = text = text.replace("'+", "+")
+            file |= {"bytes": len(text.encode()), "sha256": hashlib.sha256(text.encode()).hexdigest()}
     assert (lost(*manifests), today) == ([], then)
 
 

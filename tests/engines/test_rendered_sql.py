@@ -25,7 +25,8 @@ def test_sql_is_published_before_its_outputs_are_known_and_then_runs_with_them(d
     db.publish(*repo.work("orders"), *repo.work("t"))
     db.sql("insert into raw.orders values (1, '2026-01-31', 'ab'), (2, '2026-01-30', 'ab')")
     db.run(repo.job("t", outputs={"default/parent": values}).work)
-    assert [tuple(map(str, row)) for row in db.rows("marts.t")] == [("6", values["text"], "2026-01-31", "2026-01-31")]
+    [(id, *others)] = db.rows("marts.t")
+    assert (id, *map(str, others)) == (6, values["text"], "2026-01-31", "2026-01-31")
 
 
 def test_a_published_view_shows_a_project_only_its_rows(db):

@@ -7,7 +7,7 @@ def test_check_lists_the_changes_and_warns_of_what_prod_lacks(start):
     team = start(bootstrap=False, orders=table("orders"), old=task("old", "select 1 as x"))
     team.commit(orders=table("orders", "id int, amount int, note text, more int"), fresh=table("fresh", "k int"))
     team.write(old=None, a=task("a", "select more, k from raw.orders, raw.fresh", schedule="@daily", depends_on=["b"]))
-    team.write(b=task("b", "select 1 as x"))
+    team.write(b=task("b", "select 2 as y"))
     checked = team.json("check")
     assert {(o["name"], o["kind"], o["change"]) for o in checked["objects"]} == {
         ("old", "SqlTask", "delete"),

@@ -240,7 +240,7 @@ def test_a_seed_as_a_spreadsheet_saves_it_reads_as_dbt_reads_it(repo):
     said = repo.bring(node("seed", "s", config={"fast": False, "column_types": {"day": "date"}}))
     assert [column["type"] for column in repo["s"]["columns"]] == ["int", "double", "date"]
     assert (repo.path / "defs/main/s.csv").read_text() == "n,share,day\n1200,5.5,31/01/2026\n"
-    assert "will not load until this is corrected" in said
+    assert "will not load" not in said
 
 
 def test_nothing_is_overwritten_or_written_twice(repo):

@@ -36,4 +36,4 @@ def test_every_command_and_option_says_what_it_is_for():
 
 def test_the_reference_names_every_key():
     named = set(re.findall(r"^\| `(?:\S+\.)?(\w+)` \|", pages()[DOCS / "keys.md"], re.MULTILINE))
-    assert {key for kind in kind_names() for key in keys_in(json_schema(kind))} - named == {"kind", "env", "file"}
+    assert {key for kind in kind_names() for key in keys_in(json_schema(kind))} - named == {"kind", "file"}

@@ -74,4 +74,4 @@ def test_the_plan_shows_the_variables_of_a_new_script(start):
     team = start()
     team.commit(s=script("s", env=["DATA_DIR"]))
     assert "environment variables DATA_DIR" in team.run("plan").out
-    assert "environment variables DATA_DIR" in html.unescape(team.run("plan", "--format", "markdown").out)
+    assert "environment variables `DATA_DIR`" in html.unescape(team.run("plan", "--format", "markdown").out)

@@ -67,7 +67,8 @@ def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) 
     return SqlOutline(
         rules.name,
         _body(text, tokens),
-        digest(meaning, *words),
+        # Finished backfills are stored under this hash, so a plain column's empty `path` stays out of it.
+        digest(meaning.replace(",[],false]", "]"), *words),
         reads=tuple(sorted(script.sources.reads)),
         writes=tuple(sorted(script.sources.writes)),
         creates=tuple(sorted(script.creates)),
