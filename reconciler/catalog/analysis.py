@@ -13,10 +13,11 @@ from reconciler.catalog.outlining import outline_all
 from reconciler.catalog.progress import tracked
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import Outline
+from reconciler.model.aliases import Aliases
 from reconciler.model.facts import Facts, Offer
 from reconciler.model.graphs import components, reachable
-from reconciler.model.keys import LISTING
-from reconciler.model.marks import with_fillers, with_marks
+from reconciler.model.keys import LISTING, connection_key
+from reconciler.model.marks import with_fillers, with_marks, with_old_rows
 from reconciler.model.objects import Edits, Object
 from reconciler.model.snapshot import (
     NO_FACTS,
@@ -70,12 +71,24 @@ def _outline(old: Snapshot, new: Unfinished, edits: Edits) -> dict[str, Outline]
         waiting.difference_update(batch)
         waiting.update(user for key, was in settings.items() if value_of(new, key) != was for user in new.users(key))
 
+    aliases = Aliases(old)
+
+    def follow_connections() -> None:
+        """Where a Connection has come to share a database, or ceased to, all who use it provide other keys."""
+        nonlocal aliases
+        was, aliases = aliases.others, Aliases(new)
+        for name in {*was, *aliases.others}:
+            waiting.update(new.users(connection_key(name)) if was.get(name) != aliases.others.get(name) else ())
+
     record(dict.fromkeys(edits.keys() - waiting))
+    follow_connections()
     while objects := [obj for id in sorted(waiting) if (obj := new.object(id))]:
         lowest = min(map(_rank, objects))
         batch = [obj for obj in objects if _rank(obj) == lowest]
         outlines.update(zip((obj.id for obj in batch), outline_all(batch, new, outlines.values()), strict=True))
-        record({obj.id: _with_known_shapes(outlines[obj.id].facts, facts_in(old, obj.id)) for obj in batch})
+        outlined = {obj.id: aliases.added_to(outlines[obj.id].facts) for obj in batch}
+        record({id: _with_known_shapes(facts, facts_in(old, id)) for id, facts in outlined.items()})
+        follow_connections()
     return outlines
 
 
@@ -123,6 +136,7 @@ def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> 
     """Resolve a batch, upstream first, and give the readers that it leaves out of date."""
     woken: set[str] = set()
     marked: dict[str, list[str]] = {}
+    aliases = Aliases(new)
     new.preload(batch)
     fresh = [obj for id in sorted(batch - outlines.keys()) if (obj := new.object(id))]
     outlines.update(zip((obj.id for obj in fresh), outline_all(fresh, new, ()), strict=True))
@@ -131,8 +145,8 @@ def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> 
         if obj is None:
             continue
         woken.discard(id)
-        seen = partial(_seen_from, new, marked, reader=id, cycle=before.cycle)
-        facts = with_marks(id, kind_of(obj).resolve(outlines[id], seen), seen)
+        seen = partial(_seen_with_old_rows, new, marked, reader=id, cycle=before.cycle)
+        facts = with_marks(id, aliases.added_to(kind_of(obj).resolve(outlines[id], seen)), seen)
         new.store(id, replace(facts, cycle=before.cycle))
         for key, offer in facts.provides.items():
             if offer.outward() != before.provides[key].outward():
@@ -146,6 +160,12 @@ def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> 
 def _upstream_first(snapshot: Snapshot, batch: set[str]) -> Iterable[str]:
     groups = components(sorted(batch), lambda id: [above for above in upstream(snapshot, id) if above in batch])
     return [id for group in groups for id in sorted(group)]
+
+
+def _seen_with_old_rows(
+    snapshot: Snapshot, marked: dict[str, list[str]], key: str, reader: str, cycle: str
+) -> Offer | None:
+    return with_old_rows(_seen_from(snapshot, marked, key, reader, cycle), snapshot.retained(key))
 
 
 def _seen_from(snapshot: Snapshot, marked: dict[str, list[str]], key: str, reader: str, cycle: str) -> Offer | None:

@@ -3,8 +3,14 @@
 import posixpath
 from typing import Any
 
+from reconciler.language.literal_secrets import without_secrets
 from reconciler.model.objects import DEFAULT_PROJECT, Object
 from reconciler.repo.definitions import without_defaults
+
+
+def shown_document(obj: Object) -> dict[str, Any]:
+    """Return the document with its literal secrets hidden, for anything that prints it."""
+    return document_of(without_secrets(obj))
 
 
 def document_of(obj: Object) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from reconciler.catalog.analysis import analyse
-from reconciler.model.facts import Facts, Need
+from reconciler.model.facts import Facts, Marks, Need
 from reconciler.model.objects import Edits, Object, Objects
 from reconciler.model.snapshot import NO_FACTS
 from reconciler.repo.git import Git
@@ -32,6 +32,7 @@ class Graph:
         self.touched: Collection[str] = ()
         self._objects = objects
         self._edits: Edits = {}
+        self._retained: Mapping[str, Mapping[str, Marks]] = {}
 
     @classmethod
     def of(cls, objects: Iterable[Object]) -> "Graph":
@@ -62,8 +63,21 @@ class Graph:
         self.maps.users.preload(key for key, offer in offers if offer.value is None)
 
     def with_edits(self, edits: Edits) -> "Graph":
+        return self._analysed(edits, self._retained)
+
+    def retained(self, key: str) -> Mapping[str, Marks]:
+        return self._retained.get(key, {})
+
+    def with_retained(self, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
+        changed = [key for key, marks in retained.items() if marks != self.retained(key)]
+        if not changed:
+            return self
+        readers = sorted({id for key in changed for id in self.users(key)})
+        return self._analysed({id: self.object(id) for id in readers}, {**self._retained, **retained})
+
+    def _analysed(self, edits: Edits, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
         graph = Graph(GraphMaps(*(each.fork() for each in self.maps)), self._objects)  # type: ignore[arg-type]
-        graph._edits = {**self._edits, **edits}
+        graph._edits, graph._retained = {**self._edits, **edits}, retained
         graph.touched = analyse(self, graph, edits)
         return graph
 

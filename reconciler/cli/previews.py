@@ -35,6 +35,7 @@ def params(
     param: dict[str, str],
 ) -> None:
     """Preview a task's parameters and its rendered SQL, from the working tree."""
+    from reconciler.language.literal_secrets import HIDDEN
     from reconciler.language.periods import parse_moment
     from reconciler.language.zones import zone_named
     from reconciler.model.runs import Occasion
@@ -54,7 +55,7 @@ def params(
     moment = moment.astimezone(zone).replace(microsecond=0)
     occasion = Occasion(moment, env, param, read=lambda path: tree.read(path) or b"", foreseen=True)
     job = job_of(obj, snapshot, occasion)
-    for unused in (key for key, value in param.items() if job.params.get(key) != value):
+    for unused in (key for key, value in param.items() if job.params.get(key) not in (value, HIDDEN)):
         tell(f"warning: --param {unused} has no effect on {obj.id}")
     report(text=lambda: params_text(obj, occasion, job), json=lambda: params_json(obj, occasion, job))
 

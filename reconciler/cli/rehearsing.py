@@ -51,13 +51,15 @@ def rehearse(
     wish = wish_from(workspace, given, job)
     live = LiveTasks(workspace, latest_ledger(workspace))
     if isinstance(wish, Wish):
-        merge, (plan, _) = None, PendingPlanner(workspace, worktree=given["worktree"]).plan(wish)
+        planner = PendingPlanner(workspace, worktree=given["worktree"])
+        merge, (plan, decision) = None, planner.plan(wish)
+        is_own = job is None and planner.comparison.are_all_mine(decision.edits)
         tree = workspace.working_tree() if given["worktree"] else workspace.tree(plan.readings[0].commit)
     else:
         merge = planned_merge(workspace, wish, job)
-        plan = merge.plan
+        plan, is_own = merge.plan, False
         tree = workspace.tree(merge_commit(workspace.git, plan.readings[1].commit or "", merge.commit)[0])
-    proposed = Proposed(live, plan, tree.read)
+    proposed = Proposed(live, plan, tree.read, is_own=is_own)
     ids = set(filter(proposed.runs, proposed.reached()))
     moment = moment_in(proposed, at, ids)
     check_params(proposed, ids, param, moment)

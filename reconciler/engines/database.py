@@ -38,6 +38,7 @@ class Database(ABC):
     key_type: ClassVar[str] = "text"  # for the reconciler's own tables
     text_type: ClassVar[str] = "text"
     cast_text_type: ClassVar[str] = "text"
+    identity_sql: ClassVar[str]  # a query of one row that tells this database from any other
 
     widest_number_type: ClassVar[str] = "double precision"
     fraction_type: ClassVar[str] = "decimal(38, 9)"  # for a column that is computed from a numeric parameter

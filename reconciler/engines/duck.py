@@ -58,6 +58,7 @@ class _DuckEngine(SqlEngine):
 
 class DuckDB(Database):
     dialect = "duckdb"
+    identity_sql = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
     has_roles = False
 
     def __init__(

@@ -17,6 +17,8 @@ from reconciler.engines.managed_views import is_unchanged, only_columns, put_vie
 from reconciler.engines.shapes import names_of
 from reconciler.engines.staging import Pair, staged_query
 from reconciler.engines.state import Note, State
+from reconciler.engines.surveying import has_rows
+from reconciler.model.retained import StoredMarks
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import DataTest, Load, Loaded, RunSql, WorkFailed
 
@@ -25,7 +27,8 @@ def run_sql(
     database: Database, state: State, work: RunSql, load: Load, fill: Callable[[TableName], int] | None = None
 ) -> Loaded:
     """`fill` writes the rows and counts them, where they do not come from the query."""
-    if (load.name or load.period or work.mode == "view") and not state.is_set_up():
+    has_marks = any(marks != StoredMarks() for marks in load.marks.values())
+    if (load.name or load.period or has_marks or work.mode == "view") and not state.is_set_up():
         with database.publishing():
             state.set_up()
     with database.in_time_zone(work.timezone):
@@ -50,6 +53,8 @@ def _run_table(
         if earlier and not load.again:
             return replace(earlier, earlier=True)
         note = state.note(table) if state.is_set_up() else Note()
+        if work.target and work.target in load.marks:
+            _store_marks(database, state, table, work, load.marks[work.target])
         rows, left_out = (fill(table), []) if fill else _fill(database, table, work, load, note)
         loaded = replace(_checked(database, work, load, rows), notes=new_column_notes(left_out))
         if note.waiting:
@@ -59,6 +64,15 @@ def _run_table(
     if note.waiting:
         add_waiting(database, state, table)
     return loaded
+
+
+def _store_marks(database: Database, state: State, table: TableName, work: RunSql, new: StoredMarks) -> None:
+    """Before the new rows are written. The old rows keep their marks, unless none of those rows will be left."""
+    old = state.marks(table)
+    if old != new:
+        with binding(f"the target {table}"):
+            keeps_rows = work.mode != "table" and has_rows(database, table)
+        state.put_marks(table, replace(old, marks=old.marks | new.marks) if keeps_rows else new)
 
 
 def _fill(database: Database, table: TableName, work: RunSql, load: Load, note: Note) -> tuple[int, list[str]]:

@@ -44,6 +44,7 @@ class MySQL(Database):
     key_type = "char(64)"
     text_type = "longtext"
     cast_text_type = "char"
+    identity_sql = "SELECT @@hostname, @@port, @@datadir, @@server_id"
 
     def __init__(self, settings: Settings, root: Path, tell: Callable[[str], None]) -> None:
         self._settings, self._root, self.tell = settings, root, tell

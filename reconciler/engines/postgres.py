@@ -82,6 +82,7 @@ def _parameters(settings: Settings, root: Path) -> dict[str, Any]:
 
 class Postgres(Database):
     dialect = "postgres"
+    identity_sql = "SELECT system_identifier, current_database() FROM pg_control_system()"
     widest_number_type = fraction_type = "numeric"
 
     def __init__(self, settings: Settings, root: Path, tell: Callable[[str], None]) -> None:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from reconciler.model.drift import Drift, Found
+from reconciler.model.retained import RowsFound
 from reconciler.model.tables import TableName
 from reconciler.model.work import Load, Loaded, RunSql, Work
 
@@ -38,6 +39,12 @@ class Engine(Protocol):
         """With the views, and without the database's own."""
 
     def look_at(self, table: TableName) -> Found | None: ...
+
+    def identity(self) -> str:
+        """Return a hash that is equal for all sessions on one database, whatever address and login they use."""
+
+    def rows_found(self, table: TableName) -> RowsFound:
+        """Say whether a table has rows, and which marks are stored with them."""
 
     def run(self, work: RunSql) -> int | None:
         """Fill the target, and give the number of rows written, or for a view the number that it shows."""

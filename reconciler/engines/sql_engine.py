@@ -9,8 +9,10 @@ from reconciler.engines.drifting import drift_of, mend_table
 from reconciler.engines.filling import run_sql
 from reconciler.engines.lock_waits import retrying_locks
 from reconciler.engines.state import State
-from reconciler.engines.surveying import look_at, tables_in
+from reconciler.engines.surveying import look_at, rows_found, tables_in
 from reconciler.model.drift import Drift, Found
+from reconciler.model.hashing import short_hash
+from reconciler.model.retained import RowsFound
 from reconciler.model.tables import TableName
 from reconciler.model.work import DropRelation, EnsureTable, EnsureView, Load, Loaded, LoadRows, RunSql, Work
 
@@ -91,6 +93,13 @@ class SqlEngine:
 
     def look_at(self, table: TableName) -> Found | None:
         return look_at(self.database, table)
+
+    def identity(self) -> str:
+        with self.database.transaction(keep=False):
+            return short_hash([str(part) for part in self.database.execute(self.database.identity_sql)[0]])
+
+    def rows_found(self, table: TableName) -> RowsFound:
+        return rows_found(self.database, self._state, table)
 
     def run(self, work: RunSql) -> int | None:
         return self.load(work, Load()).rows

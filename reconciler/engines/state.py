@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from reconciler.engines.database import OWN_SCHEMA, Database
 from reconciler.engines.shapes import Constraints
+from reconciler.model.retained import StoredMarks
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import Loaded, WorkFailed
 
@@ -18,6 +19,7 @@ _TOKENS = TableName(OWN_SCHEMA, "tokens")
 _NOTES = TableName(OWN_SCHEMA, "relations")
 _LOADS = TableName(OWN_SCHEMA, "loads")
 _PARTITION = "partition of "  # and the period: the name of the load that stands for one partition
+_MARKS = "marks of the rows"  # the name of the load that stands for them, so that they move with their table
 _ROWS_PER_STATEMENT = 1000
 
 
@@ -90,6 +92,15 @@ class State:
             database.execute(f"DELETE FROM {self._load_row(table, name)}")
         values = (self._loads_key(table), _key(name), name, msgspec.json.encode(loaded).decode())
         database.execute(f"INSERT INTO {database.table(_LOADS)} VALUES ({database.texts(values)})")
+
+    def marks(self, table: TableName) -> StoredMarks:
+        loaded = self.loaded(table, _MARKS) if self.is_set_up() else None
+        return msgspec.json.decode(loaded.outputs["marks"] or "{}", type=StoredMarks) if loaded else StoredMarks()
+
+    def put_marks(self, table: TableName, marks: StoredMarks) -> None:
+        """In the transaction of the rows that carry them."""
+        text = msgspec.json.encode(marks, order="deterministic").decode()
+        self.put_loaded(table, _MARKS, Loaded(outputs={"marks": text}), replacing=True)
 
     def partitions_of(self, table: TableName, period: str) -> set[str]:
         """The ids of those that the period wrote last. Each is kept as a load, so that it moves with its table."""

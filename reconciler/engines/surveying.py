@@ -3,7 +3,9 @@
 import re
 
 from reconciler.engines.database import OWN_SCHEMA, Database, spare_name
+from reconciler.engines.state import Note, State
 from reconciler.model.drift import Found
+from reconciler.model.retained import RowsFound
 from reconciler.model.tables import Index, TableName
 
 _SYSTEM_SCHEMAS = (OWN_SCHEMA, "information_schema", "pg_catalog", "mysql", "performance_schema", "sys")
@@ -54,3 +56,19 @@ def as_stored(database: Database, query: str) -> str:
         stored = view_query(database, spare)
         database.execute(f"DROP VIEW {database.table(spare)}")  # MySQL would not roll it back
     return stored
+
+
+def has_rows(database: Database, table: TableName) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM {database.table(table)} LIMIT 1"))
+
+
+def rows_found(database: Database, state: State, name: TableName) -> RowsFound:
+    table = database.resolve(name)
+    with database.transaction(keep=False):
+        if database.kind(table) is None:
+            # A login that may not see a table is told that there is none, but the reconciler's own note remains.
+            note = state.note(table) if state.is_set_up() else Note()
+            return RowsFound([column.name.lower() for column in note.columns])
+        if not has_rows(database, table):
+            return RowsFound()
+        return RowsFound([column.name.lower() for column in database.columns(table)], state.marks(table))

@@ -13,6 +13,7 @@ from reconciler.language.freezes import parse_freeze
 from reconciler.language.sql import default_schema, schema_name
 from reconciler.language.zones import zone_named
 from reconciler.model import keys
+from reconciler.model.connections import written_address
 from reconciler.model.facts import Need, Offer
 from reconciler.model.findings import Fault
 from reconciler.model.hashing import short_hash
@@ -76,9 +77,21 @@ def _connection(obj: Object, settings: Settings) -> Outline:
     }
     draft.provides[keys.connection_key(obj.name)] = Offer(value=value, owns=True, grants=grants_in(obj.spec))
     guard_secret_variables(draft)
+    _provide_database(draft)
     _provide_sampling(draft, keys.sampling_key(obj.name))
     draft.provides[keys.schema_map_key(obj.name)] = Offer(value=_schemas_in_dev(obj.spec, value["default_schema"]))
     return Outline(draft.facts())
+
+
+def _provide_database(draft: Draft) -> None:
+    """Say which database a Connection leads to, as far as its definition tells."""
+    names = [draft.obj.name, *filter(None, [draft.spec.get("same_database_as")])]
+    for name in names[1:]:
+        draft.need(keys.connection_key(name), Need(field="same_database_as"))
+    labels = [keys.connection_key(name) for name in names]
+    if address := written_address(draft.spec["type"], draft.spec.get("prod", {})):
+        labels.append(short_hash(address))
+    draft.provides |= {key: Offer() for key in (keys.DATABASES, *(f"{keys.DATABASE}{label}" for label in labels))}
 
 
 def _store(obj: Object, settings: Settings) -> Outline:

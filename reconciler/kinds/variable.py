@@ -17,11 +17,12 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     if obj.name.lower() in BUILT_IN:
         message = f"${{{obj.name}}} is built in, and cannot be redefined"
         draft.faults.append(Fault("parameter", message, "choose another name", field="name"))
-    value = {"dev": "0", "prod": "0"}  # in place of a faulty one, so that its users are not blamed
+    value: dict[str, object] = {"dev": "0", "prod": "0"}  # in place of a faulty one, so that its users are not blamed
     for env in value:
         field = env if env in obj.spec else "value"
         with draft.checking(field, code="parameter"):
-            expand_dates(obj.spec[field], SOME_TIME)
+            if isinstance(obj.spec[field], str):
+                expand_dates(obj.spec[field], SOME_TIME)
             value[env] = obj.spec[field]
     draft.provides[variable_key(obj.name)] = Offer(value | {"name": obj.name}, owns=True, grants=grants_in(obj.spec))
     return Outline(draft.facts())

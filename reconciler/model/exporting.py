@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from reconciler.model.copying import Copy
 from reconciler.model.masks import Mask
+from reconciler.model.retained import ColumnOrigin
 from reconciler.model.tables import TableName
 
 Level = Literal["managed", "registered", "addressed"]
@@ -33,6 +34,7 @@ class Entity(Struct, frozen=True, kw_only=True):
     level: Level = "addressed"
     columns: tuple[str, ...] = ()  # none where the repo does not know them all
     masks: dict[str, Mask] = {}  # by column in lower case
+    cleared: frozenset[ColumnOrigin] = frozenset()  # marks that may be stored with its rows, and no longer count
 
 
 class Export(Copy, frozen=True, kw_only=True):

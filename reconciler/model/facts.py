@@ -19,9 +19,11 @@ class Mark(NamedTuple):
     hidden_by: str = ""  # the object whose logic cannot be followed, so that the values may or may not be here
     relays: tuple[str, ...] = ()  # the columns through which one writer of a table passed it to another
     version: str = ""  # a hash of the rule's definition, so that a change to a Mask travels too
+    keeps_part: bool = False  # the rule shows the first or last characters of a value
 
 
 Marks = tuple[Mark, ...]
+UNLISTED = ""  # in marks by column name, it stands for every column that the table does not list
 
 
 class Column(Struct, frozen=True, array_like=True, gc=False):
@@ -30,6 +32,7 @@ class Column(Struct, frozen=True, array_like=True, gc=False):
     expression: str = ""  # a hash of how it is computed
     sources: tuple[tuple[str, str], ...] = ()  # key and column
     marks: Marks = ()  # those that reach it from its sources
+    is_copy: bool = False  # each value is that of one of its sources, unchanged
 
 
 class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -48,12 +51,16 @@ class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
     row_filters: dict[str, str] = {}  # by project
     masks: dict[str, Mark] = {}  # those that its own definition sets, by column in lower case
     marks: Marks = ()  # those that may reach the columns that are not listed
+    retained: dict[str, Marks] = {}  # the marks of its old rows, by column in lower case. No definition sets this
+    is_alias: bool = False  # it repeats another Offer of its object, for another Connection to the same database
+    is_delivery: bool = False  # its values are masked before they are written
+    mask_override: str = ""  # the rule that a delivery uses for every marked column
     exit: str = ""  # where its values leave lineage unmasked, so that no mark may reach it: the field that says so
     # The keys that its rows come from, each with "" and with the columns that decide them. None: all that is read.
     inputs: tuple[tuple[str, str], ...] | None = None
 
     def is_marked(self) -> bool:
-        return bool(self.masks or self.marks) or any(column.marks for column in self.columns or ())
+        return bool(self.masks or self.marks or self.retained) or any(column.marks for column in self.columns or ())
 
     def types(self) -> dict[str, str | None]:
         return {column.name: column.type for column in self.columns or ()}
@@ -111,7 +118,9 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
         return any(fault.severity == "error" for fault in self.faults)
 
     def owned_tables(self) -> dict[str, Offer]:
-        return {key: offer for key, offer in self.provides.items() if offer.owns and offer.dialect}
+        return {
+            key: offer for key, offer in self.provides.items() if offer.owns and offer.dialect and not offer.is_alias
+        }
 
     def owned_table(self) -> Offer | None:
         """The first, where it owns several."""

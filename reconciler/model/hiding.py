@@ -30,6 +30,7 @@ def _forms(secret: str) -> Iterator[str]:
     secret = secret.strip()
     raw = secret.encode(errors="surrogateescape")
     yield from (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
+    yield from (secret.replace("'", "''"), secret.replace("\\", "\\\\").replace("'", "''"))  # in a SQL string
     yield from (repr(secret)[1:-1], repr(raw)[2:-1], quote(raw), quote(raw, safe=""), quote_plus(raw))
     parts = [line.strip() for line in secret.splitlines()]
     # Within a longer text, as in a Basic login, base64 starts at any of three places. Its ends depend on that text.

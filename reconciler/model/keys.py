@@ -1,14 +1,21 @@
 """Names for what objects provide and need. The planner only compares and prints them."""
 
+import re
+
 from reconciler.model.tables import TableName
 
 REPO_DEFAULTS = "defaults:reconcile.yaml"
 RULES = "rules:all"
 TABLE = "table:"
-UNMASKING = "unmasking:all"  # provided by each object that clears a mask
+UNMASKING = "unmasking:all"  # provided by each object that clears a mask or overrides all rules
 ROW_FILTER = "row filter on table:"
 MASKING = "masking:all"  # provided by each object that sets a mask
 LISTING = "tables in:"
+DATABASES = "databases:all"  # provided by each Connection to a database
+DATABASE = "database:"  # Connections that provide the same one of these lead to the same database
+_ABOUT_TABLES = re.compile(
+    r"(?P<family>(?:[a-z ]*table|tables in):(?:[^@/]*@)?)(?P<connection>[^/]*)(?P<rest>/.*)", re.DOTALL
+)
 
 
 def table_key(connection: str, table: TableName) -> str:
@@ -125,6 +132,17 @@ def place_in(key: str) -> tuple[str, TableName]:
     connection, _, table = key.removeprefix(TABLE).partition("/")
     *catalog, schema, name = table.split(".", 2) if "." in table else ("", table)
     return connection, TableName(schema, name, *catalog)
+
+
+def connection_in(key: str) -> str | None:
+    """The Connection of a key that is about a table or a schema."""
+    found = _ABOUT_TABLES.fullmatch(key)
+    return found["connection"] if found else None
+
+
+def on_connection(key: str, connection: str) -> str:
+    """The key that says the same about a table or a schema, as another Connection reaches it."""
+    return _ABOUT_TABLES.sub(lambda found: f"{found['family']}{connection}{found['rest']}", key)
 
 
 def without_catalog(key: str) -> str:

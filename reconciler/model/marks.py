@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from reconciler.model.facts import UNMASKED, Column, Facts, Mark, Marks, Need, Offer
+from reconciler.model.facts import UNLISTED, UNMASKED, Column, Facts, Mark, Marks, Need, Offer
 from reconciler.model.findings import Fault
 from reconciler.model.keys import TABLE, in_words, without_catalog
 from reconciler.model.snapshot import Snapshot, facts_in, offer_of
@@ -13,7 +13,8 @@ from reconciler.model.snapshot import Snapshot, facts_in, offer_of
 def incoming(offer: Offer, name: str) -> Marks:
     """What reaches a column, before the table's own definition has its say. Databases differ on letter case."""
     found = [column for column in offer.columns or () if column.name.lower() == name.lower()]
-    return _each_once(mark for column in found for mark in column.marks) if found else offer.marks
+    marks = (mark for column in found for mark in column.marks) if found else offer.marks
+    return each_once([*marks, *offer.retained.get(name.lower(), ())])
 
 
 def marks_on(offer: Offer, name: str) -> Marks:
@@ -23,22 +24,44 @@ def marks_on(offer: Offer, name: str) -> Marks:
         return marks
     if own.rule == UNMASKED:
         return ()
-    return _each_once([own, *(mark._replace(rule=own.rule, version=own.version, hidden_by="") for mark in marks)])
+    return each_once([own, *(with_rule_of(own, mark)._replace(hidden_by="") for mark in marks)])
+
+
+def with_rule_of(other: Mark, mark: Mark) -> Mark:
+    return mark._replace(rule=other.rule, version=other.version, keeps_part=other.keeps_part)
 
 
 def marked_columns(offer: Offer) -> dict[str, Marks]:
-    names = [*(column.name.lower() for column in offer.columns or () if column.marks), *offer.masks]
+    names = [*(column.name.lower() for column in offer.columns or () if column.marks), *offer.masks, *offer.retained]
     return {name: marks for name in names if (marks := marks_on(offer, name))}
 
 
 def all_marks(offer: Offer) -> Marks:
-    return _each_once([*offer.marks, *(mark for marks in marked_columns(offer).values() for mark in marks)])
+    return each_once([*offer.marks, *(mark for marks in marked_columns(offer).values() for mark in marks)])
 
 
 def marked_offer(snapshot: Snapshot, key: str) -> Offer | None:
-    """A table, with the marks of all who fill it."""
+    """Return a table with the marks of all who fill it, and those of its old rows."""
     offer = offer_of(snapshot, key)
-    return offer and with_fillers(snapshot, key, offer, snapshot.providers(key))
+    return with_old_rows(offer and with_fillers(snapshot, key, offer, snapshot.providers(key)), snapshot.retained(key))
+
+
+def with_old_rows(table: Offer | None, retained: Mapping[str, Marks]) -> Offer | None:
+    """Add the marks of a table's old rows. They also count where no definition provides the table any more."""
+    if not retained:
+        return table
+    table = table or Offer()
+    anywhere, listed = retained.get(UNLISTED, ()), [column.name.lower() for column in table.columns or ()]
+    is_closed = table.columns is not None and not table.open
+    names = listed if is_closed else sorted({*listed, *retained} - {UNLISTED})
+    by_column = {name: tuple(map(_for_old_rows, (*retained.get(name, ()), *anywhere))) for name in names}
+    marks = table.marks if is_closed else each_once([*table.marks, *anywhere])
+    return replace(table, marks=marks, retained={name: each for name, each in by_column.items() if each})
+
+
+def _for_old_rows(mark: Mark) -> Mark:
+    """The logic that could not be traced is gone, so there is nothing to rewrite: the column is hidden whole."""
+    return Mark("nullify", mark.project, mark.origin) if mark.hidden_by else mark
 
 
 def with_fillers(snapshot: Snapshot, key: str, table: Offer, ids: Iterable[str]) -> Offer:
@@ -49,7 +72,7 @@ def with_fillers(snapshot: Snapshot, key: str, table: Offer, ids: Iterable[str])
     if not fillers:
         return table
     columns = tuple(
-        replace(c, marks=_each_once([*c.marks, *(m for offer in fillers.values() for m in marks_on(offer, c.name))]))
+        replace(c, marks=each_once([*c.marks, *(m for offer in fillers.values() for m in marks_on(offer, c.name))]))
         for c in table.columns or ()
     )
     unlisted = list(table.marks)
@@ -58,7 +81,7 @@ def with_fillers(snapshot: Snapshot, key: str, table: Offer, ids: Iterable[str])
         for id, offer in fillers.items():
             others = (mark for name, marks in marked_columns(offer).items() if name not in listed for mark in marks)
             unlisted += _hidden([*offer.marks, *others], id)
-    return replace(table, columns=table.columns and columns, marks=_each_once(unlisted))
+    return replace(table, columns=table.columns and columns, marks=each_once(unlisted))
 
 
 def with_marks(id: str, facts: Facts, upstream: Callable[[str], Offer | None]) -> Facts:
@@ -129,18 +152,23 @@ def _marked(id: str, facts: Facts, offer: Offer, inputs: _Inputs) -> Offer:
     anywhere = [*anywhere, *facts.unseen_marks] if offer.value is None else []  # a value has a query of its own
 
     def traced(column: Column) -> Column:
-        marks = _each_once([*anywhere, *(mark for source in column.sources for mark in inputs.column(*source))])
-        return replace(column, marks=marks)
+        marks = (mark for source in column.sources for mark in inputs.column(*source))
+        return replace(column, marks=each_once([*anywhere, *(marks if column.is_copy else map(_computed, marks))]))
 
     unlisted = []
     if offer.open or offer.columns is None:
         unlisted = [*anywhere, *_hidden(inputs.used(everything=offer.columns is None), id)]
-    return replace(offer, columns=offer.columns and tuple(map(traced, offer.columns)), marks=_each_once(unlisted))
+    return replace(offer, columns=offer.columns and tuple(map(traced, offer.columns)), marks=each_once(unlisted))
+
+
+def _computed(mark: Mark) -> Mark:
+    """The last characters of a computed value, such as a substring, may be any part of the masked one."""
+    return mark._replace(rule="redact", version="", keeps_part=False) if mark.keeps_part else mark
 
 
 def _hidden(marks: Iterable[Mark], id: str) -> list[Mark]:
     return [mark if mark.hidden_by else mark._replace(hidden_by=id) for mark in marks]
 
 
-def _each_once(marks: Iterable[Mark]) -> Marks:
+def each_once(marks: Iterable[Mark]) -> Marks:
     return tuple(sorted(set(marks)))

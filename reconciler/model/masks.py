@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from reconciler.model.facts import Marks, Offer
 from reconciler.model.keys import mask_key
@@ -35,6 +36,11 @@ class Mask(Struct, frozen=True):
         return self.method not in ("nullify", "numeric")
 
     @property
+    def keeps_part(self) -> bool:
+        """Whether it shows the first or last characters of a value."""
+        return bool(self.keep_first or self.keep_last)
+
+    @property
     def uses_key(self) -> bool:
         """Whether its results depend on the masking key."""
         return self.method not in ("nullify", "constant", "redact")
@@ -44,6 +50,18 @@ def strictest(masks: Iterable[Mask]) -> Mask:
     """For a column that is made from several masked ones."""
     methods = get_args(Method)
     return min(masks, key=lambda mask: (mask.keep_first + mask.keep_last, methods.index(mask.method), mask.name))
+
+
+def may_show_more(mask: Mask, than: Mask) -> bool:
+    """Whether `mask` may reveal something about a value that `than` hides."""
+    if mask.keep_first > than.keep_first or mask.keep_last > than.keep_last:
+        return True
+    if mask.method == than.method == "numeric":
+        return replace(mask, name="", salt="") != replace(than, name="", salt="")
+    if mask.method == "characters" and than.method == "numeric":
+        return True  # it shows the sign and the number of digits exactly
+    methods = get_args(Method)
+    return methods.index(mask.method) > methods.index("redact" if than.method == "constant" else than.method)
 
 
 def mask_named(rule: str, settings: Callable[[str], Any]) -> Mask:

@@ -18,6 +18,10 @@ def _no_files(path: str) -> bytes:
     raise FileNotFoundError(path)
 
 
+def _no_variables(name: str) -> None:
+    return None
+
+
 class Occasion(Struct, frozen=True):
     """All that one run knows, beyond the definitions."""
 
@@ -27,6 +31,7 @@ class Occasion(Struct, frozen=True):
     outputs: dict[str, dict[str, str]] = {}  # a direct parent's id -> output -> value; where absent, its default
     read: Callable[[str], bytes] = _no_files  # a file that this version includes, by its path from the root
     foreseen: bool = False  # no run is under way, so an output with no default is unknown, and not missing
+    environment: Callable[[str], str | None] = _no_variables  # the host's variables, which only a real run may read
 
 
 class OutputSpec(Struct, frozen=True):
@@ -46,6 +51,7 @@ class Job(Struct, frozen=True):
     retries: int = 0
     timeout: float | None = None  # seconds
     dry_run: bool = False
+    secrets: tuple[str, ...] = ()  # the values that came from the environment, which `params` shows as ***
 
 
 class Wait(Struct, frozen=True):

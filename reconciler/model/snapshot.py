@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from reconciler.model.facts import Facts, Need, Offer
+from reconciler.model.facts import Facts, Marks, Need, Offer
 from reconciler.model.keys import LISTING, TABLE
 from reconciler.model.objects import Edits, Object
 
@@ -33,6 +33,12 @@ class Snapshot(Protocol):
         """A hint that the facts of these objects, and their users, are asked for next."""
 
     def with_edits(self, edits: Edits) -> "Snapshot": ...
+
+    def retained(self, key: str) -> Mapping[str, Marks]:
+        """The marks of a table's old rows, by column. There are none until `with_retained` adds them."""
+
+    def with_retained(self, retained: Mapping[str, Mapping[str, Marks]]) -> "Snapshot":
+        """Return a Snapshot in which these tables' old rows have these marks, which lineage carries downstream."""
 
 
 NO_FACTS = Facts(kind="")
@@ -64,7 +70,8 @@ def value_of(snapshot: Snapshot, key: str) -> Any:
 def _listed(snapshot: Snapshot, listing: str) -> tuple[str, ...] | None:
     owners, prefix = snapshot.providers(listing), f"{TABLE}{listing.removeprefix(LISTING)}."
     snapshot.preload(owners.keys())
-    keys = {key for id in owners for key in facts_in(snapshot, id).owned_tables() if key.startswith(prefix)}
+    offers = (each for id in owners for each in facts_in(snapshot, id).provides.items())
+    keys = {key for key, offer in offers if offer.owns and offer.dialect and key.startswith(prefix)}
     return tuple(sorted(key.removeprefix(prefix) for key in keys)) or None
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from reconciler.model.retained import StoredMarks
 from reconciler.model.tables import ColumnSpec, Relation, TableName
 
 if TYPE_CHECKING:
@@ -135,6 +136,7 @@ class Load(Struct, frozen=True):
     again: bool = False  # do it even then
     outputs: dict[str, str] = {}  # name -> a query of one value, which sees the new rows
     period: Period | None = None
+    marks: dict[TableName, StoredMarks] = {}  # those of the rows that are written to each table
 
 
 class Loaded(Struct, frozen=True):

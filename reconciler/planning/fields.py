@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reconciler.language.literal_secrets import literal_secrets, without_secrets
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, FieldChange
 from reconciler.planning.edits import swapped_columns
@@ -10,7 +11,7 @@ from reconciler.planning.edits import swapped_columns
 def field_changes(edit: Edit) -> tuple[FieldChange, ...]:
     if not (edit.before and edit.after) or edit.before.problems or edit.after.problems:
         return ()
-    before, after = _comparable(edit.before), _comparable(edit.after)
+    before, after = _comparable(without_secrets(edit.before)), _comparable(without_secrets(edit.after))
     changes = [
         change
         for key in before.keys() | after.keys()
@@ -20,6 +21,9 @@ def field_changes(edit: Edit) -> tuple[FieldChange, ...]:
     was, now = list(before.get("columns", ())), list(after.get("columns", ()))
     if [name for name in was if name in now] != [name for name in now if name in was]:
         changes.append(FieldChange("columns", was, now))
+    replaced = {field for field, _ in set(literal_secrets(edit.before)) ^ set(literal_secrets(edit.after))}
+    unseen = [field for field in replaced if not any(f"{field}.".startswith(f"{each.path}.") for each in changes)]
+    changes += [FieldChange(field, "a secret", "another secret") for field in unseen]
     changes += [FieldChange(f"columns.{to}.renamed_from", None, was) for to, was in swapped_columns(edit).items()]
     return tuple(sorted(changes, key=lambda change: change.path))
 

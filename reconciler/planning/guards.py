@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
+from reconciler.language.literal_secrets import literal_secrets
 from reconciler.language.sql import widens
 from reconciler.model.facts import Offer
 from reconciler.model.findings import Fault, Finding
@@ -21,6 +22,7 @@ def guard_findings(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[
         yield from (replace(problem, id=edit.id, caused_by=(edit.id,)) for problem in edit.after.problems)
     elif edit.after:
         yield from map(edit.after.report, data_loss(base, candidate, edit))
+        yield from map(edit.after.report, _new_secrets(edit.before, edit.after))
         former = edit.after.directives.renamed_from
         if edit.type == "new" and former and base.object(former) and candidate.object(former):
             message = f"{edit.id} is renamed from {former}, which is still defined, and would keep the rows"
@@ -31,6 +33,18 @@ def guard_findings(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[
     elif edit.latest.spec.get("protect") is True:
         fix = "restore it, publish it with `protect: false`, and delete it in a later release"
         yield edit.latest.report(Fault("protected", f"{edit.id} is protected from deletion", fix, field="protect"))
+
+
+def _new_secrets(before: Object | None, after: Object) -> Iterator[Fault]:
+    """A secret that is on prod already blocks nothing, so that its task can still be edited."""
+    found = literal_secrets(after)
+    known = {secret for _, secret in literal_secrets(before)} if found and before else ()
+    for field in dict.fromkeys(field for field, secret in found if secret not in known):
+        how = "put ${NAME} in its place, with `params: {NAME: {env: VARIABLE}}`"
+        if field.startswith("params.") or after.project is None:
+            how = "write {env: VARIABLE} as the value, or choose another name if it is no secret"
+        fix = f"{how}; and change the secret if it was ever committed"
+        yield Fault("invalid-definition", f"`{field}` of {after.id} holds a literal secret", fix, field=field)
 
 
 def data_loss(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Fault]:

@@ -1,12 +1,13 @@
 """Describes a decision for the people who review it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from reconciler.model import limits
 from reconciler.model.findings import Fault, Finding, in_order
 from reconciler.model.keys import name_in
 from reconciler.model.plans import Approval, Change, Edit, Plan, Remark
+from reconciler.model.retained import Retained
 from reconciler.model.snapshot import facts_in, suppliers, upstream
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest
@@ -15,6 +16,7 @@ from reconciler.planning.guards import likely_renames, too_many_deletes
 from reconciler.planning.impact import impact_of, reach_of
 from reconciler.planning.policy import Policy
 from reconciler.planning.quota import Meter, move_of
+from reconciler.planning.retained_marks import carry_marks, old_row_findings
 from reconciler.planning.rules import breaches
 from reconciler.planning.unmasking import new_clearings
 
@@ -27,11 +29,13 @@ def describe(
     approvers: Collection[str] | None = (),
     *,
     with_reach: bool = True,
+    retained: Mapping[str, Retained] | None = None,
 ) -> Plan:
     """`more` are findings from outside the snapshots. `approvers` may exempt the release from Rules.
 
     With None for them, anyone who is exempt is taken to approve, and is listed under the approvals.
     Without `with_reach`, what the changes affect is left empty; the verdict is the same.
+    `retained` are the marks of old rows that the ledger knows of.
     """
     base, candidate, edits = decision.base, decision.candidate, decision.in_order()
     groups = {id: step for step in decision.order.steps if len(step) > 1 for id in step}
@@ -59,10 +63,12 @@ def describe(
     meter = Meter(base.usage(), candidate)
     moved = [(edit.old_id, edit.id) for edit in edits] + [(id, id) for id in decision.refreshed]
     quotas = meter.dry_run([move_of(base, candidate, *ids) for ids in moved])
-    clearings = new_clearings(base, candidate)
+    carried = carry_marks(base, candidate, edits, retained or {})
+    clearings = new_clearings(carried.base, carried.candidate)
     marking = {project for each in clearings for project in each.projects}
     findings = [
         *(each.finding(candidate) for each in clearings),
+        *old_row_findings(carried, candidate, decision.edits),
         *decision.findings,
         *more,
         *too_many_deletes(edits, candidate, candidate, base),

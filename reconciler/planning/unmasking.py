@@ -1,21 +1,27 @@
-"""What a release lets out through `mask: unmasked`. The projects that set those masks must approve it."""
+"""What a release lets out through `unmasked`, or through a rule that shows more. The marking projects must approve."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-from reconciler.model.facts import UNMASKED, Marks
+from reconciler.model.facts import UNMASKED, Marks, Offer
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import TABLE, UNMASKING, name_in, without_catalog
+from reconciler.model.keys import MASKING, TABLE, UNMASKING, name_in, without_catalog
 from reconciler.model.marks import incoming, marked_columns, marked_offer, marks_on
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.masks import Mask, mask_for, mask_named, may_show_more
+from reconciler.model.snapshot import Snapshot, facts_in, value_of
 
 
 class Clearing(NamedTuple):
-    id: str  # whose definition says `unmasked`
+    """A column whose marks are cleared, or get a rule that may show more than their project chose."""
+
+    id: str  # of the definition that does so
     key: str
     column: str
     marks: Marks
+    rule: Mask | None = None  # None for `unmasked`
+    field: str = "columns"
 
     @property
     def projects(self) -> list[str]:
@@ -24,35 +30,74 @@ class Clearing(NamedTuple):
     def finding(self, snapshot: Snapshot) -> Finding:
         obj, origins = snapshot.object(self.id), ", ".join(sorted({mark.origin for mark in self.marks}))
         assert obj is not None
-        message = f"{self.id} clears the mask of {origins}, so {name_in(self.key)}.{self.column} is exported as it is"
-        fix = f"have project {' and project '.join(self.projects)} approve this release, or remove `mask: unmasked`"
-        return obj.report(Fault("unmasked", message, fix, "warning", "columns"))
+        column = f"{name_in(self.key)}.{self.column}"
+        approve = f"have project {' and project '.join(self.projects)} approve this release"
+        if self.rule:
+            message = f"{self.id} masks {column} with {self.rule.name}, which may show more than the mask of {origins}"
+            return obj.report(Fault("weaker-mask", message, f"{approve}, or keep its rule", "warning", self.field))
+        message = f"{self.id} clears the mask of {origins}, so {column} is exported as it is, old rows included"
+        return obj.report(Fault("unmasked", message, f"{approve}, or remove `mask: unmasked`", "warning", self.field))
 
 
-def says_unmasked(spec: Any) -> bool:
+def rules_named(spec: Any) -> set[str]:
+    """The masking rules that a definition names anywhere."""
     if isinstance(spec, dict):
-        return spec.get("mask") == UNMASKED or any(map(says_unmasked, spec.values()))
-    return isinstance(spec, list) and any(map(says_unmasked, spec))
+        own = {spec[key] for key in ("mask", "mask_override") if isinstance(spec.get(key), str)}
+        return own.union(*map(rules_named, spec.values()))
+    return set().union(*map(rules_named, spec)) if isinstance(spec, list) else set()
 
 
 def new_clearings(base: Snapshot, candidate: Snapshot) -> list[Clearing]:
-    """Also an `unmasked` that stays as it was, where another mark reaches it, or one reaches it by other logic."""
-    known = {(each.key, each.column): each for each in _clearings(base)}
+    """A clearing that was there before counts as new if another mark reaches it, or one reaches it by other logic."""
+    clearings = list(_clearings(candidate))
+    known = {(each.key, each.column): each for each in _clearings(base)} if clearings else {}
 
     def is_new(now: Clearing) -> bool:
         was = known.get((now.key, now.column))
-        return was is None or not _route(candidate, now) <= _route(base, was)
+        if was is None or (was.rule and (now.rule is None or may_show_more(now.rule, was.rule))):
+            return True
+        return not _route(candidate, now) <= _route(base, was)
 
-    return list(filter(is_new, _clearings(candidate)))
+    return [*filter(is_new, clearings), *_redefined_rules(base, candidate)]
 
 
 def _clearings(snapshot: Snapshot) -> Iterator[Clearing]:
-    for id in snapshot.providers(UNMASKING):
-        for key, offer in facts_in(snapshot, id).provides.items():
-            for name in (name for name, own in offer.masks.items() if own.rule == UNMASKED):
-                table = marked_offer(snapshot, key) if offer.owns else offer  # an owner clears its fillers' marks
-                if table and (marks := incoming(table, name)):
+    settings, ids = partial(value_of, snapshot), sorted({*snapshot.providers(UNMASKING), *snapshot.providers(MASKING)})
+    snapshot.preload(ids)
+    for id in ids:
+        facts = facts_in(snapshot, id)
+        for key, offer in (each for each in facts.provides.items() if not each[1].is_alias):
+            for name, rule, marks in _own_rules(snapshot, key, offer):
+                if rule != UNMASKED:
+                    mask, others = mask_named(rule, settings), (m for m in marks if m.project != facts.project)
+                    if weakened := tuple(m for m in others if may_show_more(mask, mask_for((m,), settings))):
+                        field = "mask_override" if offer.mask_override else "columns"
+                        yield Clearing(id, key, name, weakened, mask, field)
+                elif marks:
                     yield Clearing(id, key, name, marks)
+
+
+def _own_rules(snapshot: Snapshot, key: str, offer: Offer) -> Iterator[tuple[str, str, Marks]]:
+    """Yield each column that a definition sets a rule for, with that rule and the marks that it replaces."""
+    if offer.mask_override:
+        for source in (source for source, column in offer.inputs or () if not column):
+            table = marked_offer(snapshot, source) or marked_offer(snapshot, without_catalog(source)) or Offer()
+            yield from ((name, offer.mask_override, marks) for name, marks in marked_columns(table).items())
+    # An owner's rule also replaces the marks of those who fill its table.
+    owned = marked_offer(snapshot, key) if offer.masks and offer.owns else None
+    yield from ((name, own.rule, incoming(owned or offer, name)) for name, own in offer.masks.items())
+
+
+def _redefined_rules(base: Snapshot, candidate: Snapshot) -> Iterator[Clearing]:
+    """Yield the columns whose `mask` stays as it is, while an edit to that Mask makes it show more."""
+    for id in candidate.providers(MASKING):
+        for key, offer in facts_in(candidate, id).provides.items():
+            earlier = facts_in(base, id).provides.get(key, Offer()).masks if offer.masks and not offer.is_alias else {}
+            for name, own in offer.masks.items():
+                if (was := earlier.get(name)) and was.rule == own.rule and was.version != own.version:
+                    old, new = (mask_named(own.rule, partial(value_of, each)) for each in (base, candidate))
+                    if may_show_more(new, old):
+                        yield Clearing(id, key, name, (own,), new)
 
 
 def _route(snapshot: Snapshot, clearing: Clearing) -> set[object]:

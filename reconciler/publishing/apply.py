@@ -27,6 +27,7 @@ from reconciler.publishing.drift import DriftReport, survey
 from reconciler.publishing.examiner import MERGED_FOLDER, Examiner
 from reconciler.publishing.once import settle_runs
 from reconciler.publishing.publisher import Publisher
+from reconciler.publishing.retained_marks import marks_after_rebuilds, record_marks
 from reconciler.repo import ledger as ledger_branch
 from reconciler.repo.branches import complete_history, shared_branch
 from reconciler.repo.commits import FileEdits
@@ -79,6 +80,23 @@ def open_ledger(workspace: Workspace, *, fetch: bool) -> Ledger:
 
 
 def apply(workspace: Workspace, options: Options) -> Outcome:
+    outcome = _publish_and_run(workspace, options)
+    if not options.dry_run:
+        _record_rebuilds(workspace)
+    return outcome
+
+
+def _record_rebuilds(workspace: Workspace) -> None:
+    """Drop from the ledger the marks of old rows that runs have replaced since."""
+    seen = open_ledger(workspace, fetch=False)
+    if (left := marks_after_rebuilds(workspace, seen)) is not None:
+        with hold_lease(workspace.git.directory, workspace.tell):
+            if (ledger := open_ledger(workspace, fetch=True)).commit == seen.commit:  # else the next apply does it
+                record_marks(ledger, left)
+                ledger.save("Record which tables no longer hold masked rows", {})
+
+
+def _publish_and_run(workspace: Workspace, options: Options) -> Outcome:
     complete_history(workspace.refs)
     # An apply that has nothing to do, or whose baseline is refused, must push nothing: not even the lease, which
     # would become the default branch of an empty repository.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from reconciler.catalog.documents import document_of
+from reconciler.catalog.documents import shown_document
 from reconciler.catalog.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.results import Result, VersionReport
@@ -56,7 +56,9 @@ def version_report(ledger: Ledger, reference: str) -> VersionReport:
     versions = tuple(range(1, head.version + 1)) if head else ()
     if head and published:
         is_live = head.live and published.result.version == head.version
-        return VersionReport(published.result, is_live, versions, published.object.file, document_of(published.object))
+        return VersionReport(
+            published.result, is_live, versions, published.object.file, shown_document(published.object)
+        )
     waiting, unapproved = ledger.waiting.get(id), ledger.unapproved.get(id)
     obj, result = (waiting.object, waiting.last) if waiting else (None, None)
     if unapproved and not result:
@@ -64,7 +66,7 @@ def version_report(ledger: Ledger, reference: str) -> VersionReport:
     if number or obj is None or result is None:
         known = f"its versions are 1 to {head.version}" if head else "none of it has been published yet"
         raise CannotRun(f"{id} has no version {number}".rstrip(), known)
-    return VersionReport(result, False, versions, obj.file, document_of(from_store(obj)))
+    return VersionReport(result, False, versions, obj.file, shown_document(from_store(obj)))
 
 
 def _known_id(ledger: Ledger, name: str) -> str:

@@ -6,16 +6,22 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from uuid import uuid4
 
+from msgspec.structs import replace
+
 from reconciler.catalog.graph import Graph
 from reconciler.catalog.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.graphs import reachable
 from reconciler.model.hashing import short_hash
+from reconciler.model.hiding import forms_of, hidden
+from reconciler.model.keys import connection_key
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
 from reconciler.model.results import Release, Result
+from reconciler.model.retained import marks_of
 from reconciler.model.snapshot import Snapshot, facts_in
 from reconciler.model.tables import Relation
+from reconciler.model.work import WorkFailed
 from reconciler.planning.decision import Decision, Request, decide, with_all
 from reconciler.publishing.backlog import (
     Setback,
@@ -29,8 +35,11 @@ from reconciler.publishing.backlog import (
 from reconciler.publishing.effects import Attempt, StepFailed, work_of
 from reconciler.publishing.gates import Notes, QuotaGate, plan_setbacks, release_setbacks, rule_setbacks
 from reconciler.publishing.once import changes_rows, owe_run
+from reconciler.publishing.retained_marks import MarkKeeper
 from reconciler.repo.ledger import Ledger
 from reconciler.running.masking.messages import discretion_for
+from reconciler.running.same_database import refuse_hidden_alias
+from reconciler.running.secrets import written_secrets
 from reconciler.running.sessions import Sessions
 
 _BATCH_SECONDS = 10
@@ -77,8 +86,11 @@ class Publisher:
             self._held = dict.fromkeys(others, "it is not being retried")
         while (cleared := self._cleared(was_cleared)) and cleared[0].order.steps:
             decision, governing = cleared
+            marks = MarkKeeper(self._ledger, self.live)
+            marks.expect(decision.candidate, decision.edits.values())
             self._save(decision, self.unsettled)
-            self._carry_out(decision, QuotaGate(decision, governing))
+            published = self._carry_out(decision, QuotaGate(decision, governing))
+            marks.settle(self.live, published)
         for old, new in ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
@@ -126,8 +138,8 @@ class Publisher:
         readers = (self.live.users(key).items() for key in facts_in(self.live, id).provides)
         return [user for each in readers for user, need in each if need.star and user not in self._held]
 
-    def _carry_out(self, decision: Decision, quota: QuotaGate) -> None:
-        """One pass. What comes after a failure waits for the next, which decides without the failed step."""
+    def _carry_out(self, decision: Decision, quota: QuotaGate) -> list[Edit]:
+        """Make one pass, and return the edits that it published. What requires a failed step waits for the next."""
         following, deferred, marked = decision.order.following, set[str](), set[str]()
         done: list[Edit] = []
         saved_at = time.monotonic()
@@ -162,6 +174,7 @@ class Publisher:
         reached = decision.candidate if len(done) == len(decision.edits) else with_all(self.live, done)
         assert isinstance(reached, Graph)
         self.live = reached
+        return done
 
     def _attempt(self, decision: Decision, edits: list[Edit], quota: QuotaGate, sessions: Sessions) -> bool:
         ledger, step = self._ledger, tuple(edit.id for edit in edits)
@@ -174,10 +187,11 @@ class Publisher:
                 sessions, token, self._guard, was_begun=any(id in self._begun or id in self._doubted for id in step)
             )
             try:
+                self._refuse_hidden_aliases(decision, step, sessions)
                 pieces, holds = work_of(decision, edits, self._holds, self._included, datetime.now(UTC))
                 attempt.carry_out(pieces)
             except StepFailed as failure:
-                cause, said = failure.cause, _discreet(decision, failure)
+                cause, said = failure.cause, _discreet(ledger, decision, failure)
                 culprit, setback = (
                     failure.id,
                     Setback("failed", cause.stage, cause.code, said + _DOUBT * attempt.is_in_doubt),
@@ -197,6 +211,18 @@ class Publisher:
                 why = f"it is published together with {culprit}, which failed"
                 self._record(edit, Setback("cancelled", "conditions", "missing-dependency", why))
         return setback is None
+
+    def _refuse_hidden_aliases(self, decision: Decision, step: Collection[str], sessions: Sessions) -> None:
+        ledger = self._ledger
+        # A Connection that this release edits may lead elsewhere from now on.
+        recorded = {k: v for k, v in ledger.header.databases.items() if connection_key(k) not in decision.edits}
+        try:
+            for id in step:
+                refuse_hidden_alias(decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded)
+        except WorkFailed as failure:
+            raise StepFailed(id, failure) from failure
+        finally:
+            ledger.header = replace(ledger.header, databases=recorded)
 
     def _record(self, edit: Edit, setback: Setback | None, holds: tuple[Relation, ...] = ()) -> None:
         result = result_of(self._ledger, edit, setback, self._notes[edit.id])
@@ -235,7 +261,9 @@ class Publisher:
         return content
 
 
-def _discreet(decision: Decision, failure: StepFailed) -> str:
-    """The ledger keeps it for good. The old rows are at stake too, so the old version's masks count."""
-    old, new = (discretion_for(snapshot, failure.id) for snapshot in (decision.base, decision.candidate))
-    return (old if new.words is None else new).message_of(failure.cause)
+def _discreet(ledger: Ledger, decision: Decision, failure: StepFailed) -> str:
+    """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
+    base = decision.base.with_retained(marks_of(dict(ledger.marks.items())))
+    old, new = (discretion_for(snapshot, failure.id) for snapshot in (base, decision.candidate))
+    secrets = forms_of(written_secrets(decision.candidate, failure.id))
+    return hidden((old if new.words is None else new).message_of(failure.cause), secrets)

@@ -1,6 +1,6 @@
 """Dev against prod, object by object and three ways."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from reconciler.catalog.index import State
@@ -49,6 +49,11 @@ class Comparison:
             return turns[-1].submission
         me = (self._workspace.git.config("user.email") or "").lower()
         return Submission(me, int(datetime.now(UTC).timestamp()), "not committed yet")
+
+    def are_all_mine(self, ids: Iterable[str]) -> bool:
+        """Whether this clone's user submitted each of these changes, or has yet to commit it."""
+        me = (self._workspace.git.config("user.email") or "").lower()
+        return all(self.submission(id).submitter == me for id in ids)
 
     def was_rolled_back(self, id: str) -> bool:
         digests = [turn.digest for turn in self._turns("prod", id)]

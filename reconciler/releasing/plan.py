@@ -154,7 +154,9 @@ def described(
 ) -> Plan:
     # Before the first release, prod has no settings, and the release's own are all there is to show.
     policy = standing.policy if standing.policy.config else Policy(decision.candidate.object)
-    plan = describe(standing.guarded(decision), policy, datetime.now(UTC), findings, approvers, with_reach=with_reach)
+    retained = dict(standing.examiner.ledger.marks.items()) if standing.examiner else {}
+    decision, now = standing.guarded(decision), datetime.now(UTC)
+    plan = describe(decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained)
     changes = (
         replace(change, written=to_store(change.edit.latest).spec) if change.edit.type == "new" else change
         for change in plan.changes

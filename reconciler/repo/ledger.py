@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import Object
 from reconciler.model.results import Release, Result
+from reconciler.model.retained import Retained
 from reconciler.repo.commits import FileEdits, write_shared_commit
 from reconciler.repo.records import FORMAT, Head, Header, Published, ReleaseRecord, Unapproved, Waiting, from_store
 from reconciler.repo.refs import HEADS, SharedRefs
@@ -41,6 +42,7 @@ class Ledger:
         self.waiting: ShardedMap[Waiting] = self._map(Waiting, "approved")
         self.stale: ShardedMap[Release] = self._map(Release, "stale")  # live objects whose refresh is due
         self.unapproved: ShardedMap[Unapproved] = self._map(Unapproved, "unapproved")
+        self.marks: ShardedMap[Retained] = self._map(Retained, "marks")  # of old rows, by their table's key
         self.releases: ShardedMap[ReleaseRecord] = self._map(ReleaseRecord, "releases")  # by name, then number
 
     def _map(self, value_type: type, name: str) -> ShardedMap[Any]:

@@ -21,6 +21,9 @@ class Header(Struct, frozen=True):
     batches: int = 0  # files of results
     intent: tuple[str, ...] = ()  # an apply was publishing these, and has not said that it finished
     unmasking: tuple[str, ...] = ()  # the objects whose approved versions say `mask: unmasked`
+    # The projects of the objects whose approved versions name a masking rule, by id. None until they are looked for.
+    masking: dict[str, str] | None = None
+    databases: dict[str, str] = {}  # by Connection, a hash of the identity that its database last gave to an apply
     unrun: dict[str, str] = {}  # objects that run once and have yet to, each with a token of its publishing
 
 

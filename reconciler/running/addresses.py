@@ -7,14 +7,12 @@ from urllib.parse import unquote, urlsplit
 
 from reconciler.engines import admits_one_process, settings_of
 from reconciler.engines.settings import read_settings
+from reconciler.model.connections import DEFAULT_PORTS, THIS_MACHINE
 from reconciler.model.keys import connection_key
 from reconciler.model.objects import Object
 from reconciler.model.runs import Env
 from reconciler.model.snapshot import Snapshot
 from reconciler.model.work import WorkFailed
-
-_THIS_MACHINE = ("", "localhost", "127.0.0.1", "::1")
-_PORTS = {"postgres": 5432, "mysql": 3306}
 
 
 class Address(NamedTuple):
@@ -61,8 +59,8 @@ def whereabouts(connection: Object, env: str, root: Path) -> object:
     database = _looked_up(settings, "database", root) or database
     return (
         type,
-        "" if host in _THIS_MACHINE else host,
-        port or settings.get("port") or _PORTS.get(type),
+        "" if host in THIS_MACHINE else host,
+        port or settings.get("port") or DEFAULT_PORTS.get(type),
         "" if type == "mysql" else database,  # where a database is a schema, a session reaches them all
     )
 

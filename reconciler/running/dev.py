@@ -31,7 +31,9 @@ class DevTasks(Tasks):
     env = "dev"
 
     def __init__(self, workspace: Workspace, state: State) -> None:
-        super().__init__(workspace, state.snapshot)
+        refs = workspace.refs
+        self._ledger = Ledger.at(refs, refs.last_seen(ledger_branch.REF), None)
+        super().__init__(workspace, state.snapshot, self._ledger)  # dev may read prod's tables, with their old rows
         self._tree = state.sources.tree
         doubtful = (self.snapshot.object(id) for id in self.snapshot.ids() if facts_in(self.snapshot, id).opaque)
         problems = [problem for each in state.sources.unreadable().values() for problem in each]
@@ -94,9 +96,7 @@ class DevTasks(Tasks):
     @cached_property
     def _prods(self) -> list[Snapshot]:
         """What is live, and what would be."""
-        refs = self.workspace.refs
-        ledger = Ledger.at(refs, refs.last_seen(ledger_branch.REF), None)
-        return [self.snapshot, *([live_snapshot(self.workspace, ledger)] if ledger else [])]
+        return [self.snapshot, *([live_snapshot(self.workspace, self._ledger)] if self._ledger else [])]
 
     @cached_property
     def _prod_connections(self) -> list[Object]:

@@ -1,7 +1,7 @@
 """One run of one live task, for a scheduler other than our own."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -31,18 +31,22 @@ def run_task(
     of the task is in the Outcome; CannotRun means that the clone or the commit is not there. No run store is used.
     """
     workspace = Workspace(directory, tell)
-    with closing(workspace.git):
-        refs = workspace.refs
-        commit = workspace.git.resolve(ledger_commit) if refs.obtain(ledger_commit, ledger_branch.REF) else None
-        if (ledger := Ledger.at(refs, commit, workspace.prefix)) is None:
-            raise CannotRun(f"the ledger has no commit {ledger_commit}", "check that this clone can fetch its remote")
-        given = {parent: dict(values) for parent, values in outputs.items()}
+    performer = Performer(workspace.root, tell)
+    with ExitStack() as stack:
+        stack.callback(performer.pool.rest)
         try:
-            order = order_for(LiveTasks(workspace, ledger), Slot(id, at.astimezone(UTC)), Request("schedule"), given)
+            with closing(workspace.git):
+                tasks = _tasks_at(workspace, ledger_commit)
+                given = {parent: dict(values) for parent, values in outputs.items()}
+                order = order_for(tasks, Slot(id, at.astimezone(UTC)), Request("schedule"), given, performer.pool)
         except WorkFailed as failure:
             return Outcome("failed", message=failure.message)
-    performer = Performer(workspace.root, tell)
-    try:
         return performer.perform(order)
-    finally:
-        performer.pool.rest()
+
+
+def _tasks_at(workspace: Workspace, ledger_commit: str) -> LiveTasks:
+    refs = workspace.refs
+    commit = workspace.git.resolve(ledger_commit) if refs.obtain(ledger_commit, ledger_branch.REF) else None
+    if (ledger := Ledger.at(refs, commit, workspace.prefix)) is None:
+        raise CannotRun(f"the ledger has no commit {ledger_commit}", "check that this clone can fetch its remote")
+    return LiveTasks(workspace, ledger)

@@ -11,14 +11,18 @@ from reconciler.catalog.workspace import Workspace
 from reconciler.model.copying import Copy, WriteTable
 from reconciler.model.exporting import Export
 from reconciler.model.hashing import short_hash
-from reconciler.model.keys import TABLE
+from reconciler.model.keys import TABLE, place_in, schema_map_key
+from reconciler.model.retained import StoredMarks
 from reconciler.model.runs import Job
 from reconciler.model.snapshot import facts_in
+from reconciler.model.tables import TableName
 from reconciler.model.work import Load, Publication, RunSql
 from reconciler.running.addresses import Address, address_of
 from reconciler.running.masking.key import MaskKey, masking_key
 from reconciler.running.masking.messages import Discretion, discretion_for
+from reconciler.running.masking.stored_marks import marks_to_store
 from reconciler.running.periods import iso, period_name, period_of
+from reconciler.running.pool import Pool
 from reconciler.running.reruns import period_of_run
 from reconciler.running.secrets import Secrets
 from reconciler.running.tasks import Tasks
@@ -52,8 +56,9 @@ def period_for(tasks: Tasks, slot: Slot) -> datetime:
     return period_of(tasks.timing_or_manual(slot.id), slot.at)
 
 
-def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dict[str, str]]) -> Order:
+def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dict[str, str]], pool: Pool) -> Order:
     """Raises WorkFailed."""
+    tasks = tasks.with_current_marks(slot.id, pool)
     job = tasks.job(slot.id, slot.at, request.overrides, outputs)
     timing = tasks.timing_or_manual(slot.id)
     period = period_name(timing, period_of(timing, slot.at))
@@ -66,6 +71,7 @@ def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dic
         # A scheduler that is killed after the commit will ask again.
         name = f"{first_id}, scheduled for {iso(slot.at)}"
     load = Load(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
+    load = replace(load, marks=_marks_by_table(tasks, slot.id))
     if "partition" in _modes_of(job):
         # A run with other values from `--param` is no rerun of this period.
         overrides = sorted((name, value) for name, value in request.overrides.items() if name in job.params)
@@ -76,8 +82,20 @@ def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dic
     addresses = {each: address_of(tasks.snapshot, each, tasks.env) for each in names}
     preparation = tasks.preparation(slot.id, job, slot.at) if job.work else ()
     discretion = discretion_for(tasks.snapshot, slot.id)
-    order = Order(job, request.trigger, period, load, addresses, preparation, tasks.secrets(), discretion)
+    order = Order(job, request.trigger, period, load, addresses, preparation, tasks.secrets(slot.id, job), discretion)
     return _for_export(order, job.work, tasks.workspace) if isinstance(job.work, Export) else order
+
+
+def _marks_by_table(tasks: Tasks, id: str) -> dict[TableName, StoredMarks]:
+    """Each table has the name that the job gives it: in dev, that is after the Connection's `schema_map`."""
+    marks: dict[TableName, StoredMarks] = {}
+    for key, stored in marks_to_store(tasks.snapshot, tasks.retained, id).items():
+        connection, table = place_in(key)
+        schemas = (tasks.env == "dev" and tasks.settings(schema_map_key(connection))) or {}
+        table = table._replace(schema=schemas.get(table.schema, table.schema))
+        other = marks.get(table, StoredMarks())  # of a table of that name on another Connection
+        marks[table] = StoredMarks(stored.marks | other.marks, stored.tokens | other.tokens)
+    return marks
 
 
 def _for_export(order: Order, export: Export, workspace: Workspace) -> Order:

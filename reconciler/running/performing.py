@@ -104,7 +104,9 @@ class Performer:
         return self.pool.use_all(databases, action, order.job.timeout)
 
     def _sql(self, order: Order, work: RunSql, log: Callable[[str], None]) -> Loaded:
-        return self._with_databases(order, lambda engines: engines[work.connection].load(work, order.load))
+        loaded = self._with_databases(order, lambda engines: engines[work.connection].load(work, order.load))
+        order.secrets.refuse_in({name: value for name, value in loaded.outputs.items() if value and order.job.secrets})
+        return loaded
 
     def _script(self, order: Order, work: RunScript, log: Callable[[str], None]) -> Loaded:
         with self.pool.left_alone(next(iter(order.addresses.values()), None)):

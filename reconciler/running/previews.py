@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from functools import partial
+from typing import Any
 
 from reconciler.kinds import kind_of
+from reconciler.language.literal_secrets import literal_secrets, without_secrets
 from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.keys import variable_key
 from reconciler.model.objects import Object
 from reconciler.model.runs import Job, Occasion, Timing
 from reconciler.model.snapshot import Snapshot, value_of
@@ -23,10 +26,19 @@ def timing_of(obj: Object, snapshot: Snapshot) -> Timing:
 
 
 def job_of(obj: Object, snapshot: Snapshot, occasion: Occasion) -> Job:
+    """Return the job as it may be shown: with its literal secrets hidden."""
     with _refusing():
-        job = kind_of(obj).run(obj, partial(value_of, snapshot), occasion)
+        job = kind_of(obj).run(without_secrets(obj), partial(_shown_setting, snapshot), occasion)
     assert job is not None
     return job
+
+
+def _shown_setting(snapshot: Snapshot, key: str) -> Any:
+    value, variable = value_of(snapshot, key), snapshot.object(key) if key.startswith(variable_key("")) else None
+    if variable and literal_secrets(variable):
+        spec = without_secrets(variable).spec
+        return value | {env: spec.get(env, spec.get("value")) for env in ("dev", "prod")}
+    return value
 
 
 def first_run_for(business_date: str, timing: Timing) -> datetime:

@@ -18,6 +18,7 @@ from reconciler.running.performing import STOPPED, Outcome, Performer
 from reconciler.running.run_store import RunStore
 from reconciler.running.tasks import Tasks
 from reconciler.running.waiting import Slot
+from reconciler.running.watch import Stopped
 from reconciler.views.runs import progress_line
 
 DEFAULT_JOBS = min(8, max(4, os.cpu_count() or 1))
@@ -63,9 +64,11 @@ class Runner:
         """`above` are the runs that it waited for."""
         number = self._begin(tasks, slot)
         try:
-            order = order_for(tasks, slot, self.request, self._outputs_for(tasks, slot, above))
+            order = order_for(tasks, slot, self.request, self._outputs_for(tasks, slot, above), self._performer.pool)
         except (WorkFailed, CannotRun) as failure:
             self._ended.put(Ended(slot, number, Outcome("failed", message=failure.message, log=f"{failure.message}\n")))
+        except Stopped:
+            self._ended.put(Ended(slot, number, STOPPED))
         except BaseException:  # such as Ctrl-C: no thread will report, so leaving must not wait for one
             self._ended.put(Ended(slot, number, STOPPED))
             raise

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.engines.settings import read_settings
+from reconciler.language.literal_secrets import literal_secrets
 from reconciler.model.connections import secret_references
 from reconciler.model.hiding import forms_of, hidden
+from reconciler.model.keys import variable_key
 from reconciler.model.objects import Object
+from reconciler.model.snapshot import Snapshot, facts_in
 from reconciler.model.work import WorkFailed
 
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|WEBHOOK|CREDENTIALS?)(_|$)|PGPASSWORD|MYSQL_PWD")
@@ -22,6 +25,13 @@ _SHORTEST_CERTAIN = 12  # a value may equal a shorter secret by chance
 def secrets_in_environment() -> set[str]:
     names = (name for name in os.environ if _SECRET_NAME.search(name.upper()) and not _PLACE_NAME.search(name.upper()))
     return {os.environ[name] for name in names if len(os.environ[name]) >= _SHORTEST_GUESS}
+
+
+def written_secrets(snapshot: Snapshot, id: str) -> set[str]:
+    """The literal secrets in an object's definition, and in the Variables that it uses."""
+    variables = (key for key in facts_in(snapshot, id).needs if key.startswith(variable_key("")))
+    objects = filter(None, map(snapshot.object, (id, *variables)))
+    return {secret for obj in objects for _, secret in literal_secrets(obj)}
 
 
 class Secrets(NamedTuple):

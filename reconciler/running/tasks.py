@@ -1,34 +1,66 @@
 """The versions that can run: those that are live, or the working tree's. For one thread, since git's reader is."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from copy import copy
 from datetime import datetime
 from functools import cached_property, partial
+from typing import Any, Self
+
+from msgspec.structs import replace
 
 from reconciler.catalog.index import live_snapshot
 from reconciler.catalog.workspace import Workspace
 from reconciler.kinds import kind_of
-from reconciler.kinds.protocol import Settings
+from reconciler.model.exporting import Export
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import connection_key
+from reconciler.model.keys import connection_key, table_key
 from reconciler.model.objects import Object
+from reconciler.model.retained import Retained, marks_of
 from reconciler.model.runs import Env, Job, Occasion, Timing
 from reconciler.model.snapshot import Snapshot, downstream, facts_in, upstream, value_of
 from reconciler.model.work import Publication, WorkFailed
 from reconciler.repo import ledger as ledger_branch
 from reconciler.repo.ledger import Ledger
-from reconciler.running.secrets import Secrets, secrets_in_environment
+from reconciler.running.addresses import address_of
+from reconciler.running.masking.stored_marks import without_rebuilt_marks
+from reconciler.running.pool import Pool
+from reconciler.running.same_database import refuse_hidden_alias
+from reconciler.running.secrets import Secrets, secrets_in_environment, written_secrets
 
 
 class Tasks(ABC):
     env: Env = "prod"
 
-    def __init__(self, workspace: Workspace, snapshot: Snapshot) -> None:
+    def __init__(self, workspace: Workspace, snapshot: Snapshot, ledger: Ledger | None) -> None:
         self.workspace = workspace
-        self.snapshot = snapshot
-        self.settings: Settings = partial(value_of, snapshot)
+        self.retained = dict(ledger.marks.items()) if ledger else {}  # the marks of old rows, by table
+        self._databases = ledger.header.databases if ledger else {}
+        self.snapshot = snapshot.with_retained(marks_of(self.retained))
         self._timings: dict[str, Timing | None] = {}
         self._from_environment = secrets_in_environment()
+
+    def settings(self, key: str) -> Any:
+        return value_of(self.snapshot, key)
+
+    def with_current_marks(self, id: str, pool: Pool) -> Self:
+        """For a run of `id`, ask the databases what the definitions cannot tell about the marks of its tables.
+
+        Raises WorkFailed if it would get around them through a second Connection to their database.
+        """
+
+        def identity(name: str) -> str:
+            address = address_of(self.snapshot, name, "prod")
+            return pool.use_all({name: address}, lambda engines: engines[name].identity(), None)
+
+        if self.env == "prod":
+            refuse_hidden_alias(self.snapshot, id, identity, dict(self._databases))
+        if not self.retained or self.env != "prod":
+            return self
+        current = copy(self)
+        current.snapshot = without_rebuilt_marks(self.snapshot, self.retained, id, pool)
+        return current
 
     @cached_property
     def ids(self) -> list[str]:
@@ -63,17 +95,34 @@ class Tasks(ABC):
 
     def job(self, id: str, at: datetime, overrides: dict[str, str], outputs: dict[str, dict[str, str]]) -> Job:
         obj = self.snapshot.object(id)
-        occasion = Occasion(at, self.env, overrides, outputs, partial(self.included, id))
+        occasion = Occasion(
+            at, self.env, overrides, outputs, partial(self.included, id), environment=self.host_variable
+        )
         if obj is None or (job := kind_of(obj).run(obj, self.settings, occasion)) is None:
             raise WorkFailed("not-a-task", f"{id} is not a task that can run in {self.env}.")
+        # The plan refuses these too, but it may not have known of the marks on old rows.
+        if leak := next((fault for fault in facts_in(self.snapshot, id).faults if fault.code == "masked-value"), None):
+            raise WorkFailed(leak.code, f"{leak.message}. To run it, {leak.fix}.", "conditions")
+        if isinstance(job.work, Export):
+            return replace(job, work=self._with_cleared_marks(job.work))
         return job
+
+    def _with_cleared_marks(self, export: Export) -> Export:
+        entries = (self.retained.get(table_key(each.connection, each.table), Retained()) for each in export.entities)
+        pairs = zip(export.entities, entries, strict=True)
+        return replace(export, entities=tuple(replace(entity, cleared=entry.cleared) for entity, entry in pairs))
 
     @cached_property
     def connections(self) -> list[Object]:
         return connections_in(self.snapshot)
 
-    def secrets(self) -> Secrets:
-        return Secrets.of(self.connections, self.workspace.root, self._from_environment)
+    def host_variable(self, name: str) -> str | None:
+        return os.environ.get(name)
+
+    def secrets(self, id: str = "", job: Job | None = None) -> Secrets:
+        """What no log may show. With `id` and its job, also the secrets in that object's parameters and SQL."""
+        own = [*written_secrets(self.snapshot, id), *(job.secrets if job else ())]
+        return Secrets.of(self.connections, self.workspace.root, {*self._from_environment, *own})
 
     @abstractmethod
     def included(self, id: str, path: str) -> bytes: ...
@@ -98,7 +147,7 @@ def connections_in(snapshot: Snapshot) -> list[Object]:
 
 class LiveTasks(Tasks):
     def __init__(self, workspace: Workspace, ledger: Ledger, snapshot: Snapshot | None = None) -> None:
-        super().__init__(workspace, snapshot or live_snapshot(workspace, ledger))
+        super().__init__(workspace, snapshot or live_snapshot(workspace, ledger), ledger)
         self.ledger = ledger
 
     def included(self, id: str, path: str) -> bytes:

@@ -6,6 +6,9 @@ from difflib import unified_diff
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from reconciler.language.literal_secrets import without_secrets
 from reconciler.model.plans import Change, FieldChange
 from reconciler.views.words import harmless, harmless_lines
 
@@ -22,7 +25,8 @@ def diff_lines(change: Change) -> list[Line]:
     """The fields that differ, or all that a new object says."""
     new = change.edit.after if change.edit.type == "new" else None
     if new and not new.problems:
-        said = [(key, value) for key, value in (change.written or new.spec).items() if _says_something(key, value)]
+        spec = without_secrets(replace(new, spec=change.written or new.spec)).spec
+        said = [(key, value) for key, value in spec.items() if _says_something(key, value)]
         said.sort(key=lambda field: (_is_text(*field), isinstance(field[1], list | dict)))
         return [Line("+", text) for key, value in said for text in _spelled(key, value)]
     return [line for field in change.fields for line in _field_lines(field)]

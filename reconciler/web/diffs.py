@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from reconciler.catalog.documents import document_of
+from reconciler.catalog.documents import shown_document
 from reconciler.model.objects import Object
 from reconciler.repo.definitions import dump_definition
 
@@ -40,7 +40,7 @@ def text_of(obj: Object) -> str:
     if not obj.problems:
         hashes = {f"files.{name}": content for name, content in obj.spec.get("files", {}).items()} | obj.spec
         notes += [f"# {path} holds {hashes[key]}" for key, path in obj.includes.items() if key in hashes]
-    return "\n".join([dump_definition(document_of(obj)).rstrip("\n"), *notes])
+    return "\n".join([dump_definition(shown_document(obj)).rstrip("\n"), *notes])
 
 
 def side_by_side(before: Object | None, after: Object | None, most: int) -> Diff:

@@ -91,7 +91,7 @@ def test_an_empty_table_gives_its_header_and_a_missing_load_leaves_the_previous_
     team.run("run", "feed", "--param", "day=2026-03-01' or ''='", status=1)
     assert written(team) == before
 
-    team.publish(feed=export())
+    team.publish(feed=export(allow_empty=True))
     team.sql("delete from raw.orders")
     team.run("run", "feed")
     assert written(team) == {"orders/orders.csv": [HEADER]}

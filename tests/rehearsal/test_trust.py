@@ -8,7 +8,7 @@ from reconciler.engines.scratch import open_scratch
 from reconciler.model.objects import Object
 from reconciler.model.work import WorkFailed
 from tests.support.rehearsals import COLUMNS, counts, rehearse, sales, sampled, tables
-from tests.support.team import table, task
+from tests.support.team import BEN, table, task
 
 pytestmark = pytest.mark.slow
 
@@ -157,3 +157,42 @@ def test_connections_row_filters_and_grants_are_the_live_ones(duck, shop, tmp_pa
         "other/other": "project other has no live grant to read table raw.orders",
     }
     assert not (tmp_path / "elsewhere.duckdb").exists()
+
+
+def rehearse_as_reviewer(team, **definitions):
+    team.commit(**definitions)
+    with team.acting_as(BEN):
+        return team.json("rehearse", "--at", "2026-03-03", status=None)
+
+
+def test_someone_elses_change_needs_the_rehearsal_login(postgres, shop):
+    team = shop(postgres, role=False)
+    said = rehearse_as_reviewer(team, sales=sales("status <> 'void'"))
+    assert said["tables"] == [] and "no `rehearsal` login" in said.by_id("skipped", "why")["default/sales"]
+    assert counts(team.json("rehearse", "--at", "2026-03-03"))["sales"] == (2, 0, 0)
+
+
+def test_someone_elses_change_shows_no_count_that_depends_on_a_masked_column_in_a_new_way(db, shop):
+    floor = task("floor", "select 'b' as lowest")
+    above = task("above", "select o.id from raw.orders o, marts.floor f where o.email > f.lowest")
+    pay = ["create table raw.pay (salary int)", "insert into raw.pay values (7)"]
+    team = shop(db, rows=pay, floor=floor, above=above)
+    probes = {
+        "filter": "select id from raw.orders where email like 'a%'",
+        "grouped": "select count(*) as n from raw.orders group by left(email, 1)",
+        "failure": "select 1 / (length(email) - 18) as n from raw.orders",
+        "unknown": "select o.id from raw.orders o, raw.pay p where p.salary > 5",
+    }
+    said = rehearse_as_reviewer(
+        team,
+        **{name: task(name, sql) for name, sql in probes.items()},
+        apart=task("apart", "select count(email) as n from raw.orders"),
+        floor=task("floor", "select 'c' as lowest"),
+        keyed=task("keyed", "select email from raw.orders", primary_key=["email"]),
+        tested=task("tested", "select id, email from raw.orders", tests=[{"not_null": ["email"]}]),
+        sales=sales("status <> 'void'"),
+    )
+    refused = {id.removeprefix("default/") for id in said.by_id("skipped", "why")}
+    assert refused == {*probes, "apart", "above", "keyed"}
+    assert counts(said) == {"sales": (2, 0, 0), "totals": (1, 0, 1), "tested": (5, 0, 0), "floor": (1, 1, 0)}
+    assert tables(said)["tested"]["failed_tests"] == [] and "masked" in tables(said)["tested"]["notes"][0]

@@ -36,7 +36,7 @@ def set_masks(draft: "Draft", key: str, notes: Iterable[Any], field: str) -> Non
                 draft.provides[UNMASKING] = Offer(value=True)
             else:
                 defined = need_mask(draft, rule, f"{field}.{position}.mask")
-                masks[name] = masks[name]._replace(version=short_hash(defined))
+                masks[name] = masks[name]._replace(version=short_hash(defined), keeps_part=defined.keeps_part)
                 draft.provides.setdefault(MASKING, Offer(value=f"{masks[name].project}/{masks[name].origin}"))
     if masks:
         draft.provides[key] = replace(offer, masks=offer.masks | masks)

@@ -133,7 +133,9 @@ def shape_in(offer: Offer | None) -> Shape | None:
 
 def _filled(offer: Offer, output: Output, connection: str, whole: bool) -> Offer:
     columns = tuple(
-        Column(c.name, c.type, c.expression, tuple((table_key(connection, table), name) for table, name in c.sources))
+        Column(
+            c.name, c.type, c.expression, tuple((table_key(connection, t), n) for t, n in c.sources), is_copy=c.is_copy
+        )
         for c in output.columns
     )
     return replace(offer, columns=columns, open=output.open or not whole, rows=output.rows)

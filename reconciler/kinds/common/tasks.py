@@ -11,6 +11,7 @@ from reconciler.kinds.common.scheduling import check_schedule, need_dependencies
 from reconciler.kinds.common.values import Values
 from reconciler.kinds.protocol import Settings
 from reconciler.language.conditions import parse_condition
+from reconciler.language.literal_secrets import HIDDEN
 from reconciler.language.parameters import names_in
 from reconciler.model.facts import Column, Need, Offer
 from reconciler.model.hashing import short_hash
@@ -85,7 +86,7 @@ def job_of(
     timing = timing_of(draft)
     return Job(
         work,
-        params=dict(sorted(_as_shown(values).items())),
+        params=dict(sorted((_as_shown(values) | dict.fromkeys(values.secret, HIDDEN)).items())),
         skip=skip,
         outputs={
             name: OutputSpec((output_sql or {}).get(name), output.get("default"))
@@ -96,6 +97,7 @@ def job_of(
         retries=timing.retries,
         timeout=timing.timeout,
         dry_run=timing.state == "dry-run",
+        secrets=tuple(values.known[name] for name in sorted(values.secret) if name in values.known),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reconciler.kinds.common.draft import Draft
+from reconciler.kinds.common.environment import need_environment_variable
 from reconciler.language.dates import expand_dates
 from reconciler.language.parameters import PLACEHOLDER, is_number, names_in
 from reconciler.language.zones import zone_named
@@ -27,6 +28,7 @@ class Values:
         self.known: dict[str, str] = {}  # all that were declared or asked for
         self.unknown: set[str] = set()  # those that only a run will know, or that are reported as missing
         self._dates: set[str] = set()  # the values that came from a date expression
+        self.secret: set[str] = set()  # those that come from the host's environment
         self.fixed: set[str] = set()  # their text stays as it is
         self.prod_schemas: dict[str, str] = {}  # for each namespace that was used, by its schema in this environment
         for name, parameter in draft.spec.get("params", {}).items():
@@ -43,7 +45,11 @@ class Values:
         elif required or self._draft.setting(variable_key(name)):
             unmet = self._fault(f"${{{name}}} has no value", _how_to_give(name), field, near=name)
             variable = self._draft.required_setting(variable_key(name), Need(access="read", field=field), unmet)
-            self._set(name, variable and self._expanded(variable[self._occasion.env], field))
+            value = variable and variable[self._occasion.env]
+            if isinstance(value, dict):
+                self._set(name, self._from_environment(name, value["env"], field))
+            else:
+                self._set(name, variable and self._expanded(value, field))
 
     def put_into(self, text: str, field: str, spell: Callable[[str], str] = str) -> str:
         """For text that is no SQL, such as a path. A name with no value stays as it is."""
@@ -54,7 +60,7 @@ class Values:
     def numeric_names(self) -> list[str]:
         """Those that another run may give any number. A date such as 20260131 is always a whole one."""
         known = (name for name, value in self.known.items() if is_number(value) and value not in self._dates)
-        return sorted({*known, *self.unknown})
+        return sorted({*known, *self.unknown} - self.secret)
 
     def namespace(self, name: str) -> str | None:
         schemas = schemas_named(self._draft, name)
@@ -67,11 +73,13 @@ class Values:
         self._draft.faults.append(self._fault(message, fix, field, near))
 
     def _declare(self, name: str, parameter: dict[str, Any], field: str) -> None:
-        if parameter["type"] == "global":
+        if parameter.get("type") == "global":
             self.ask_for(name, field)
             return
         check_name(self._draft, name, field)
-        if parameter["type"] == "fixed":
+        if "env" in parameter:
+            self._set(name, self._from_environment(name, parameter["env"], field))
+        elif parameter["type"] == "fixed":
             self.fixed.add(name)
         elif parameter["type"] == "upstream":
             self._set(name, self._upstream(name, parameter["from"], parameter["output"], field))
@@ -98,6 +106,20 @@ class Values:
         if value is None and offered and not occasion.foreseen and name not in occasion.overrides:
             fix = f"run {parent} first, give that output a `default`, or pass --param {name}=VALUE"
             self.report(f"${{{name}}} has no value, as {parent} has given no {output}", fix, field)
+        return value
+
+    def _from_environment(self, name: str, variable: str, field: str) -> str | None:
+        occasion = self._occasion
+        self.secret.add(name)
+        need_environment_variable(self._draft, variable, field)
+        if self._draft.spec.get("mode") == "view":
+            self.report(
+                f"${{{name}}} is a secret, and a view would store it in its definition", "use mode table", field
+            )
+        value = occasion.environment(variable)
+        if value is None and not occasion.foreseen and name not in occasion.overrides:
+            fix = f"set {variable} where the task runs; a rehearsal gets no secrets, so give it --param {name}=VALUE"
+            self.report(f"${{{name}}} comes from the environment variable {variable}, which is not set", fix, field)
         return value
 
     def _set(self, name: str, value: str | None) -> None:

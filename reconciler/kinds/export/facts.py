@@ -35,7 +35,7 @@ class Resolved(Struct, frozen=True):
 class _Detail(NamedTuple):
     id: str
     routes: list[Route]
-    override: object  # the rule and its definition
+    override: tuple[str, object] | None  # the rule and its definition
 
 
 def outline(obj: Object, settings: Settings) -> Outline:
@@ -57,7 +57,9 @@ def outline(obj: Object, settings: Settings) -> Outline:
     running |= {} if "schedule" in obj.spec else {"runs": "once"}
     draft.provides[keys.entities_key(obj.id)] = Offer(value="{}")
     rule = obj.spec.get("mask_override")
-    override = rule and (rule, draft.setting(keys.mask_key(rule)))
+    override = (rule, draft.setting(keys.mask_key(rule))) if rule else None
+    if override:
+        draft.provides[keys.UNMASKING] = Offer(value=True)
     ends = [(route.entity, route.output, route.place.address) for route in routes]
     rendered = short_hash(msgspec.to_builtins(ends), reading.connection, override, reading.place.schedule)
     facts = draft.facts({"schedule": obj.spec.get("schedule")}, rendered=rendered, replaces=True, **running)
@@ -87,6 +89,8 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
             provides[route.result],
             columns=tuple(_exported(c, route, known, detail.override) for c in (table and table.columns) or ()),
             open=not known.columns,
+            is_delivery=True,
+            mask_override=detail.override[0] if detail.override else "",
             inputs=tuple((route.source, name) for name in ("", *deciding)),
             rows=short_hash(entity.query, entity.base, entity.load_column, entity.loads, entity.probability),
         )
@@ -106,13 +110,15 @@ def _exported(column: Column, route: Route, known: Resolved, override: object) -
     marks = known.marks.get(column.name.lower())
     logic = short_hash(override or _rules(marks)) if marks else ""
     is_same = not marks and route.place.connection == route.output.connection
-    return Column(column.name, column.type if is_same else None, logic, ((route.source, column.name),))
+    return Column(column.name, column.type if is_same else None, logic, ((route.source, column.name),), is_copy=True)
 
 
 def _resolved(id: str, route: Route, table: Offer | None) -> Resolved:
     level: Level = "managed"
-    if table is None or (table.owns and table.storage == "elsewhere"):
-        level = "registered" if table else "addressed"
+    if table is None or not table.dialect:
+        level = "addressed"
+    elif table.owns and table.storage == "elsewhere":
+        level = "registered"
     columns = tuple(table.types()) if table and table.owns and not table.open else ()
     listed = {name.lower() for name in columns}
     marks = {name: own for name, own in marked_columns(table or Offer()).items() if name in listed or not listed}

@@ -35,7 +35,7 @@ class Traced(NamedTuple):
     inputs: frozenset[tuple[str, str]] = frozenset()  # as in Offer
 
     def column(self, name: str) -> Column:
-        unknown = Column(name, None, "", tuple((key, name) for key in sorted(self.stars)))
+        unknown = Column(name, None, "", tuple((key, name) for key in sorted(self.stars)), is_copy=True)
         return next((column for column in self.columns if column.name == name), unknown)
 
     def filling(self, table: Offer) -> Offer:
@@ -98,7 +98,9 @@ class Tracer:
         types: dict[str, str | None] = {}
         for name, type in (column for shape in shapes for column in shape.columns):
             types[name] = type if types.get(name, type) == type else None
-        columns = tuple(Column(name, type, "", tuple((key, name) for key in keys)) for name, type in types.items())
+        columns = tuple(
+            Column(name, type, "", tuple((key, name) for key in keys), is_copy=True) for name, type in types.items()
+        )
         is_open = not shapes or any(shape.open for shape in shapes)
         rows = short_hash(step.connection, step.schema, step.pattern, keys)
         inputs = frozenset((key, "") for key in keys)
@@ -138,7 +140,7 @@ class Tracer:
             return Shape([(column.name, column.type) for column in steps[table].columns], steps[table].open)
 
         def origin(table: TableName, name: str) -> Column:
-            stored = Column(name, None, "", ((table_key(site, table), name),))
+            stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
             return steps[table].column(name) if table in steps else stored
 
         outline = outline_sql(text, *self._sites[site])
@@ -162,7 +164,8 @@ class Tracer:
             origins = [origin(*source) for source in column.sources]
             logic = short_hash(column.expression, [each.expression for each in origins])
             sources = tuple(sorted({source for each in origins for source in each.sources}))
-            columns[column.name] = Column(column.name, column.type, logic, sources)
+            is_copy = column.is_copy and all(each.is_copy or not each.sources for each in origins)
+            columns[column.name] = Column(column.name, column.type, logic, sources, is_copy=is_copy)
         rows = short_hash(output.rows, [each.rows for each in steps.values()], [c.expression for c in deciding])
         return Traced(dialect, tuple(columns.values()), output.open, rows=rows, inputs=inputs), sql
 

@@ -38,6 +38,7 @@ class OutputColumn(NamedTuple):
     type: str | None
     expression: str  # a hash of this column's own computation
     sources: tuple[TableColumn, ...]
+    is_copy: bool = False  # each value is that of one of its sources, unchanged
 
 
 class Output(NamedTuple):

@@ -97,7 +97,7 @@ def _settled(relation: Relation, settings: list[Value]) -> Relation:
 
 def _output(table: TableName | None, relation: Relation) -> Output:
     columns = tuple(
-        OutputColumn(name, value.type, digest(value.key), tuple(sorted(s for s in value.sources if s != (table, name))))
+        OutputColumn(name, value.type, digest(value.key), tuple(sorted(value.sources - {(table, name)})), value.is_copy)
         for name, value, _, _ in relation.fields
     )
     is_open = bool(relation.rests) or not all(field.named for field in relation.fields)

@@ -16,6 +16,7 @@ class Value(NamedTuple):
     key: str  # equal keys mean equal computations
     sources: frozenset[TableColumn] = NO_SOURCES
     type: str | None = None
+    is_copy: bool = False  # it is one of its source columns, unchanged
 
 
 class Field(NamedTuple):
@@ -34,7 +35,8 @@ class Rest(NamedTuple):
     def field(self, name: str) -> Field:
         spend(2 + len(self.value.sources) // QUICK)
         origins = ((self.table, name),) if self.table else ()
-        return Field(name, Value(f"{self.value.key}.{name}", self.value.sources.union(origins)), origins)
+        sources = self.value.sources.union(origins)
+        return Field(name, Value(f"{self.value.key}.{name}", sources, is_copy=not self.value.sources), origins)
 
 
 class Relation(NamedTuple):
@@ -62,7 +64,8 @@ def combine(form: str, values: Iterable[Value], type: str | None = None) -> Valu
 def either(form: str, values: Sequence[Value]) -> Value:
     """One of several values, so of their type if they agree on it."""
     types = {value.type for value in values}
-    return combine(form, values, types.pop() if len(types) == 1 else None)
+    value = combine(form, values, types.pop() if len(types) == 1 else None)
+    return value._replace(is_copy=all(each.is_copy or not each.sources for each in values))
 
 
 def table_relation(table: TableName, shape: Shape | None) -> Relation:
@@ -70,7 +73,7 @@ def table_relation(table: TableName, shape: Shape | None) -> Relation:
     fields = []
     for name, type in shape.columns if shape else ():
         origins = ((table, name),)
-        fields.append(Field(name, Value(f"{key}.{name}", frozenset(origins), type), origins))
+        fields.append(Field(name, Value(f"{key}.{name}", frozenset(origins), type, is_copy=True), origins))
     spend(4 * len(fields))
     rests = (Rest(Value(key), table),) if shape is None or shape.open else ()
     return Relation(fields, Value(key), rests, (table,))
@@ -85,7 +88,7 @@ def marked(relation: Relation, mark: str) -> Relation:
     spend(2 * len(relation.fields))
     return relation._replace(
         fields=[
-            Field(name, Value(mark + value.key, value.sources, value.type), origins, named)
+            Field(name, Value(mark + value.key, value.sources, value.type, value.is_copy), origins, named)
             for name, value, origins, named in relation.fields
         ],
         rests=tuple(Rest(value._replace(key=mark + value.key), table) for value, table in relation.rests),

@@ -81,6 +81,11 @@ def _tests_fit_mode(data: Data) -> Iterator[Problem]:
 def _params_fit_their_types(data: Data) -> Iterator[Problem]:
     for name, param in data.get("params", {}).items():
         field = ("params", name)
+        if "env" in param or "type" not in param:
+            if param.keys() != {"env"}:
+                fix = "write `{env: NAME}` for a secret, or give it a `type` and no `env`"
+                yield Problem(field, f"{label(field)} needs either `type`, or `env` alone", fix)
+            continue
         if param["type"] == "local" and "value" not in param:
             yield Problem(field, f"{label(field)} is local, and has no `value`", 'add one; it may be empty: ""')
         elif param["type"] == "upstream" and not {"from", "output"} <= param.keys():

@@ -42,7 +42,7 @@ def run_copy(copy: Copy, ends: Ends, load: Load, log: Callable[[str], None] = la
         bad_rows = BadRows(copy, output, ends)
         flow = Flow(copy.steps, output.of, ends, bad_rows.add, _target_columns(output, ends))
         if isinstance(output, WriteTable):
-            own = Load(load.name if output.mode == "append" else None, load.again, period=load.period)
+            own = Load(load.name if output.mode == "append" else None, load.again, period=load.period, marks=load.marks)
             asking = replace(own, outputs=load.outputs) if place == tables[-1] else own
             if left_out := undeclared_columns(copy, output, flow, ends):
                 flow = flow.without(left_out)

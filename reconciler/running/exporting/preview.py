@@ -41,6 +41,7 @@ def preview_export(
     watch = Watch()
     pool = Pool(workspace.root, watch, workspace.tell)
     try:
+        tasks = tasks.with_current_marks(id, pool)
         job, timing = tasks.job(id, at, overrides or {}, {}), tasks.timing_or_manual(id)
         if not isinstance(export := job.work, Export):
             raise Refused(f"{id} would be skipped: {job.skip}", "preview it at another time, or with other values")

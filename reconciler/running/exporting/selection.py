@@ -2,7 +2,7 @@
 
 import hmac
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cached_property
@@ -14,12 +14,15 @@ import pyarrow as pa
 from reconciler.engines.database import binding
 from reconciler.engines.files.formats import write_batches
 from reconciler.engines.files.formulas import FormulaGuard
+from reconciler.engines.state import State
 from reconciler.engines.transfer.duck import DuckPort
 from reconciler.engines.transfer.fitting import Rejected
 from reconciler.language.sql.portable import portable
 from reconciler.model import limits
 from reconciler.model.copying import ReadQuery
 from reconciler.model.exporting import Entity
+from reconciler.model.facts import UNLISTED
+from reconciler.model.masks import Mask
 from reconciler.model.tables import ColumnSpec
 from reconciler.model.work import WorkFailed
 from reconciler.running.copying.ends import Ends
@@ -57,10 +60,34 @@ class Selection:
             self._stored = self._port.describe(entity.query)
         self.columns = [self._column(name) for name in entity.columns] or list(self._stored)
         self.masks = {c.name: entity.masks[c.name.lower()] for c in self.columns if c.name.lower() in entity.masks}
+        self._refuse_unknown_marks()
         self._load = self._column(entity.load_column) if entity.load_column else None
         if self._load and (portable(self._load.type, self._port.dialect) or _INEXACT)[0] in _INEXACT:
             message = f"The load column {self._load.name} of {entity.table} is of type {self._load.type}."
             raise WorkFailed("unsupported-type", f"{message} Choose a date, a time, text or an exact number.")
+
+    def _refuse_unknown_marks(self) -> None:
+        """Another host may have written the rows from a version of the definitions that this one does not have."""
+        entity, clear = self.entity, {c.name.lower() for c in self.columns if c.name not in self.masks}
+        stored = State(self._database).marks(self._database.resolve(entity.table)).marks - entity.cleared
+        if unknown := sorted(
+            (name, origin) for name, origin in stored if name in clear or (clear and name == UNLISTED)
+        ):
+            name, origin = unknown[0]
+            raise WorkFailed(
+                "masked-value",
+                f"Rows of {entity.table} were written with the masked {origin} in {name or 'some column'}, and this "
+                "version of the export would show them. Run `git fetch` and try again. If that does not help, rebuild "
+                "the table in full, or set `mask` on the column.",
+                "conditions",
+            )
+
+    def keep_types_of(self, target: Iterable[ColumnSpec], dialect: str) -> None:
+        """Give NULL where a rule gives text and the target's column takes none, as with a mask of old rows."""
+        types = {column.name.lower(): portable(column.type, dialect) for column in target}
+        for name, mask in self.masks.items():
+            if mask.gives_text and (type := types.get(name.lower())) and type.kind != "text":
+                self.masks[name] = Mask("nullify", "nullify")
 
     def count(self) -> int:
         return int(self._database.select(f"SELECT count(*) FROM {self._source} WHERE {self._chosen}")[0][0])

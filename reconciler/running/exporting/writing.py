@@ -64,6 +64,7 @@ def _write_table(selection: Selection, output: WriteTable, ends: Ends, load: Loa
     port = ends.port(output.connection)
 
     def supply(columns: Sequence[ColumnSpec]) -> Iterator[pa.RecordBatch]:
+        selection.keep_types_of(columns, port.dialect)
         with selection.reading() as reader:
             yield from fitted(reader, columns, port.dialect, str(selection.entity.table), refuse_row)
 

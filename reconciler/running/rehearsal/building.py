@@ -22,7 +22,7 @@ from reconciler.model.keys import connection_key, table_key
 from reconciler.model.snapshot import offer_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import EnsureTable, LoadRows, RunSql, WorkFailed
-from reconciler.running.rehearsal import veils
+from reconciler.running.rehearsal import trust, veils
 from reconciler.running.rehearsal.veils import Veil, Veils
 from reconciler.running.rehearsal.versions import Proposed, Recipe
 
@@ -76,6 +76,9 @@ class Site:
             place, proposed = self.scratch.database.resolve(place), self.proposed
             with self.scratch.attempt():
                 columns = self.scratch.columns_in_prod(place) or ()
+            live, key = proposed.live.snapshot, self.key(table)
+            if columns and not (proposed.is_own or live.providers(key) or live.users(key)):
+                raise NotRehearsed(f"no live definition declares or reads {table}, so only its author may rehearse it")
             shown = veils.in_prod(proposed.live.snapshot, proposed.snapshot, self.key(table), names_of(columns))
             self._in_prod[table] = Held(place, columns, shown) if columns else None
         return self._in_prod[table]
@@ -85,6 +88,7 @@ class Build:
     def __init__(self, site: Site) -> None:
         self._site, self._scratch, self._database = site, site.scratch, site.scratch.database
         self.tables: dict[TableName, Held] = {}
+        self._altered: set[trust.TableColumn] = set()  # the columns whose values the change decides
 
     def held(self, table: TableName) -> Held | None:
         table = self._site.plain(table)
@@ -108,8 +112,10 @@ class Build:
             columns = self._scratch.describe(moved)
         return Query(moved, columns, facts, {table: held.veils for table, held in read.items()})
 
-    def count(self, text: str) -> int:
+    def count(self, text: str, *, is_reviewed: bool = True) -> int:
         query = self.query(text)
+        if not (is_reviewed or self._site.proposed.is_own):
+            trust.refuse_masked_test(query.facts, query.read)
         with withholding(*query.read.values()):
             return int(self._scratch.ask(f"SELECT count(*) FROM (\n{query.text}\n) AS counted")[0][0])
 
@@ -138,6 +144,8 @@ class Build:
                 else:
                     self.tables[table] = self._copy(table, recipe, old)
                     query = self.query(run.query) if run else None
+                if not (is_live or self._site.proposed.is_own):
+                    self._guard_counts(table, recipe, old, query, reviewed)
                 if run and query:
                     names = [*names_of(query.columns), *names_of(old.columns if old else ())]
                     own = veils.merged(pair for t in {table, former} for pair in self._site.marks(t, names).items())
@@ -146,6 +154,21 @@ class Build:
             self.tables = earlier
             raise
         return query.facts if query else None
+
+    def _guard_counts(
+        self, table: TableName, recipe: Recipe, old: Held | None, query: Query | None, reviewed: SqlFacts | None
+    ) -> None:
+        """Refuse a query whose counts could reveal a masked value, and note which of its columns the change decides."""
+        names = {name.lower() for name in names_of(self.tables[table].columns)}
+        had = {name.lower() for name in names_of(old.columns if old else ())}
+        altered: set[str] | None = names if recipe.seed else (names - had) | {name.lower() for name in recipe.renames}
+        if query:
+            # A column of a declared type may refuse a value, and that is an answer too.
+            takes_any_value = bool(recipe.shape and recipe.shape.query)
+            uncompared = names - had - {name.lower() for name in recipe.renames} if takes_any_value else set()
+            trust.refuse_masked_counts(query.facts, reviewed, query.read, self._altered, uncompared)
+            altered = trust.altered_columns(query.facts, reviewed, self._altered)
+        self._altered |= {(table, name) for name in (names if altered is None else altered)}
 
     def _columns(self, recipe: Recipe, old: Held | None, query: Query | None = None) -> list[ColumnSpec]:
         shape = recipe.shape
@@ -209,6 +232,9 @@ class Build:
             for column, was in kept.items()
         )
         rows = RunSql(self._site.name, table, "append", f"SELECT {values} FROM {self._database.table(old.place)}")
+        if not self._site.proposed.is_own:
+            retyped = [was.name for column, was in kept.items() if column.type != was.type]
+            trust.refuse_masked_change(retyped, old.veils, "it changes the type of")
         if kept:
             with withholding(old.veils):
                 self._scratch.fill(new.place, rows, [Pair(column, column) for column in kept])

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from reconciler.engines import admits_one_process
 from reconciler.engines.scratch import has_scratch, open_scratch
 from reconciler.engines.scratch.space import PREFIX, NotRehearsed
 from reconciler.kinds.common.holdings import retirement
@@ -60,9 +61,12 @@ class _Rehearser:
         for id in tableless:
             if id in proposed.edits or any(self._is_affected(parent) for parent in proposed.parents(id)):
                 self._skipped[id] = self._why_not(id) or "it fills no table"
-        hide = proposed.live.secrets().hidden_in
         skipped, failed = (
-            tuple(Unbuilt(id, hide(why)) for id, why in each.items()) for each in (self._skipped, self._failed)
+            tuple(
+                Unbuilt(id, proposed.secrets(id).hidden_in(proposed.live.secrets(id).hidden_in(why)))
+                for id, why in each.items()
+            )
+            for each in (self._skipped, self._failed)
         )
         return Rehearsal(proposed.plan.digest, iso(at), proposed.plan.blocked, tuple(self._tables), skipped, failed)
 
@@ -84,6 +88,11 @@ class _Rehearser:
         workspace, connection = self._proposed.workspace, self._proposed.live.snapshot.object(connection_key(name))
         if connection is None or "prod" not in connection.spec or not has_scratch(connection.spec["type"]):
             why = "is not live yet" if connection is None else "has no prod database that a rehearsal can use"
+            self._skipped |= dict.fromkeys(ids, f"its Connection {name} {why}")
+            return
+        has_logins = not admits_one_process(connection.spec["type"])
+        if has_logins and not (self._proposed.is_own or "rehearsal" in connection.spec):
+            why = "has no `rehearsal` login, and someone else's change never runs as prod's own. See docs/rehearse.md"
             self._skipped |= dict.fromkeys(ids, f"its Connection {name} {why}")
             return
         with ExitStack() as stack:
@@ -165,4 +174,5 @@ class _Rehearser:
 
 
 def _connection_of(snapshot: Snapshot, id: str) -> str | None:
-    return next((place_in(key)[0] for key, offer in facts_in(snapshot, id).provides.items() if offer.dialect), None)
+    offers = facts_in(snapshot, id).provides.items()
+    return next((place_in(key)[0] for key, offer in offers if offer.dialect and not offer.is_alias), None)

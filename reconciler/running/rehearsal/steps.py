@@ -16,6 +16,7 @@ from reconciler.model.tables import TableName
 from reconciler.model.work import DataTest, EnsureTable, RunScript, RunSql, WorkFailed
 from reconciler.running.rehearsal.building import Build, Site, withholding
 from reconciler.running.rehearsal.reporting import Sides, compared
+from reconciler.running.rehearsal.trust import refuse_masked_change
 from reconciler.running.rehearsal.versions import Outputs, Recipe, recipe_of
 from reconciler.running.tasks import Tasks
 
@@ -77,6 +78,9 @@ class Steps:
             return False
         table, former = self._site.plain(new.table), self._site.plain(new.former_table)
         self._refuse_unfiltered(id, table, former)
+        if not proposed.is_own:
+            keyed = {name for key in _matching_keys(new) - _matching_keys(old) for name in key}
+            refuse_masked_change(keyed, self._site.marks(table, sorted(keyed)), "it would match rows by")
 
         reviewed, is_comparable = None, bool(old.run and old.table and self._site.plain(old.table) == former)
         earlier = dict(self._before.tables)
@@ -96,7 +100,7 @@ class Steps:
                 self._again.carry_out(self._recipe(proposed.live, self._again, live_id), is_live=True)
         if new.run and new.run.mode not in ("table", "view"):
             self._notes.append(f"this is one run of {id} in mode {new.run.mode}, on top of prod's rows")
-        self._note(id, new, table, former, tuple(self._failed_tests(new)))
+        self._note(id, new, table, former, tuple(self._failed_tests(new, old)))
         return True
 
     def _refuse_unfiltered(self, id: str, table: TableName, former: TableName) -> None:
@@ -136,12 +140,13 @@ class Steps:
             except (WorkFailed, NotRehearsed) as why:
                 self._notes.append(f"the output {name} of {id} is not used: {why}")
 
-    def _failed_tests(self, recipe: Recipe) -> Iterator[FailedTest]:
+    def _failed_tests(self, recipe: Recipe, live: Recipe) -> Iterator[FailedTest]:
+        reviewed = {test.query for test in (*(live.run.tests if live.run else ()), *self._constraints(live))}
         for test in (*(recipe.run.tests if recipe.run else ()), *self._constraints(recipe)):
             before = 0
             try:
                 with self._site.scratch.attempt():
-                    after = self._after.count(test.query)
+                    after = self._after.count(test.query, is_reviewed=test.query in reviewed)
             except NotRehearsed as why:
                 self._notes.append(f"the test {test.name} is not run: {why}")
                 continue
@@ -191,6 +196,10 @@ class Steps:
             with withholding(held.veils if held else {}):
                 rows = self._site.scratch.ask(f"SELECT count(*) FROM {database.table(held.place)}")[0][0] if held else 0
         return TableChange(self._site.name, str(table), (id,), "dropped", rows_before=rows, removed=rows)
+
+
+def _matching_keys(recipe: Recipe) -> set[tuple[str, ...]]:
+    return {*_keys_of(recipe), recipe.run.key if recipe.run else ()}
 
 
 def _keys_of(recipe: Recipe) -> list[tuple[str, ...]]:

@@ -55,24 +55,27 @@ class Recipe(NamedTuple):
 
 
 class Proposed(Tasks):
-    def __init__(self, live: LiveTasks, plan: Plan, read: Callable[[str], bytes | None]) -> None:
-        self.live, self.plan, self._read = live, plan, read
+    def __init__(self, live: LiveTasks, plan: Plan, read: Callable[[str], bytes | None], *, is_own: bool) -> None:
+        """`is_own`: whoever rehearses the change also wrote it, so it can ask nothing that their login could not."""
+        self.live, self.plan, self._read, self.is_own = live, plan, read, is_own
         self.edits = {change.edit.id: change.edit for change in plan.changes}
         self.ignored = [id for id, edit in self.edits.items() if self._is_live_connection(edit)]
         taken = (edit for id, edit in self.edits.items() if id not in self.ignored)
-        super().__init__(live.workspace, with_all(live.snapshot, taken))
-        self.settings = self._setting
+        super().__init__(live.workspace, with_all(live.snapshot, taken), live.ledger)
 
     def _is_live_connection(self, edit: Edit) -> bool:
         return any(id.startswith(connection_key("")) and self.live.snapshot.object(id) for id in edit.by_id())
 
-    def _setting(self, key: str) -> Any:
+    def settings(self, key: str) -> Any:
         """A change can narrow a row filter, and never widen one."""
         value = value_of(self.snapshot, key)
         approved = value_of(self.live.snapshot, key) if key.startswith(ROW_FILTER) else None
         if approved is None or approved == value:
             return value
         return f"({approved}) AND ({value})" if value else approved
+
+    def host_variable(self, name: str) -> None:
+        """SQL that has had no review gets no secret."""
 
     def included(self, id: str, path: str) -> bytes:
         return (self._read(path) or b"") if id in self.edits else self.live.included(id, path)

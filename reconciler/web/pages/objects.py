@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template, request
 
-from reconciler.catalog.documents import document_of
+from reconciler.catalog.documents import shown_document
 from reconciler.repo.definitions import dump_definition
 from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.web.diffs import side_by_side
@@ -29,7 +29,7 @@ def definition(id: str) -> str:
     new = given.get("to", names[0])
     shown = subject.version(new)
     older = given.get("from") or next(iter(names[names.index(new) + 1 :]), None)
-    document = document_of(shown.object)
+    document = shown_document(shown.object)
     sql = document.pop("sql", None)
     before, after = subject.version(older) if older else None, shown
     page = paged(names, 20)

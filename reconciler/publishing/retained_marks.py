@@ -1,0 +1,59 @@
+"""Keeps the ledger's record of the marks on old rows: a release adds to it, and a rebuilt table takes from it."""
+
+from collections.abc import Collection, Mapping
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from reconciler.catalog.index import live_snapshot
+from reconciler.catalog.workspace import Workspace
+from reconciler.model.marks import each_once
+from reconciler.model.plans import Edit
+from reconciler.model.retained import Retained
+from reconciler.model.snapshot import Snapshot
+from reconciler.planning.retained_marks import carry_marks
+from reconciler.repo.ledger import Ledger
+from reconciler.running.masking.stored_marks import checked_against_rows
+from reconciler.running.pool import Pool
+from reconciler.running.watch import Watch
+
+
+class MarkKeeper:
+    """Records the marks that one pass of publishing leaves on old rows."""
+
+    def __init__(self, ledger: Ledger, live: Snapshot) -> None:
+        self._ledger, self._live = ledger, live
+        self._before = dict(ledger.marks.items())
+
+    def expect(self, candidate: Snapshot, edits: Collection[Edit]) -> None:
+        """Before any effect. It only adds marks, so that the ledger is safe wherever a kill stops the pass."""
+        for key, entry in carry_marks(self._live, candidate, edits, self._before).retained.items():
+            was = self._before.get(key, Retained())
+            names = sorted({*was.columns, *entry.columns})
+            columns = {name: each_once([*was.columns.get(name, ()), *entry.columns.get(name, ())]) for name in names}
+            self._ledger.marks.put(key, Retained(columns, entry.token or uuid4().hex, was.cleared | entry.cleared))
+
+    def settle(self, reached: Snapshot, published: Collection[Edit]) -> None:
+        record_marks(self._ledger, carry_marks(self._live, reached, published, self._before).retained)
+
+
+def record_marks(ledger: Ledger, retained: Mapping[str, Retained]) -> None:
+    for key in {*ledger.marks.keys(), *retained}:
+        entry = retained.get(key)
+        if entry != ledger.marks.get(key):
+            ledger.marks.put(key, entry and replace(entry, token=entry.token or uuid4().hex))
+
+
+def marks_after_rebuilds(workspace: Workspace, ledger: Ledger) -> dict[str, Retained] | None:
+    """Ask the databases which old rows are gone, and return what the ledger should have. None if it has that."""
+    if not (retained := dict(ledger.marks.items())):
+        return None
+    live, pool = live_snapshot(workspace, ledger), Pool(workspace.root, Watch(), workspace.tell)
+    try:
+        checked = checked_against_rows(live, retained, pool)
+    finally:
+        pool.rest()
+    left = carry_marks(live, live, (), checked).retained
+    # An empty table that reads marked rows gets its marks back, and is no news.
+    left = {key: replace(entry, token=retained[key].token if key in retained else "") for key, entry in left.items()}
+    return left if left != retained else None
