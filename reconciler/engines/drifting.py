@@ -36,8 +36,16 @@ def drift_of(database: Database, state: State, work: Work) -> list[Drift]:
     if isinstance(work, EnsureView):
         drifts = list(_of_view(database, table, note, work))
     else:
+        note = replace(note, columns=(*note.columns, *_followed_columns(database, table, work, note)))
         drifts = [*_of_table(database, table, work, note), *_of_sources(database, table, work, note.columns)]
     return [*drifts, *_of_grants(database, table, work)]
+
+
+def _followed_columns(database: Database, table: TableName, work: EnsureTable, note: Note) -> list[ColumnSpec]:
+    """The source's new columns that the table has too. A stream adds them as it goes, with no publish."""
+    new = unpublished(database, names_of(work.columns), note.columns) if note.columns else []
+    missing = unpublished(database, new, database.columns(table)) if new else []
+    return [column for column in work.columns if column.name in new and column.name not in missing]
 
 
 def mend_table(database: Database, state: State, work: EnsureTable) -> None:

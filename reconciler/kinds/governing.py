@@ -10,7 +10,7 @@ from reconciler.kinds.common.environment import guard_secret_variables
 from reconciler.kinds.common.scheduling import check_schedule
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.language.freezes import parse_freeze
-from reconciler.language.sql import default_schema, schema_name
+from reconciler.language.sql import default_schema, quote_name, schema_name
 from reconciler.language.zones import zone_named
 from reconciler.model import keys
 from reconciler.model.connections import written_address
@@ -21,6 +21,10 @@ from reconciler.model.objects import Object
 from reconciler.model.stores import STORE_TYPES, compression_of
 
 _ADDRESS = ("path", "host", "port", "database", "url")
+# The setting that names the catalog of tables that are written as schema.table, where SQL often spells it out.
+_CATALOG_SETTINGS = {"bigquery": "project", "snowflake": "database"} | dict.fromkeys(
+    ("trino", "spark", "databricks"), "catalog"
+)
 _STORE_ADDRESS = ("base", "host", "port", "endpoint", "account")
 
 
@@ -75,6 +79,8 @@ def _connection(obj: Object, settings: Settings) -> Outline:
         "default_schema": obj.spec.get("default_schema") or own_default or "default_schema",
         "address": short_hash([prod.get(part) for part in _ADDRESS]),
     }
+    if isinstance(catalog := prod.get(_CATALOG_SETTINGS.get(dialect, "")), str):
+        value["catalog"] = schema_name(quote_name(catalog, dialect) if "-" in catalog else catalog, dialect)
     draft.provides[keys.connection_key(obj.name)] = Offer(value=value, owns=True, grants=grants_in(obj.spec))
     guard_secret_variables(draft)
     _provide_database(draft)

@@ -54,6 +54,11 @@ def _outline(obj: Object, settings: Settings) -> Outline:
         )
         for column, text in zip(columns, written, strict=True)
     )
+    spelled: dict[str, str] = {}
+    for position, (column, stored) in enumerate(zip(written, shape, strict=True)):
+        if (first := spelled.setdefault(stored.name, column["name"])) != column["name"]:
+            problem = f"{place.dialect} stores both {first} and {column['name']} as the column {stored.name}"
+            draft.fault(problem, "shorten or rename one of the two", f"columns.{position}.name")
     if name:
         rows = obj.spec.get("data_file", "")[-12:] + (short_hash(obj.spec["format"]) if "format" in obj.spec else "")
         provide_table(draft, place, name, storage, shape or None, rows)

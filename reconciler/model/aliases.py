@@ -1,4 +1,7 @@
-"""Connections that lead to one database share its tables, with their shapes, masks, grants and row filters."""
+"""The other names of a table: on a second Connection to its database, or with the Connection's own catalog in front.
+
+A table has its shape, masks, grants and row filters under each of them.
+"""
 
 from collections.abc import Iterator
 
@@ -6,33 +9,42 @@ from msgspec.structs import replace
 
 from reconciler.model.facts import Facts
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import DATABASE, DATABASES, connection_in, connection_key, on_connection
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.keys import DATABASE, DATABASES, LISTING, connection_in, connection_key, on_connection
+from reconciler.model.snapshot import Snapshot, facts_in, value_of
 
 
 class Aliases:
-    """Which Connections are plainly the same database in one Snapshot."""
+    """What the Connections of one Snapshot say about their tables' other names."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         def sharing(id: str) -> Iterator[str]:
             for key in facts_in(snapshot, id).provides:
                 yield from snapshot.providers(key) if key.startswith(DATABASE) else ()
 
-        def name(id: str) -> str:
-            return id.removeprefix(connection_key("")).lower()
-
-        groups = {id: set(reachable([id], sharing)) - {id} for id in snapshot.providers(DATABASES)}
-        self.others = {name(id): tuple(sorted(map(name, ids))) for id, ids in groups.items() if ids}
+        names = {id: id.removeprefix(connection_key("")).lower() for id in snapshot.providers(DATABASES)}
+        groups = {name: {names[each] for each in reachable([id], sharing)} - {name} for id, name in names.items()}
+        # By Connection, the others that are plainly the same database.
+        self.others = {name: tuple(sorted(group)) for name, group in groups.items() if group}
+        catalogs = {name: value_of(snapshot, connection_key(name)).get("catalog") for name in groups}
+        self._catalogs = {name: catalog for name, catalog in catalogs.items() if catalog}
 
     def of(self, key: str) -> list[str]:
-        """The other keys that stand for the same thing."""
-        return (
-            [on_connection(key, name) for name in self.others.get(connection_in(key) or "", ())] if self.others else []
-        )
+        """Return the other keys that say the same about a table."""
+        if not (connection := connection_in(key)):
+            return []
+        spellings = [key]
+        if (catalog := self._catalogs.get(connection)) and not key.startswith(LISTING):
+            head, _, table = key.partition("/")
+            if table.count(".") == 1:
+                spellings.append(f"{head}/{catalog}.{table}")
+            elif table.startswith(f"{catalog}."):
+                spellings.append(f"{head}/{table.removeprefix(f'{catalog}.')}")
+        elsewhere = (on_connection(each, name) for name in self.others.get(connection, ()) for each in spellings)
+        return [*spellings[1:], *elsewhere]
 
     def added_to(self, facts: Facts) -> Facts:
-        """Let an object provide its tables to the readers on every Connection to their database."""
-        if not self.others:
+        """Let an object provide its tables to those who read them under another name."""
+        if not (self.others or self._catalogs):
             return facts
         aliases = {
             each: replace(offer, is_alias=True) for key, offer in facts.provides.items() for each in self.of(key)

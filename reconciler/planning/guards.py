@@ -54,7 +54,7 @@ def data_loss(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Fault
             yield from _losses(edit, old[former], new[key])
     formerly = predecessors(list(new), list(old))
     for key, offer in facts_in(candidate, edit.id).provides.items():
-        if offer.replaces_by is not None:
+        if offer.replaces_by is not None and not offer.is_alias:
             yield from _discarded_rows(base, edit, formerly.get(key, key), offer)
 
 

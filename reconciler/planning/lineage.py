@@ -133,7 +133,11 @@ class _Tracer:
             for edge in moves.by_source.get(node.whole, ()) if node.column and need else ():
                 if moves.facts.opaque or (need and need.star and self._is_open(node) and _ends_open(moves.facts, edge)):
                     edges.append(edge)
-        return edges
+        return [edge for edge in edges if not self._is_unread_alias(edge)]
+
+    def _is_unread_alias(self, edge: LineageEdge) -> bool:
+        key = target(edge).key
+        return self._moves(edge.via).facts.provides[key].is_alias and not self._snapshot.users(key)
 
     def _is_open(self, node: Node) -> bool:
         """Whether `select *` of its table may give the column without saying so."""

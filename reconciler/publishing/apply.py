@@ -33,7 +33,7 @@ from reconciler.repo.branches import complete_history, shared_branch
 from reconciler.repo.commits import FileEdits
 from reconciler.repo.lease import hold_lease
 from reconciler.repo.ledger import Ledger, LedgerMoved
-from reconciler.repo.records import FORMAT, Header, Waiting
+from reconciler.repo.records import FIRST_FORMAT, Header, Waiting
 from reconciler.repo.refs import HEADS
 
 
@@ -149,7 +149,7 @@ def _ledger_for(workspace: Workspace, baseline: Baseline | None) -> Ledger:
             "there is a ledger already", "run `reconcile apply`; to start anew from a commit, use --rebaseline"
         )
     if baseline.is_first:
-        return Ledger(workspace.refs, None, Header(FORMAT, workspace.prefix, "", ()))
+        return Ledger(workspace.refs, None, Header(FIRST_FORMAT, workspace.prefix, "", ()))
     return ledger or open_ledger(workspace, fetch=False)
 
 

@@ -110,6 +110,8 @@ class Ledger:
         edits = dict(more)
         for name, each in self._maps.items():
             edits |= each.file_edits(name)
+        if self.marks.keys():
+            self.header = replace(self.header, format=FORMAT)
         if self.new_results:
             self.header = replace(self.header, batches=self.header.batches + 1)
             lines = b",\n".join(map(msgspec.json.encode, self.new_results))

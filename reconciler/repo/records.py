@@ -9,7 +9,8 @@ from reconciler.model.results import Release, Result
 from reconciler.model.tables import Relation
 from reconciler.repo.definitions import with_defaults, without_defaults
 
-FORMAT = 1
+FIRST_FORMAT = 1
+FORMAT = 2  # adds the folder `marks`. A reader that passed over it would export old rows unmasked
 
 
 class Header(Struct, frozen=True):

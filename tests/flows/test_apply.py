@@ -209,7 +209,7 @@ def test_a_ci_job_refuses_a_database_that_it_would_throw_away(start):
 
 def test_a_newer_ledger_is_refused(start):
     team = start()
-    header = json.loads(team.git("show", "reconcile/ledger:ledger.json")) | {"format": 2}
+    header = json.loads(team.git("show", "reconcile/ledger:ledger.json")) | {"format": 3}
     newer = write_commit(
         Git(team.path), [team.git("rev-parse", "reconcile/ledger")], {"ledger.json": json.dumps(header).encode()}, "m"
     )

@@ -170,7 +170,10 @@ def test_from_the_first_check_to_the_rollback(db, tmp_path):
 
     gone = dict.fromkeys(repo.tasks() | repo.models())
     renamed = {"name": repo.quoted(f"{IN_SQL}n"), "renamed_from": repo.value}
-    source = repo.source("n", renamed, "n", renamed_from=f"{NAME}t") | dict.fromkeys(repo.source())
+    source = repo.source("n", renamed, "n", renamed_from=f"{NAME}t", data_file=f"{IN_PATHS}n.csv")
+    source |= dict.fromkeys(repo.source())
+    with (team.path / f"{FOLDER}n.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([(KEY, f"{IN_SQL}n"), *rows])
     if db.type == "duckdb":
         team.commit(gone | source)
         pages = every_page(team, *map(id_of, "tnsx"), f"{NAME}o")

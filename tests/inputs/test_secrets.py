@@ -30,7 +30,7 @@ env | grep -E '^(RECONCILE_|WAREHOUSE|FILES|OTHER_)'
 git -C "$RECONCILE_ROOT" remote -v
 cat "$RECONCILE_ROOT/data/login"
 echo $DEPLOY_KEY
-for user in a ab abc; do printf '%s:%s' $user "$RECONCILE_TOKEN" | base64 -w0; echo; done
+for user in a ab abc; do printf '%s:%s' $user "$FILES" | base64 -w0; echo; done
 "$PYTHON" -c 'import json, os, urllib.parse as u; p = os.environ["OTHER_PASSWORD"]
 print(json.dumps(p), u.urlencode({"p": p}), u.quote(p), p.encode())'
 exit 3
@@ -90,6 +90,7 @@ def test_no_secret_shows_anywhere(site, postgres, mysql, new_store, spawn, monke
     team.write({"data/login": PASSWORD})
     people = "[{name: id, type: int}, {name: email, type: text, mask: digest}]"
     feed = {"kind": "Export", "name": "feed", "dataset": "all", "target": "files", "schedule": "manual"}
+    listed = [name for name in planted if not name.startswith("RECONCILE_")]
     number = crew.open(
         "work",
         {".gitignore": "data/"},
@@ -100,8 +101,8 @@ def test_no_secret_shows_anywhere(site, postgres, mysql, new_store, spawn, monke
         one=task("one", "select 1 as n", connection="maria"),
         all="{kind: Dataset, name: all, connection: pg, entities: [{name: people, table: raw.people}]}",
         feed=json.dumps(feed),
-        careless=script("careless", CARELESS, schedule="* * * * * ?"),
-        handing=script("handing", 'echo "n=Bearer $RECONCILE_TOKEN" >> "$RECONCILE_OUTPUT"', outputs=["n"]),
+        careless=script("careless", CARELESS, env=listed, schedule="* * * * * ?"),
+        handing=script("handing", 'echo "n=Bearer $OTHER_PASSWORD" >> "$RECONCILE_OUTPUT"', env=listed, outputs=["n"]),
     )
     crew.approve(number)
     team.run("plan", "--pr", number, "--comment")
@@ -124,7 +125,7 @@ def test_no_secret_shows_anywhere(site, postgres, mysql, new_store, spawn, monke
     assert (store.disk / "feed/manifest.json").exists()
     places |= {f"file {file}": file.read_text() for file in store.disk.rglob("*.*")}
     log = team.run("runs", "--log", "careless").out
-    assert "RECONCILE_MASK_KEY=***" in log and "(fetch)" in log and "p=***" in log, log
+    assert "FILES=***" in log and "RECONCILE_MASK_KEY" not in log and "(fetch)" in log and "p=***" in log, log
     assert "output n holds a secret" in team.run("runs", "--log", "handing").out
     team.run("history", "--format", "json")
     team.run("show", "connection:pg")

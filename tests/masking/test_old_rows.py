@@ -188,3 +188,10 @@ def test_a_rule_that_gives_text_gives_null_to_an_exported_tables_number(start):
     team.run("run")
     team.publish(contacts=contacts("id"))
     assert team.sql("from delivered.contacts") == [(1, None)]
+
+
+def test_a_ledger_with_old_marks_has_a_format_that_earlier_releases_refuse(loaded):
+    team = loaded()
+    formats = [json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]]
+    team.publish(contacts=contacts("city"))
+    assert [*formats, json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]] == [1, 2]

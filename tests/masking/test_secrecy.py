@@ -174,7 +174,7 @@ def test_a_reject_that_holds_a_masked_value_is_masked_too(filled, declared):
     source = {"input": {"connection": "inbox", "path": "people.csv", **({} if declared else {"columns": columns})}}
     notes = {} if declared else {"columns": [{"name": "email", "mask": "digest"}]}
     output = {"output": {"table": "raw.customers" if declared else "raw.people", "mode": "append"}}
-    load = pipeline("load", source, output, max_errors=1, rejects="raw.rejects", **notes)
+    load = pipeline("load", source, {"select": ["id", "email"]}, output, max_errors=1, rejects="raw.rejects", **notes)
     inbox = document("Connection", "inbox", type="local", prod={"base": "data/in"})
     team = filled("raw.rejects", load=load, inbox=inbox)
     team.write({"data/in/people.csv": "id,email\n8,fine@example.com\nzelda,zelda@hyrule.example\n"})

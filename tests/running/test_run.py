@@ -116,7 +116,7 @@ def test_one_task_runs_at_a_pinned_ledger_commit_and_only_once(start):
     parent = task("parent", "select 1 as n", outputs={"n": {"sql": "select 1", "default": 0}})
     log = task(
         "log",
-        "select ${n} as n",
+        "select cast(${n} as int) as n",
         mode="append",
         params={"n": output_of("parent")},
         outputs={"total": {"sql": "select sum(n) from marts.log"}},

@@ -142,13 +142,13 @@ def test_it_publishes_what_is_approved_reports_failures_and_outlasts_its_remote(
     assert (webhook[0]["event"], webhook[0]["run"]["message"]) == ("run-failed", "The script exited with status 7.")
     assert times_of(team, "tick")[0] > released
     wait_until(lambda: "Published" in serving.said, "the apply")
-    assert httpx.get(f"{url}/health", trust_env=False).json()["status"] == "ok"
+    assert httpx.get(f"{url}/health", trust_env=False).json()["failing"] == ["runs"]
 
     hub.rename(tmp_path / "gone")
     serving.until("the pull failed")
     wait_for_run(team, "tick", datetime.now(UTC))
     health = httpx.get(f"{url}/health", trust_env=False)
-    assert (health.status_code, health.json()["failing"]) == (200, ["pull"])
+    assert (health.status_code, health.json()["failing"]) == (200, ["pull", "runs"])
     metrics = httpx.get(f"{url}/metrics", trust_env=False).text
     assert "reconcile_scheduled_tasks 3.0" in metrics
     assert 'reconcile_runs_total{status="failed"} 0.0' not in metrics

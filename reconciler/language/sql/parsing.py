@@ -1,5 +1,7 @@
 """Text to tokens to sqlglot's tree, within limits, with errors that a person can read."""
 
+from itertools import pairwise
+
 from sqlglot import exp
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
@@ -41,6 +43,7 @@ def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | N
     if excess := first_excess(tokens, rules.parser.parser_class.TYPE_TOKENS):
         raise UnreadableSql(excess[0], excess[1].line - 1, tokens)
     parser = rules.parser.parser(max_nodes=most_nodes(tokens))
+    tokens = _without_virtual(tokens) if rules.name == "postgres" else tokens
     try:
         trees = parser.parse_into(into, tokens, text) if into else parser.parse(_with_bare_lambdas(tokens), text)
     except ParseError as error:
@@ -50,6 +53,17 @@ def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | N
     except Exception as error:  # sqlglot's function builders fail in many ways on wrong arguments
         raise UnreadableSql("the SQL cannot be parsed; check the arguments of its functions", 0, tokens) from error
     return [tree for tree in trees if tree is not None and not isinstance(tree, exp.Semicolon)]
+
+
+def _without_virtual(tokens: list[Token]) -> list[Token]:
+    """PostgreSQL 18 ends a generated column with VIRTUAL, which is its default, and which the parser does not take."""
+    if not any(token.text.lower() == "generated" for token in tokens):
+        return tokens
+    is_virtual = (
+        before.token_type is TokenType.R_PAREN and token.token_type is TokenType.VAR and token.text.lower() == "virtual"
+        for before, token in pairwise(tokens)
+    )
+    return [tokens[0], *(token for token, drops in zip(tokens[1:], is_virtual, strict=True) if not drops)]
 
 
 def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:

@@ -125,6 +125,8 @@ class Walk:
         self.apply()
         dev, table, new = self.world.state("dev"), self.world.live()["orders"], self.world.versions.new
         edits = {name: new(name) for name in sorted(faulty(dev))}
+        taken = [name for name, version in dev.items() if version.is_renamed and OTHER_NAME[name] in dev]
+        edits |= {name: new(name) for name in taken}  # its old name is in use again, so it is no rename any more
         if dev["orders"] != table and dev["orders"].follows != table.number:
             edits["orders"] = new("orders", follows=table.number)
         if edits:
