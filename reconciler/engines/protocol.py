@@ -43,8 +43,8 @@ class Engine(Protocol):
     def identity(self) -> str:
         """Return a hash that is equal for all sessions on one database, whatever address and login they use."""
 
-    def rows_found(self, table: TableName) -> RowsFound:
-        """Say whether a table has rows, and which marks are stored with them."""
+    def rows_found(self, table: TableName) -> RowsFound | None:
+        """Say whether a table has rows, and which marks are stored with them. None where that cannot be told."""
 
     def run(self, work: RunSql) -> int | None:
         """Fill the target, and give the number of rows written, or for a view the number that it shows."""

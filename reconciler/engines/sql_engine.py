@@ -98,7 +98,7 @@ class SqlEngine:
         with self.database.transaction(keep=False):
             return short_hash([str(part) for part in self.database.execute(self.database.identity_sql)[0]])
 
-    def rows_found(self, table: TableName) -> RowsFound:
+    def rows_found(self, table: TableName) -> RowsFound | None:
         return rows_found(self.database, self._state, table)
 
     def run(self, work: RunSql) -> int | None:

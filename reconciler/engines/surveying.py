@@ -62,13 +62,12 @@ def has_rows(database: Database, table: TableName) -> bool:
     return bool(database.execute(f"SELECT 1 FROM {database.table(table)} LIMIT 1"))
 
 
-def rows_found(database: Database, state: State, name: TableName) -> RowsFound:
+def rows_found(database: Database, state: State, name: TableName) -> RowsFound | None:
     table = database.resolve(name)
     with database.transaction(keep=False):
         if database.kind(table) is None:
-            # A login that may not see a table is told that there is none, but the reconciler's own note remains.
-            note = state.note(table) if state.is_set_up() else Note()
-            return RowsFound([column.name.lower() for column in note.columns])
+            # This may be an empty stand-in for prod's database, or a login that may not see the table.
+            return RowsFound() if state.is_set_up() and state.note(table) == Note() else None
         if not has_rows(database, table):
             return RowsFound()
         return RowsFound([column.name.lower() for column in database.columns(table)], state.marks(table))

@@ -12,6 +12,7 @@ from reconciler.running.airflow.sync import DAG_FILE
 from tests.support.team import Team, task
 
 
+@pytest.mark.slow
 def test_the_manifest_follows_what_is_live_and_nothing_else(start, tmp_path, monkeypatch):
     team = start(
         top=task("top", "select 1 as n", schedule="@daily"),

@@ -14,6 +14,8 @@ from tests.compatibility import dumps
 from tests.compatibility.story import AT
 from tests.support import work
 
+pytestmark = pytest.mark.slow
+
 NEWER = '{"format": 99, "all": "else has changed"}'
 OWN_REFS = ("refs/heads/reconcile", "refs/reconcile/forge")
 
@@ -83,7 +85,6 @@ def test_the_own_tables(team, command):
     assert dumps.dump_duckdb(team.path / "data/prod.duckdb") == before
 
 
-@pytest.mark.slow
 def test_the_own_tables_on_a_server_with_any_journal(recording, server):
     dumps.load_server(server, recording.text(f"{server.type}.sql"))
     server.sql("update _reconcile.format set version = 99")
@@ -95,7 +96,6 @@ def test_the_own_tables_on_a_server_with_any_journal(recording, server):
     assert dumps.dump_server(server) == before
 
 
-@pytest.mark.slow
 def test_a_streams_position(recording, server):
     dumps.load_server(server, recording.text(f"{server.type}.sql"))
     server.sql(f"update _reconcile.loads set loaded = '{json.dumps({'outputs': {'format': '99'}})}'")

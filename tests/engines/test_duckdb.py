@@ -132,6 +132,7 @@ def test_sessions_of_one_turn_may_ask_about_tables_at_once(duck):
                 assert [(kind, list(names)) for kind, names in threads.map(ask, sessions)] == [("table", ["id"])] * 4
 
 
+@pytest.mark.slow
 def test_an_export_caps_memory_only_while_it_is_alone_and_fits(duck):
     def limit(session):
         return session.database.execute("select current_setting('memory_limit')")[0][0]

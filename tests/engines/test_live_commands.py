@@ -7,6 +7,8 @@ import pytest
 from tests.support.databases import PASSWORD
 from tests.support.team import Team, table, task
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "[{name: id, type: int}, {name: amount, type: bigint}, {name: code, type: 'varchar(9)'}]"
 ORDERS = table("orders", COLUMNS, primary_key=["id"], indexes=[{"columns": ["code"]}])
 BIG = task("big", "select id from raw.orders where id > 1", mode="view")

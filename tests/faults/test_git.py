@@ -15,6 +15,8 @@ from reconciler.repo.refs import SharedRefs
 from tests.faults import injection
 from tests.faults.injection import LOST, ONCE, PERSISTS, Fault, injected
 
+pytestmark = pytest.mark.slow
+
 REF = "refs/heads/shared"
 ABSENT = "1" * 40
 
@@ -61,7 +63,6 @@ def test_a_push_whose_reply_is_lost_has_won(refs):
         assert refs.swap(REF, None, new)
 
 
-@pytest.mark.slow
 def test_a_remote_that_falls_silent_is_given_up(refs, monkeypatch):
     monkeypatch.setenv("GIT_HTTP_LOW_SPEED_TIME", "1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -214,6 +214,7 @@ def test_only_text_that_a_spreadsheet_would_run_is_guarded_and_counted(tmp_path)
     assert written(escape_formulas=False)[1:] == runs + harmless
 
 
+@pytest.mark.slow
 @given(
     st.integers(1, 3).flatmap(
         lambda n: st.lists(

@@ -96,6 +96,7 @@ def check_round_trip(data, path, format, types):
         assert exactly(got) == exactly(sent), type
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", HELD)
 @settings(max_examples=25)
 @given(data=st.data())

@@ -5,6 +5,8 @@ import pytest
 from tests.support.copies import pipeline
 from tests.support.team import document, table, task
 
+pytestmark = pytest.mark.slow
+
 ORDERS = table("orders", "id int, day int")
 QUERY = "select id, day from raw.orders"
 APPEND, BY_DAY = {"mode": "append"}, {"mode": "partition", "partition_by": ["day"]}

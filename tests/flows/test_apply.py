@@ -7,6 +7,8 @@ from reconciler.repo.git import Git
 from tests.support.team import ANA, BEN, STARTING_FILES, Team, table, task
 from tests.support.warehouses import Change
 
+pytestmark = pytest.mark.slow
+
 ONE = "select 1 as x"
 ROWS = "insert into raw.orders values (1, 10, 'a')"
 
@@ -217,7 +219,7 @@ def test_a_newer_ledger_is_refused(start):
     assert "upgrade reconcile" in team.run("apply", status=2).err
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
+@pytest.mark.parametrize("seed", range(10))
 def test_an_unblocked_plan_applies_and_then_nothing_is_left(start, seed):
     change = Change(seed)
     team = start(**change.prod_files())

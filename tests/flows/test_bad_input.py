@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.team import Team, task
 
+pytestmark = pytest.mark.slow
+
 A = task("a", "select 1 as x", project="p", mode="view")
 PROD = {"p": "{kind: Project, name: p}", "a": A, "b": task("b", "select 1 as x")}
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.team import ANA, BEN, Team, document, table, task
 
+pytestmark = pytest.mark.slow
+
 A = task("a", "select 1 as x")
 
 

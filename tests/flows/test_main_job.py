@@ -32,6 +32,7 @@ def test_a_new_a_changed_and_a_deleted_object_go_from_dev_to_real_rows(start, me
     assert team.json("pending")["objects"] == team.json("plan")["changes"] == team.json("apply")["results"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["merge", "squash", "rebase"])
 def test_a_plain_pull_request_from_dev_needs_no_propose(start, method):
     team = start(orders=ORDERS)

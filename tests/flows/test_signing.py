@@ -9,6 +9,8 @@ from reconciler.catalog.workspace import Workspace
 from reconciler.releasing.dismiss import propose_dismissal
 from tests.support.team import ANA, BEN, table
 
+pytestmark = pytest.mark.slow
+
 
 def start_signing(team, folder):
     key = folder / "key"

@@ -13,6 +13,8 @@ from reconciler.repo.git import Git
 from reconciler.repo.refs import SharedRefs
 from tests.support.team import table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def remote(tmp_path):

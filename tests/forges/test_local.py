@@ -11,7 +11,7 @@ from reconciler.repo.refs import SharedRefs
 from tests.support.forge_site import run_git
 from tests.support.forge_sites import on
 
-pytestmark = on("local")
+pytestmark = [on("local"), pytest.mark.slow]
 
 
 @pytest.fixture
@@ -140,7 +140,6 @@ def test_a_merge_that_is_killed_happened_wholly_or_not_at_all(ana, ben, pull, mo
     assert ben.forge.merged_as(ben.refs.current("refs/heads/prod"), "prod") == merged
 
 
-@pytest.mark.slow
 def test_clones_that_write_at_once_lose_nothing(site, ana):
     def release(clone):
         clone.start(clone.user)

@@ -12,6 +12,8 @@ from reconciler.repo import git, reader
 from tests.support import index_damage as damage
 from tests.support.team import Team, table, task
 
+pytestmark = pytest.mark.slow
+
 CHANGED = {"m0": task("m0", "select id, amount + 1 as amount from raw.t")}
 
 

@@ -12,7 +12,7 @@ from tests.support import index_damage as damage
 from tests.support.random_repos import first_files, random_files
 from tests.support.team import Team, table, task
 
-pytestmark = pytest.mark.usefixtures("eager_cache")
+pytestmark = [pytest.mark.usefixtures("eager_cache"), pytest.mark.slow]
 
 
 def answers(team):
@@ -66,7 +66,7 @@ def happen(team, chance):
             team.run("apply", "--rebaseline", team.git("rev-parse", "prod"), "--reason", "test", status=None)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize("seed", range(6))
 def test_plans_and_the_pending_list_are_the_same_whatever_state_the_index_is_in(start, monkeypatch, seed):
     chance = random.Random(seed)
     team = start(first_files(chance), bootstrap=False)
@@ -112,7 +112,6 @@ def test_a_checkpoint_from_a_squashed_backport_is_not_used_once_prod_is_really_m
     assert answers(team) == answers_after(team, damage.missing)
 
 
-@pytest.mark.slow
 def test_apply_gives_the_same_results_with_a_damaged_index(start, tmp_path):
     team = start(
         t=table("t", "id int, a int"), star=task("star", "select * from raw.t"), m=task("m", "select a from marts.star")

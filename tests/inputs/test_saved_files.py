@@ -10,6 +10,8 @@ from tests.support.definitions import TABLE, TASK, parse, valid_object
 from tests.support.tasks import script
 from tests.support.team import ANA, Team, table, task
 
+pytestmark = pytest.mark.slow
+
 BOM = "\ufeff"
 LOAD = '#!/bin/sh\necho "n=$(cat rate.txt)" >> "$RECONCILE_OUTPUT"\ncksum < logo.bin\n'
 FILES = {

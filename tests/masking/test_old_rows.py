@@ -195,3 +195,17 @@ def test_a_ledger_with_old_marks_has_a_format_that_earlier_releases_refuse(loade
     formats = [json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]]
     team.publish(contacts=contacts("city"))
     assert [*formats, json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]] == [1, 2]
+
+
+def test_an_apply_on_a_machine_without_prods_database_file_ends_no_mark(loaded):
+    team = loaded()
+    team.publish(contacts=contacts("city"))
+    (team.path / "data/prod.duckdb").rename(team.path / "data/elsewhere.duckdb")
+    team.json("apply")
+    assert ledgers_marks(team) == {"marts.contacts": ["contact"]}
+
+
+def test_a_dropped_table_takes_its_marks_along(loaded):
+    team = loaded(contacts=contacts(on_delete="drop"))
+    team.publish(contacts=None, feed=None, partner=None)
+    assert ledgers_marks(team) == {}

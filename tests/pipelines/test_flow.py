@@ -7,6 +7,8 @@ import pytest
 from tests.support.copies import FILES, SHOP, pipeline
 from tests.support.team import Team, table, task
 
+pytestmark = pytest.mark.slow
+
 ORDERS = {"input": {"connection": "shop", "table": "orders"}}
 
 
@@ -59,7 +61,6 @@ def test_a_pipeline_is_reviewed_published_and_run_like_any_task(team):
     assert "Conversion Error" in hostile["runs"][0]["message"]
 
 
-@pytest.mark.slow
 def test_each_table_of_a_pipeline_is_renamed_kept_or_dropped_by_itself(team):
     def load(*tables, **keys):
         outputs = ({"output": {"table": name, "mode": "append"}} for name in tables)
@@ -75,7 +76,6 @@ def test_each_table_of_a_pipeline_is_renamed_kept_or_dropped_by_itself(team):
     assert team.tables() == []
 
 
-@pytest.mark.slow
 def test_publishing_verifies_the_source_and_the_declared_table(team):
     team.commit(
         narrow=table("narrow", "id int"),
@@ -89,7 +89,6 @@ def test_publishing_verifies_the_source_and_the_declared_table(team):
     assert team.tables() == ["raw.narrow"]
 
 
-@pytest.mark.slow
 def test_a_renamed_column_and_the_pipeline_that_reads_it_publish_together(start):
     def load(column):
         steps = [{"derive": {"n": column}}, {"select": ["n"]}, {"output": {"connection": "shop", "table": "copied"}}]
@@ -102,7 +101,6 @@ def test_a_renamed_column_and_the_pipeline_that_reads_it_publish_together(start)
     assert shop(team, "from copied") == [(7,)]
 
 
-@pytest.mark.slow
 def test_bad_rows_of_a_file_go_to_the_rejects_table_with_their_place_and_cause(team):
     def load(limit):
         steps = [{"input": {"connection": "files", "path": "in/*.csv"}}, {"output": {"table": "raw.people"}}]
@@ -121,7 +119,6 @@ def test_bad_rows_of_a_file_go_to_the_rejects_table_with_their_place_and_cause(t
     assert team.sql("select (select count(*) from raw.people), count(*) from raw.bad") == [(1, 2)]
 
 
-@pytest.mark.slow
 def test_a_pattern_applies_each_matching_tables_row_filter(start):
     guarded = table("t_1", "id int", project="sales", grants={"read": ["default"], "rows": {"default": "id > 1"}})
     load = pipeline("load", {"input": {"tables": "raw.t_*"}}, {"output": {"table": "raw.t_all"}})
@@ -132,7 +129,6 @@ def test_a_pattern_applies_each_matching_tables_row_filter(start):
     assert team.sql("from raw.t_all order by id") == [(0,), (2,)]
 
 
-@pytest.mark.slow
 def test_a_dev_run_makes_its_own_tables_and_never_writes_prods(tmp_path):
     def files(dev):
         return {

@@ -6,6 +6,8 @@ from tests.support.copies import FILES, pipeline
 from tests.support.exports import STORE, dataset, export, written
 from tests.support.team import table
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "[{name: id, type: int}, {name: note, type: text}, {name: state, type: text, default: \"'new'\"}]"
 
 

@@ -94,6 +94,7 @@ def _values(database, queries):
     return found
 
 
+@pytest.mark.slow
 def test_no_column_changes_its_values_unless_affects_names_it():
     database, left_out, changed = duckdb.connect(config={"threads": 1}), 0, 0
     database.execute("create schema raw; create schema marts")

@@ -10,6 +10,8 @@ from tests.rehearsal.conftest import PAGE
 from tests.support.rehearsals import COLUMNS, counts, rehearse, sales, sampled, scratch_of, tables
 from tests.support.team import table, task
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_word_in_a_filter_shows_its_rows_here_and_downstream(db, shop):
     team = shop(db)
@@ -41,7 +43,6 @@ def test_the_example_in_the_docs_is_what_it_prints(duck, shop):
     assert f"$ reconcile rehearse --worktree\n{printed}```" in PAGE.read_text(), printed
 
 
-@pytest.mark.slow
 def test_columns_types_and_values(db, shop):
     noisy = "select id, {}() as luck, current_timestamp as at_time from marts.sales"
     team = shop(db, noisy=task("noisy", noisy.format("rand" if db.type == "mysql" else "random")))
@@ -56,7 +57,6 @@ def test_columns_types_and_values(db, shop):
     assert found["noisy"]["change"] == "same" and "luck" in found["noisy"]["unstable"]
 
 
-@pytest.mark.slow
 def test_counts_equal_those_of_multisets_on_random_rows_with_nulls_and_duplicates(db, shop):
     chance = random.Random(7)
     rows = [(n, *(chance.choice([None, 0, 1, 2]) for _ in "abc")) for n in range(300)]
@@ -80,7 +80,6 @@ def test_counts_equal_those_of_multisets_on_random_rows_with_nulls_and_duplicate
     assert (tables(said)["keyless"]["key"], tables(said)["keyed"]["key"]) == ([], ["n"])
 
 
-@pytest.mark.slow
 def test_incremental_tasks_run_once_on_top_of_prods_rows(db, shop):
     def tasks(factor):
         daily = f"select '${{bizdate}}' as day, id, amount * {factor} as amount from raw.orders where id < 3"
@@ -107,7 +106,6 @@ def test_incremental_tasks_run_once_on_top_of_prods_rows(db, shop):
     assert db.contents() == prod
 
 
-@pytest.mark.slow
 def test_tables_data_files_variables_and_deletes(db, shop):
     rates = "select s.id, s.amount * r.rate + ${fee} as due from marts.sales s join raw.rates r on r.region = s.region"
     team = shop(
@@ -133,7 +131,6 @@ def test_tables_data_files_variables_and_deletes(db, shop):
     assert said.by_id("skipped", "why") == {"default/apart": "it is deleted, and the rows that it wrote stay"}
 
 
-@pytest.mark.slow
 def test_a_failure_holds_back_only_what_comes_after_it_and_leaves_prod_alone(db, shop):
     team = shop(db)
     prod = db.contents()
@@ -151,7 +148,6 @@ def test_a_failure_holds_back_only_what_comes_after_it_and_leaves_prod_alone(db,
     assert db.contents() == prod and (db.type == "postgres" or not scratch_of(db))
 
 
-@pytest.mark.slow
 def test_templates_models_and_metrics_are_rehearsed_like_tasks(db, shop):
     def models(word, n):
         sql = f"select id, date '2026-03-01' as day, amount from raw.orders where status = '{word}'"
@@ -170,7 +166,6 @@ def test_templates_models_and_metrics_are_rehearsed_like_tasks(db, shop):
     assert (sampled(week, "removed", "before"), sampled(week, "added")) == ([("40",)], [("60",)])
 
 
-@pytest.mark.slow
 def test_what_cannot_be_rehearsed_is_read_from_prod_on_both_sides(duck, shop):
     team = shop(duck, ids=task("ids", "select id from marts.sales"))
     duck.sql("insert into raw.orders values (6, 'EU', 'paid', 60, null)")
@@ -181,7 +176,6 @@ def test_what_cannot_be_rehearsed_is_read_from_prod_on_both_sides(duck, shop):
     assert list(said.by_id("skipped", "why")) == ["default/sales", "default/totals"]
 
 
-@pytest.mark.slow
 def test_selectors_choose_as_they_do_for_the_plan(duck, shop):
     team = shop(duck)
     assert team.run("rehearse").out.startswith("Rehearsal: no table is affected.")

@@ -11,6 +11,8 @@ from tests.support.servers import wait_until
 from tests.support.tasks import script
 from tests.support.team import table, task
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = "select sum(hash(i)) as n from range(1000000000000) t(i)"
 
 
@@ -61,7 +63,6 @@ def test_a_date_in_sql_is_shown_the_way_into_a_parameter(start, date):
     assert f'params: {{day: "${{{date}}}"}}' in team.run("check", status=1).out
 
 
-@pytest.mark.slow
 def test_an_interrupted_run_names_what_it_cancelled(start, spawn, tmp_path):
     team = start(long=script("long", f"touch '{tmp_path}/begun'; sleep 600"))
     running = spawn(team, "run")
@@ -71,7 +72,6 @@ def test_an_interrupted_run_names_what_it_cancelled(start, spawn, tmp_path):
     assert "cancelled" in running.said
 
 
-@pytest.mark.slow
 def test_an_endless_preview_can_be_stopped(start, spawn):
     team = start(
         endless=task("endless", ENDLESS, mode="view"),

@@ -5,13 +5,14 @@ import pytest
 from tests.support.copies import pipeline
 from tests.support.team import document, table, task
 
+pytestmark = pytest.mark.slow
+
 ORDERS = table("orders", "batch int, region text, n int")
 QUERY = "select region, n from raw.orders where batch = ${bizdate} and n >= ${least}"
 PARTITIONED = {"mode": "partition", "partition_by": ["region"]}
 FIRST, SECOND = ("--at", "2026-03-02"), ("--at", "2026-03-03")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["task", "pipeline"])
 def test_only_the_partitions_that_the_period_wrote_last_go(db, start_on, kind):
     output = {"output": {"table": "marts.sales", **PARTITIONED}}

@@ -8,6 +8,8 @@ from tests.support.copies import pipeline
 from tests.support.kinds import define
 from tests.support.team import table, task
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("path", ["data/prod.duckdb", "./data/../data/prod.duckdb"])
 def test_each_keeps_its_default_schema_and_a_copy_between_them_ends(start, path):
@@ -34,7 +36,6 @@ def test_each_keeps_its_default_schema_and_a_copy_between_them_ends(start, path)
     team.run("drift", "--exit-code")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("twin", [{}, {"default_schema": "warehouse"}], ids=["alike", "in sessions of their own"])
 def test_one_step_that_changes_tables_through_both_changes_them_all(start_on, db, spawn, twin):
     """Neither may pass for done because the other is, nor wait for the other's lock."""

@@ -10,6 +10,8 @@ import pytest
 
 from reconciler.repo.shipped import EXAMPLE_REPO
 
+pytestmark = pytest.mark.slow
+
 # Worked out from the example's CSV files, less the refunded order.
 REVENUE = [("coffee", 11, Decimal("171.50")), ("equipment", 3, Decimal("108.90")), ("tea", 8, Decimal("52.20"))]
 

@@ -82,6 +82,7 @@ def test_an_empty_plan_is_one_line():
     assert plan_markdown(Plan("sha256:0")) == "### ✅ No changes."
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(TEXTS)
 def test_users_text_stays_text_and_leaves_the_structure_alone(text):

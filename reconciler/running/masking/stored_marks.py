@@ -36,11 +36,11 @@ def checked_against_rows(live: Snapshot, retained: Mapping[str, Retained], pool:
         with suppress(WorkFailed):
             addresses = {connection: address_of(live, connection, "prod")}
             found = pool.use_all(addresses, partial(_rows_found, keys), _SECONDS)
-            checked |= {key: still_retained(retained[key], rows) for key, rows in found.items()}
+            checked |= {key: still_retained(retained[key], rows) for key, rows in found.items() if rows}
     return checked
 
 
-def _rows_found(keys: list[str], engines: dict[str, Engine]) -> dict[str, RowsFound]:
+def _rows_found(keys: list[str], engines: dict[str, Engine]) -> dict[str, RowsFound | None]:
     places = {key: place_in(key) for key in keys}
     # Another catalog may be attached only while a script runs, so its table would seem to be gone.
     return {key: engines[name].rows_found(table) for key, (name, table) in places.items() if not table.catalog}

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.team import table
 
+pytestmark = pytest.mark.slow
+
 ROW = (1, 10, "a")
 SALES = table("sales", renamed_from="orders")
 

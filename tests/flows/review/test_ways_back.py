@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.team import table, task
 
+pytestmark = pytest.mark.slow
+
 NOWHERE = "select x from raw.nowhere"
 RENAMED = "[{name: id, type: int}, {name: total, type: int, renamed_from: amount}]"
 
