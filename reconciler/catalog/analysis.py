@@ -146,7 +146,7 @@ def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> 
             continue
         woken.discard(id)
         seen = partial(_seen_with_old_rows, new, marked, reader=id, cycle=before.cycle)
-        facts = with_marks(id, aliases.added_to(kind_of(obj).resolve(outlines[id], seen)), seen)
+        facts = with_marks(id, aliases.added_to(kind_of(obj).resolve(outlines[id], seen)), seen, new.retained)
         new.store(id, replace(facts, cycle=before.cycle))
         for key, offer in facts.provides.items():
             if offer.outward() != before.provides[key].outward():

@@ -72,8 +72,8 @@ class Graph:
         changed = [key for key, marks in retained.items() if marks != self.retained(key)]
         if not changed:
             return self
-        readers = sorted({id for key in changed for id in self.users(key)})
-        return self._analysed({id: self.object(id) for id in readers}, {**self._retained, **retained})
+        reached = sorted({id for key in changed for id in (*self.users(key), *self.providers(key))})
+        return self._analysed({id: self.object(id) for id in reached}, {**self._retained, **retained})
 
     def _analysed(self, edits: Edits, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
         graph = Graph(GraphMaps(*(each.fork() for each in self.maps)), self._objects)  # type: ignore[arg-type]

@@ -84,15 +84,21 @@ def with_fillers(snapshot: Snapshot, key: str, table: Offer, ids: Iterable[str])
     return replace(table, columns=table.columns and columns, marks=each_once(unlisted))
 
 
-def with_marks(id: str, facts: Facts, upstream: Callable[[str], Offer | None]) -> Facts:
-    """Carry the marks of the tables that an object reads to those that it writes."""
+def with_marks(
+    id: str, facts: Facts, upstream: Callable[[str], Offer | None], retained: Callable[[str], Mapping[str, Marks]]
+) -> Facts:
+    """Carry the marks of the tables that an object reads to those that it writes.
+
+    `retained` gives the marks of a table's old rows, which the object may read back from its own target.
+    """
     written = {key: offer for key, offer in facts.provides.items() if offer.dialect or offer.exit}
     tables = (key for key in facts.needs if key.startswith(TABLE)) if written else ()
     read = {key: offer for key in tables if (offer := upstream(key)) and offer.is_marked()}
-    if not (read or facts.unseen_marks or any(offer.masks for offer in written.values())):
+    if not (read or facts.unseen_marks or any(offer.masks or retained(key) for key, offer in written.items())):
         return facts
     while True:  # it may read what it wrote before
-        inputs = _Inputs(facts.needs, read, written)
+        own = {key: with_old_rows(offer, retained(key)) or offer for key, offer in written.items()}
+        inputs = _Inputs(facts.needs, read, own)
         marked = {key: _marked(id, facts, offer, inputs) for key, offer in written.items()}
         if marked == written:
             return replace(facts, provides=facts.provides | written, faults=(*facts.faults, *_leaks(id, written)))

@@ -199,7 +199,9 @@ def old_row_findings(carried: Carried, candidate: Snapshot, edits: Mapping[str, 
             message = f"{name_in(key)} may hold rows with the masked {origins} in {names}, which stays masked"
             fix = "rebuild the table in full, or have the marking project approve `mask: unmasked` on the column"
             yield writers[0].report(Fault("retained-mask", message, fix, "warning"))
-    for id in sorted(flow_below(after, {user for key in carried.retained for user in after.users(key)})):
+    for id in sorted(
+        flow_below(after, {id for key in carried.retained for id in (*after.users(key), *after.providers(key))})
+    ):
         known = (*facts_in(candidate, id).faults, *(() if id in edits else facts_in(before, id).faults))
         if obj := after.object(id):
             yield from (obj.report(fault) for fault in facts_in(after, id).faults if fault not in known)

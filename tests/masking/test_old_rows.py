@@ -209,3 +209,20 @@ def test_a_dropped_table_takes_its_marks_along(loaded):
     team = loaded(contacts=contacts(on_delete="drop"))
     team.publish(contacts=None, feed=None, partner=None)
     assert ledgers_marks(team) == {}
+
+
+@pytest.mark.parametrize("mode", ["table", "append"])
+def test_a_task_cannot_read_its_own_old_rows_into_an_output(loaded, mode):
+    team = loaded(contacts=contacts(mode=mode))
+    team.commit(contacts=contacts("city", mode=mode, outputs={"v": {"sql": "select max(contact) from marts.contacts"}}))
+    assert team.json("plan", status=1).codes() == [("masked-value", "ads/contacts")]
+
+
+def test_a_task_that_moves_its_own_old_rows_to_another_column_marks_that_column(loaded):
+    def both(sql):
+        return task("contacts", sql, project="ads", mode="append")
+
+    team = loaded(contacts=both("select email as contact, city as other from raw.customers"))
+    team.publish(contacts=both("select 'none' as contact, contact as other from marts.contacts"))
+    team.run("run", "contacts", "--again")
+    assert len(delivery(team).split()) == 2 and EMAIL not in delivery(team)
