@@ -59,3 +59,9 @@ def test_a_file_may_have_one_more_column_and_may_lack_only_one_with_a_default(st
     assert "lacks the column note" in load(team, "id,state\n3,old\n", status=1)
     assert "lacks the column state of raw.orders, and has stat" in load(team, "id,note,stat\n3,c,old\n", status=1)
     assert team.sql("from raw.orders") == [(2, "b", "new")]
+
+
+def test_a_column_with_the_default_null_may_be_left_out_of_a_data_file(start):
+    columns = '[{name: id, type: int}, {name: note, type: text, default: "null"}]'
+    team = start({"defs/notes.csv": "id\n1\n"}, notes=table("notes", columns, data_file="notes.csv"))
+    assert team.sql("from raw.notes") == [(1, None)]
