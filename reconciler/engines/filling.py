@@ -67,7 +67,7 @@ def _run_table(
 
 
 def _store_marks(database: Database, state: State, table: TableName, work: RunSql, new: StoredMarks) -> None:
-    """Before the new rows are written. The old rows keep their marks, unless none of those rows will be left."""
+    """Store the new rows' marks, before those rows are written. The old marks stay as long as old rows do."""
     old = state.marks(table)
     if old != new:
         with binding(f"the target {table}"):

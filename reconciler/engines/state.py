@@ -98,7 +98,7 @@ class State:
         return msgspec.json.decode(loaded.outputs["marks"] or "{}", type=StoredMarks) if loaded else StoredMarks()
 
     def put_marks(self, table: TableName, marks: StoredMarks) -> None:
-        """In the transaction of the rows that carry them."""
+        """Store a table's marks. The caller holds the transaction that writes its rows."""
         text = msgspec.json.encode(marks, order="deterministic").decode()
         self.put_loaded(table, _MARKS, Loaded(outputs={"marks": text}), replacing=True)
 

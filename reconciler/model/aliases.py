@@ -23,6 +23,7 @@ class Aliases:
 
         names = {id: id.removeprefix(connection_key("")).lower() for id in snapshot.providers(DATABASES)}
         groups = {name: {names[each] for each in reachable([id], sharing)} - {name} for id, name in names.items()}
+        self.connections = list(groups)  # the names of all Connections to databases
         # By Connection, the others that are plainly the same database.
         self.others = {name: tuple(sorted(group)) for name, group in groups.items() if group}
         catalogs = {name: value_of(snapshot, connection_key(name)).get("catalog") for name in groups}

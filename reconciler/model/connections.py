@@ -21,7 +21,7 @@ def secret_references(spec: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[st
 
 
 def written_address(type: str, settings: Mapping[str, Any]) -> object:
-    """Equal for settings that plainly name one database. A reference to a secret equals only the same reference."""
+    """Return a value that is equal for settings that plainly name one database. No secret is looked up."""
     if path := settings.get("path"):
         return type, posixpath.normpath(path) if isinstance(path, str) else path
     url, given = settings.get("url"), {key: settings.get(key) for key in ("host", "port", "database")}
@@ -33,7 +33,6 @@ def written_address(type: str, settings: Mapping[str, Any]) -> object:
     if not (url or any(given.values())):
         return None
     host = given["host"].lower() if isinstance(given["host"], str) else given["host"] or ""
-    database = (
-        None if type == "mysql" else given["database"] or settings.get("user")
-    )  # a MySQL session reaches them all
+    # A MySQL session reaches every database of its server. PostgreSQL's default database has the user's name.
+    database = None if type == "mysql" else given["database"] or settings.get("user")
     return type, url, "" if host in THIS_MACHINE else host, str(given["port"] or DEFAULT_PORTS.get(type)), database

@@ -117,10 +117,12 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
         """After one, what `resolve` finds would only be its echoes."""
         return any(fault.severity == "error" for fault in self.faults)
 
+    def without_aliases(self) -> dict[str, Offer]:
+        """Return what the object provides, with each table once, under the name that its definition uses."""
+        return {key: offer for key, offer in self.provides.items() if not offer.is_alias}
+
     def owned_tables(self) -> dict[str, Offer]:
-        return {
-            key: offer for key, offer in self.provides.items() if offer.owns and offer.dialect and not offer.is_alias
-        }
+        return {key: offer for key, offer in self.without_aliases().items() if offer.owns and offer.dialect}
 
     def owned_table(self) -> Offer | None:
         """The first, where it owns several."""

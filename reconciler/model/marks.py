@@ -60,7 +60,7 @@ def with_old_rows(table: Offer | None, retained: Mapping[str, Marks]) -> Offer |
 
 
 def _for_old_rows(mark: Mark) -> Mark:
-    """The logic that could not be traced is gone, so there is nothing to rewrite: the column is hidden whole."""
+    """Turn a mark that came through untraceable logic into `nullify`: that logic is gone, and cannot be rewritten."""
     return Mark("nullify", mark.project, mark.origin) if mark.hidden_by else mark
 
 
@@ -168,7 +168,7 @@ def _marked(id: str, facts: Facts, offer: Offer, inputs: _Inputs) -> Offer:
 
 
 def _computed(mark: Mark) -> Mark:
-    """The last characters of a computed value, such as a substring, may be any part of the masked one."""
+    """Return the mark for a computed column. It keeps no characters, as a substring may end anywhere in the value."""
     return mark._replace(rule="redact", version="", keeps_part=False) if mark.keeps_part else mark
 
 

@@ -46,7 +46,7 @@ def column_origins(columns: Mapping[str, Marks]) -> frozenset[ColumnOrigin]:
 
 
 def marks_of(retained: Mapping[str, Retained]) -> dict[str, dict[str, Marks]]:
-    """Return the argument for `Snapshot.with_retained`."""
+    """Return the marks of old rows by table and column, without the entries' tokens and cleared marks."""
     return {key: entry.columns for key, entry in retained.items()}
 
 

@@ -23,8 +23,8 @@ def gaps_of(snapshot: Snapshot, id: str, people: Collection[str] = ()) -> Iterat
             yield Gap("grant", (key,), field=need.field)
     for each in facts.unresolved:
         yield Gap(each.reason, each.keys, each.column, each.field)
-    for key, offer in facts.provides.items():
-        if offer.owns and not offer.is_alias and sum(snapshot.providers(key).values()) > 1:
+    for key, offer in facts.without_aliases().items():
+        if offer.owns and sum(snapshot.providers(key).values()) > 1:
             yield Gap("duplicate", (key,))
     if facts.cycle:
         yield Gap("cycle")

@@ -36,7 +36,7 @@ def guard_findings(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[
 
 
 def _new_secrets(before: Object | None, after: Object) -> Iterator[Fault]:
-    """A secret that is on prod already blocks nothing, so that its task can still be edited."""
+    """Refuse the literal secrets that an edit adds. One that is on prod already must not block other edits."""
     found = literal_secrets(after)
     known = {secret for _, secret in literal_secrets(before)} if found and before else ()
     for field in dict.fromkeys(field for field, secret in found if secret not in known):
@@ -53,8 +53,8 @@ def data_loss(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Fault
         if old[former].storage == "accumulates" and new[key].storage != "elsewhere":
             yield from _losses(edit, old[former], new[key])
     formerly = predecessors(list(new), list(old))
-    for key, offer in facts_in(candidate, edit.id).provides.items():
-        if offer.replaces_by is not None and not offer.is_alias:
+    for key, offer in facts_in(candidate, edit.id).without_aliases().items():
+        if offer.replaces_by is not None:
             yield from _discarded_rows(base, edit, formerly.get(key, key), offer)
 
 

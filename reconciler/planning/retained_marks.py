@@ -17,6 +17,7 @@ from reconciler.model.snapshot import Snapshot, facts_in, flow_below
 from reconciler.planning.edits import all_table_directives
 
 _Place = tuple[str, str]  # a table's key, and a column's name in lower case
+_ByTable = dict[str, dict[str, Marks]]
 
 
 class Carried(NamedTuple):
@@ -30,49 +31,65 @@ class Carried(NamedTuple):
 def carry_marks(
     base: Snapshot, candidate: Snapshot, edits: Collection[Edit], retained: Mapping[str, Retained]
 ) -> Carried:
-    """`candidate` is `base` with `edits`, and `retained` is what the ledger has for `base`."""
+    """Work out which marks the old rows keep after a release.
+
+    `candidate` is `base` with `edits`, and `retained` is what the ledger has for `base`.
+    """
     if not (retained or base.providers(MASKING)):
         return Carried(base, candidate, {})
     before = base.with_retained(marks_of(retained))
     touched = candidate.touched if edits else ()
-    release = _Release(before, candidate, touched)
+    changes = _MaskChanges(before, candidate, touched)
     aliases, moves = Aliases(candidate), dict(_moves(base, candidate, edits))
     moves |= {each: move for key, move in moves.items() for each in aliases.of(key)}
-    kept, known = defaultdict[str, dict[str, Marks]](dict), defaultdict[str, set[ColumnOrigin]](set)
-    for key in sorted({*retained, *_tables_of(base, touched)}):
-        entry, held = retained.get(key, Retained()), marks_by_column(marked_offer(base, key))
-        heirs, renames = moves.get(key, ((), {}))
-        # A table that moves to another database leaves its rows behind.
-        for heir in {each for table in (key, *heirs) for each in (table, *aliases.of(table))}:
-            known[heir] |= entry.cleared | column_origins(entry.columns) | column_origins(held)
-            for name in {*held, *entry.columns}:
-                place = (heir, renames.get(name, name))
-                lost = [mark for mark in held.get(name, ()) if release.loses(mark, (key, name), place)]
-                if staying := release.with_new_rules([*lost, *entry.columns.get(name, ())]):
-                    kept[heir][place[1]] = each_once([*kept[heir].get(place[1], ()), *staying])
-    kept = defaultdict(dict, {key: marks for key, marks in kept.items() if _keeps_rows(candidate, key)})
+    kept: _ByTable = {}
+    known = defaultdict[str, set[ColumnOrigin]](set)  # by table, the marks that may be stored with its rows
+    for key in sorted({*retained, *_marked_tables(base, touched)}):
+        entry, defined = retained.get(key, Retained()), marks_by_column(marked_offer(base, key))
+        new_keys, renames = moves.get(key, ((), {}))
+        # The old name counts too, since a table that moves to another database leaves its rows behind.
+        for holder in {each for table in (key, *new_keys) for each in (table, *aliases.of(table))}:
+            known[holder] |= entry.cleared | column_origins(entry.columns) | column_origins(defined)
+            for name in {*defined, *entry.columns} if _keeps_rows(candidate, holder) else ():
+                place = (holder, renames.get(name, name))
+                lost = [mark for mark in defined.get(name, ()) if changes.loses(mark, (key, name), place)]
+                _add(kept, place, changes.with_new_rules([*lost, *entry.columns.get(name, ())]))
     after = candidate.with_retained(kept)
-    # A table that reads marked old rows gets marked rows of its own, which outlast those that they came from.
-    for key in _tables_of(after, after.touched if after is not candidate else ()):
-        for name, marks in _incoming(marked_offer(after, key)).items() if _keeps_rows(candidate, key) else ():
-            if gained := [mark for mark in marks if not _is_covered(mark, candidate, (key, name))]:
-                kept[key][name] = each_once([*kept[key].get(name, ()), *gained])
-    after = after.with_retained(kept)
-    entries = {key: _entry(after, key, kept[key], known[key], retained.get(key)) for key in sorted({*kept, *known})}
+    if kept:
+        for place, marks in list(_copied_downstream(candidate, after)):
+            _add(kept, place, marks)
+        after = after.with_retained(kept)
+    tables = sorted({*kept, *known})
+    entries = {key: _entry(after, key, kept.get(key, {}), known[key], retained.get(key)) for key in tables}
     return Carried(before, after, {key: entry for key, entry in entries.items() if entry.columns or entry.cleared})
+
+
+def _add(kept: _ByTable, place: _Place, marks: Collection[Mark]) -> None:
+    key, name = place
+    if marks:
+        columns = kept.setdefault(key, {})
+        columns[name] = each_once([*columns.get(name, ()), *marks])
+
+
+def _copied_downstream(candidate: Snapshot, with_old_rows: Snapshot) -> Iterator[tuple[_Place, list[Mark]]]:
+    """Yield the marks that columns get only by reading old rows. Their copies outlast the rows that they came from."""
+    for key in _marked_tables(with_old_rows, with_old_rows.touched):
+        for name, marks in _incoming(marked_offer(with_old_rows, key)).items():
+            yield (key, name), [mark for mark in marks if not _is_covered(mark, candidate, (key, name))]
 
 
 def _entry(
     after: Snapshot, key: str, columns: dict[str, Marks], known: set[ColumnOrigin], was: Retained | None
 ) -> Retained:
+    """Return a table's new entry for the ledger. It has no token if only a later rebuild may end its marks."""
     in_force = column_origins(marks_by_column(marked_offer(after, key)))
     cleared = frozenset(known - in_force) if _keeps_rows(after, key) else frozenset()
     has_gained = was is None or not column_origins(columns) <= column_origins(was.columns) or cleared - was.cleared
     return Retained(columns, was.token if was and not has_gained else "", cleared)
 
 
-class _Release:
-    """Tells the marks that a release loses by the way from those that the marking project clears or changes."""
+class _MaskChanges:
+    """Tells the marks that a release loses through other edits from those that their project removes or replaces."""
 
     def __init__(self, before: Snapshot, candidate: Snapshot, touched: Iterable[str]) -> None:
         self._before, self._candidate = before, candidate
@@ -80,6 +97,7 @@ class _Release:
         self._sources = cache(self._marked_sources)
 
     def loses(self, mark: Mark, was_at: _Place, is_at: _Place) -> bool:
+        """Whether the release takes the mark off a column without an approved `unmasked` upstream."""
         if any(_is_covered(each, self._candidate, is_at) for each in self.with_new_rules([mark])):
             return False
         return bool(mark.hidden_by) or not self._is_unmasked_upstream(mark.origin, was_at)
@@ -101,14 +119,14 @@ class _Release:
 
         def is_root(each: _Place) -> bool:
             old_rows = self._before.retained(each[0]).get(each[1], ())
-            return not self._sources(origin, each) or _has(old_rows, origin)
+            return not self._sources(origin, each) or _has_origin(old_rows, origin)
 
         return not any(map(is_root, reachable([place], uncleared_sources)))
 
     def _clears(self, origin: str, place: _Place) -> bool:
         table = marked_offer(self._candidate, place[0])
         own = table and table.masks.get(place[1])
-        return bool(table and own and own.rule == UNMASKED and _has(incoming(table, place[1]), origin))
+        return bool(table and own and own.rule == UNMASKED and _has_origin(incoming(table, place[1]), origin))
 
     def _marked_sources(self, origin: str, place: _Place) -> list[_Place]:
         before, (key, name) = self._before, place
@@ -117,7 +135,11 @@ class _Release:
         sources = {
             (each, n.lower()) for column in columns for k, n in column.sources for each in (k, without_catalog(k))
         }
-        return [(k, n) for k, n in sources - {place} if (t := marked_offer(before, k)) and _has(marks_on(t, n), origin)]
+        return [
+            (k, n)
+            for k, n in sources - {place}
+            if (t := marked_offer(before, k)) and _has_origin(marks_on(t, n), origin)
+        ]
 
 
 def _changed_masks(
@@ -135,7 +157,7 @@ def _changed_masks(
 
 
 def _logic_of(table: Offer, name: str) -> list[object]:
-    """A declared column has no sources, and its `expression` holds its mask."""
+    """Return how a column is computed. A declared column's `expression` is left out, since it holds its mask."""
     return [c.sources and (c.sources, c.expression) for c in table.columns or () if c.name.lower() == name]
 
 
@@ -150,7 +172,7 @@ def _moves(
         yield from ((key, (() if key in new else new.keys() - old.keys(), new_names)) for key in old)
 
 
-def _tables_of(snapshot: Snapshot, ids: Iterable[str]) -> set[str]:
+def _marked_tables(snapshot: Snapshot, ids: Iterable[str]) -> set[str]:
     """The marked tables with rows of their own that these objects write."""
     offers = (each for id in ids for each in facts_in(snapshot, id).provides.items())
     keys = {key for key, offer in offers if key.startswith(TABLE) and offer.is_marked()}
@@ -181,7 +203,7 @@ def _is_covered(mark: Mark, snapshot: Snapshot, place: _Place) -> bool:
     )
 
 
-def _has(marks: Marks, origin: str) -> bool:
+def _has_origin(marks: Marks, origin: str) -> bool:
     return any(mark.origin == origin for mark in marks)
 
 

@@ -43,7 +43,7 @@ class _Names:
 
     def by_id(self, text: str) -> list[Node]:
         facts = self._snapshot.facts(text)
-        tables = self._on_connection(k for k, offer in facts.provides.items() if not offer.is_alias) if facts else []
+        tables = self._on_connection(facts.without_aliases()) if facts else []
         if facts and not tables and facts.runs == "never":
             read = self._on_connection(key for key, need in facts.needs.items() if need.flows)
             tables = [node._replace(column=name) for node in read for name in facts.needs[node.key].columns or [""]]

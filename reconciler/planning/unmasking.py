@@ -66,7 +66,7 @@ def _clearings(snapshot: Snapshot) -> Iterator[Clearing]:
     snapshot.preload(ids)
     for id in ids:
         facts = facts_in(snapshot, id)
-        for key, offer in (each for each in facts.provides.items() if not each[1].is_alias):
+        for key, offer in facts.without_aliases().items():
             for name, rule, marks in _own_rules(snapshot, key, offer):
                 if rule != UNMASKED:
                     mask, others = mask_named(rule, settings), (m for m in marks if m.project != facts.project)
@@ -91,8 +91,8 @@ def _own_rules(snapshot: Snapshot, key: str, offer: Offer) -> Iterator[tuple[str
 def _redefined_rules(base: Snapshot, candidate: Snapshot) -> Iterator[Clearing]:
     """Yield the columns whose `mask` stays as it is, while an edit to that Mask makes it show more."""
     for id in candidate.providers(MASKING):
-        for key, offer in facts_in(candidate, id).provides.items():
-            earlier = facts_in(base, id).provides.get(key, Offer()).masks if offer.masks and not offer.is_alias else {}
+        for key, offer in facts_in(candidate, id).without_aliases().items():
+            earlier = facts_in(base, id).provides.get(key, Offer()).masks if offer.masks else {}
             for name, own in offer.masks.items():
                 if (was := earlier.get(name)) and was.rule == own.rule and was.version != own.version:
                     old, new = (mask_named(own.rule, partial(value_of, each)) for each in (base, candidate))

@@ -35,10 +35,10 @@ from reconciler.publishing.backlog import (
 from reconciler.publishing.effects import Attempt, StepFailed, work_of
 from reconciler.publishing.gates import Notes, QuotaGate, plan_setbacks, release_setbacks, rule_setbacks
 from reconciler.publishing.once import changes_rows, owe_run
-from reconciler.publishing.retained_marks import MarkKeeper
+from reconciler.publishing.retained_marks import MarkRecorder
 from reconciler.repo.ledger import Ledger
 from reconciler.running.masking.messages import discretion_for
-from reconciler.running.same_database import refuse_hidden_alias
+from reconciler.running.same_database import refuse_same_database
 from reconciler.running.secrets import written_secrets
 from reconciler.running.sessions import Sessions
 
@@ -86,11 +86,11 @@ class Publisher:
             self._held = dict.fromkeys(others, "it is not being retried")
         while (cleared := self._cleared(was_cleared)) and cleared[0].order.steps:
             decision, governing = cleared
-            marks = MarkKeeper(self._ledger, self.live)
-            marks.expect(decision.candidate, decision.edits.values())
+            marks = MarkRecorder(self._ledger, self.live)
+            marks.before_publishing(decision.candidate, decision.edits.values())
             self._save(decision, self.unsettled)
             published = self._carry_out(decision, QuotaGate(decision, governing))
-            marks.settle(self.live, published)
+            marks.after_publishing(self.live, published)
         for old, new in ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
@@ -187,7 +187,7 @@ class Publisher:
                 sessions, token, self._guard, was_begun=any(id in self._begun or id in self._doubted for id in step)
             )
             try:
-                self._refuse_hidden_aliases(decision, step, sessions)
+                self._refuse_same_database(decision, step, sessions)
                 pieces, holds = work_of(decision, edits, self._holds, self._included, datetime.now(UTC))
                 attempt.carry_out(pieces)
             except StepFailed as failure:
@@ -212,13 +212,13 @@ class Publisher:
                 self._record(edit, Setback("cancelled", "conditions", "missing-dependency", why))
         return setback is None
 
-    def _refuse_hidden_aliases(self, decision: Decision, step: Collection[str], sessions: Sessions) -> None:
+    def _refuse_same_database(self, decision: Decision, step: Collection[str], sessions: Sessions) -> None:
         ledger = self._ledger
         # A Connection that this release edits may lead elsewhere from now on.
         recorded = {k: v for k, v in ledger.header.databases.items() if connection_key(k) not in decision.edits}
         try:
             for id in step:
-                refuse_hidden_alias(decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded)
+                refuse_same_database(decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded)
         except WorkFailed as failure:
             raise StepFailed(id, failure) from failure
         finally:
@@ -263,7 +263,7 @@ class Publisher:
 
 def _discreet(ledger: Ledger, decision: Decision, failure: StepFailed) -> str:
     """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
-    base = decision.base.with_retained(marks_of(dict(ledger.marks.items())))
+    base = decision.base.with_retained(marks_of(ledger.retained_marks()))
     old, new = (discretion_for(snapshot, failure.id) for snapshot in (base, decision.candidate))
     secrets = forms_of(written_secrets(decision.candidate, failure.id))
     return hidden((old if new.words is None else new).message_of(failure.cause), secrets)

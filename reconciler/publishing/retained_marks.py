@@ -18,22 +18,23 @@ from reconciler.running.pool import Pool
 from reconciler.running.watch import Watch
 
 
-class MarkKeeper:
+class MarkRecorder:
     """Records the marks that one pass of publishing leaves on old rows."""
 
     def __init__(self, ledger: Ledger, live: Snapshot) -> None:
         self._ledger, self._live = ledger, live
-        self._before = dict(ledger.marks.items())
+        self._before = ledger.retained_marks()
 
-    def expect(self, candidate: Snapshot, edits: Collection[Edit]) -> None:
-        """Before any effect. It only adds marks, so that the ledger is safe wherever a kill stops the pass."""
+    def before_publishing(self, candidate: Snapshot, edits: Collection[Edit]) -> None:
+        """Add the marks that the edits would leave, and remove none, so that a kill during the pass loses no mark."""
         for key, entry in carry_marks(self._live, candidate, edits, self._before).retained.items():
             was = self._before.get(key, Retained())
             names = sorted({*was.columns, *entry.columns})
             columns = {name: each_once([*was.columns.get(name, ()), *entry.columns.get(name, ())]) for name in names}
             self._ledger.marks.put(key, Retained(columns, entry.token or uuid4().hex, was.cleared | entry.cleared))
 
-    def settle(self, reached: Snapshot, published: Collection[Edit]) -> None:
+    def after_publishing(self, reached: Snapshot, published: Collection[Edit]) -> None:
+        """Replace those with the marks that the published edits did leave."""
         record_marks(self._ledger, carry_marks(self._live, reached, published, self._before).retained)
 
 
@@ -46,7 +47,7 @@ def record_marks(ledger: Ledger, retained: Mapping[str, Retained]) -> None:
 
 def marks_after_rebuilds(workspace: Workspace, ledger: Ledger) -> dict[str, Retained] | None:
     """Ask the databases which old rows are gone, and return what the ledger should have. None if it has that."""
-    if not (retained := dict(ledger.marks.items())):
+    if not (retained := ledger.retained_marks()):
         return None
     live, pool = live_snapshot(workspace, ledger), Pool(workspace.root, Watch(), workspace.tell)
     try:
@@ -54,6 +55,6 @@ def marks_after_rebuilds(workspace: Workspace, ledger: Ledger) -> dict[str, Reta
     finally:
         pool.rest()
     left = carry_marks(live, live, (), checked).retained
-    # An empty table that reads marked rows gets its marks back, and is no news.
+    # An empty table that reads marked rows gets its marks back. It keeps its token, or each apply would write anew.
     left = {key: replace(entry, token=retained[key].token if key in retained else "") for key, entry in left.items()}
     return left if left != retained else None

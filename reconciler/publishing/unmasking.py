@@ -28,7 +28,7 @@ class Unmasking:
     def marking_projects(self, edits: Sequence[Edit]) -> set[str]:
         if not self._may_clear(edits):
             return set()
-        live, retained = self._live_graph(), dict(self._ledger.marks.items())
+        live, retained = self._live_graph(), self._ledger.retained_marks()
         waiting = list(waiting_edits(self._ledger).values())
         base = with_all(live, waiting)
         # A release that is approved and not yet published has left no marks in the ledger.
@@ -70,7 +70,7 @@ class Unmasking:
         return masking
 
     def _live_graph(self) -> Graph:
-        """An apply may publish between two of the commits that it examines."""
+        """Return the analysis of the live objects, brought up to date: an apply may publish between two commits."""
         heads = dict(self._ledger.heads.items())
         changed = sorted(id for id in {*heads, *self._heads} if heads.get(id) != self._heads.get(id))
         self._live, self._heads = self._live.with_edits({id: self._ledger.live(id) for id in changed}), heads

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
+from functools import cached_property
 
 from reconciler.catalog.index import State
 from reconciler.catalog.timeline import Timeline, Turn
@@ -47,13 +48,15 @@ class Comparison:
         turns = self._turns("prod" if is_prods else "dev", id)
         if turns and (is_prods or turns[-1].digest == digest_of(self.edits[id].after)):
             return turns[-1].submission
-        me = (self._workspace.git.config("user.email") or "").lower()
-        return Submission(me, int(datetime.now(UTC).timestamp()), "not committed yet")
+        return Submission(self._user, int(datetime.now(UTC).timestamp()), "not committed yet")
 
     def are_all_mine(self, ids: Iterable[str]) -> bool:
         """Whether this clone's user submitted each of these changes, or has yet to commit it."""
-        me = (self._workspace.git.config("user.email") or "").lower()
-        return all(self.submission(id).submitter == me for id in ids)
+        return all(self.submission(id).submitter == self._user for id in ids)
+
+    @cached_property
+    def _user(self) -> str:
+        return (self._workspace.git.config("user.email") or "").lower()
 
     def was_rolled_back(self, id: str) -> bool:
         digests = [turn.digest for turn in self._turns("prod", id)]

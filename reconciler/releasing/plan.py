@@ -154,7 +154,7 @@ def described(
 ) -> Plan:
     # Before the first release, prod has no settings, and the release's own are all there is to show.
     policy = standing.policy if standing.policy.config else Policy(decision.candidate.object)
-    retained = dict(standing.examiner.ledger.marks.items()) if standing.examiner else {}
+    retained = standing.examiner.ledger.retained_marks() if standing.examiner else {}
     decision, now = standing.guarded(decision), datetime.now(UTC)
     plan = describe(decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained)
     changes = (

@@ -93,6 +93,10 @@ class Ledger:
             return self.live(id)
         return from_store(waiting.object) if waiting.object else None
 
+    def retained_marks(self) -> dict[str, Retained]:
+        """Return the marks of old rows, by their table's key."""
+        return dict(self.marks.items())
+
     def approving_release(self, id: str) -> Release | None:
         waiting, published = self.waiting.get(id), self.published(id)
         return waiting.release if waiting else published.result.release if published else None

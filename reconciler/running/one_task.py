@@ -1,7 +1,7 @@
 """One run of one live task, for a scheduler other than our own."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -32,16 +32,17 @@ def run_task(
     """
     workspace = Workspace(directory, tell)
     performer = Performer(workspace.root, tell)
-    with ExitStack() as stack:
-        stack.callback(performer.pool.rest)
-        try:
-            with closing(workspace.git):
-                tasks = _tasks_at(workspace, ledger_commit)
-                given = {parent: dict(values) for parent, values in outputs.items()}
-                order = order_for(tasks, Slot(id, at.astimezone(UTC)), Request("schedule"), given, performer.pool)
-        except WorkFailed as failure:
-            return Outcome("failed", message=failure.message)
+    try:
+        with closing(workspace.git):
+            tasks = _tasks_at(workspace, ledger_commit)
+            given = {parent: dict(values) for parent, values in outputs.items()}
+            order = order_for(tasks, Slot(id, at.astimezone(UTC)), Request("schedule"), given, performer.pool)
+    except WorkFailed as failure:
+        return Outcome("failed", message=failure.message)
+    else:
         return performer.perform(order)
+    finally:
+        performer.pool.rest()
 
 
 def _tasks_at(workspace: Workspace, ledger_commit: str) -> LiveTasks:

@@ -87,7 +87,7 @@ def order_for(tasks: Tasks, slot: Slot, request: Request, outputs: dict[str, dic
 
 
 def _marks_by_table(tasks: Tasks, id: str) -> dict[TableName, StoredMarks]:
-    """Each table has the name that the job gives it: in dev, that is after the Connection's `schema_map`."""
+    """Return the marks to store, by each table's name in the job. In dev, `schema_map` has changed that name."""
     marks: dict[TableName, StoredMarks] = {}
     for key, stored in marks_to_store(tasks.snapshot, tasks.retained, id).items():
         connection, table = place_in(key)

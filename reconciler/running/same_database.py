@@ -1,6 +1,7 @@
 """Finds out from the databases themselves whether two Connections are one, where their definitions do not say so."""
 
 from collections.abc import Callable, Iterator, MutableMapping
+from functools import cache
 from typing import NamedTuple
 
 from reconciler.model.aliases import Aliases
@@ -10,7 +11,7 @@ from reconciler.model.snapshot import Snapshot, facts_in, value_of
 from reconciler.model.work import WorkFailed
 
 
-class _Namesake(NamedTuple):
+class _SameName(NamedTuple):
     """A table that an object uses, and another Connection on which a table of that name has masks or grants."""
 
     table: str
@@ -18,7 +19,7 @@ class _Namesake(NamedTuple):
     other: str
 
 
-def refuse_hidden_alias(
+def refuse_same_database(
     snapshot: Snapshot, id: str, ask: Callable[[str], str], recorded: MutableMapping[str, str]
 ) -> None:
     """Raise WorkFailed if an object would reach a table around its masks or grants, through a second Connection.
@@ -26,14 +27,19 @@ def refuse_hidden_alias(
     `ask` gives the identity of a Connection's database. `recorded` has those that the ledger knows, for a host that
     lacks the other Connection's secrets, and gains those that are asked for.
     """
-    for table, connection, other in _namesakes(snapshot, id):
+    ask = cache(ask)
+    for table, connection, other in _same_names(snapshot, id):
         recorded[connection] = ask(connection)
         try:
-            theirs = recorded.get(other) or recorded.setdefault(other, ask(other))
+            recorded[other] = recorded.get(other) or ask(other)
         except WorkFailed as failure:
-            doubt = f"{table} has masks or grants on {other}, which must be asked whether it is the same database"
-            raise type(failure)(failure.code, f"{doubt} as {connection}. {failure.message}", "conditions") from None
-        if recorded[connection] == theirs:
+            doubt = (
+                f"{table} has masks or grants on the Connection {other}, which may be the same database as {connection}"
+            )
+            raise type(failure)(
+                failure.code, f"{doubt} and could not be checked. {failure.message}", "conditions"
+            ) from None
+        if recorded[connection] == recorded[other]:
             raise WorkFailed(
                 "same-database",
                 f"The Connections {connection} and {other} lead to the same database, so {id} would use {table} "
@@ -42,16 +48,17 @@ def refuse_hidden_alias(
             )
 
 
-def _namesakes(snapshot: Snapshot, id: str) -> Iterator[_Namesake]:
-    names = [each.removeprefix(connection_key("")).lower() for each in snapshot.providers(DATABASES)]
-    if len(names) < 2:
+def _same_names(snapshot: Snapshot, id: str) -> Iterator[_SameName]:
+    if len(snapshot.providers(DATABASES)) < 2:
         return
     aliases, facts = Aliases(snapshot), facts_in(snapshot, id)
+    names = aliases.connections
     dialects = {name: value_of(snapshot, connection_key(name))["dialect"] for name in names}
-    written = (key for key, offer in facts.provides.items() if not offer.is_alias)
-    for key in sorted({without_catalog(key) for key in (*facts.needs, *written) if key.startswith(TABLE)}):
+    for key in sorted(
+        {without_catalog(key) for key in (*facts.needs, *facts.without_aliases()) if key.startswith(TABLE)}
+    ):
         own = place_in(key)[0]
         for other in (name for name in names if name not in (own, *aliases.others.get(own, ()))):
             table = marked_offer(snapshot, on_connection(key, other)) if dialects[other] == dialects.get(own) else None
             if table and (table.is_marked() or table.grants is not None or table.row_filters):
-                yield _Namesake(name_in(key), own, other)
+                yield _SameName(name_in(key), own, other)

@@ -26,7 +26,7 @@ from reconciler.repo.ledger import Ledger
 from reconciler.running.addresses import address_of
 from reconciler.running.masking.stored_marks import without_rebuilt_marks
 from reconciler.running.pool import Pool
-from reconciler.running.same_database import refuse_hidden_alias
+from reconciler.running.same_database import refuse_same_database
 from reconciler.running.secrets import Secrets, secrets_in_environment, written_secrets
 
 
@@ -35,7 +35,7 @@ class Tasks(ABC):
 
     def __init__(self, workspace: Workspace, snapshot: Snapshot, ledger: Ledger | None) -> None:
         self.workspace = workspace
-        self.retained = dict(ledger.marks.items()) if ledger else {}  # the marks of old rows, by table
+        self.retained = ledger.retained_marks() if ledger else {}  # the marks of old rows, by table
         self._databases = ledger.header.databases if ledger else {}
         self.snapshot = snapshot.with_retained(marks_of(self.retained))
         self._timings: dict[str, Timing | None] = {}
@@ -45,18 +45,19 @@ class Tasks(ABC):
         return value_of(self.snapshot, key)
 
     def with_current_marks(self, id: str, pool: Pool) -> Self:
-        """For a run of `id`, ask the databases what the definitions cannot tell about the marks of its tables.
+        """Return these tasks for a run of `id`, without the marks of old rows that prod's databases no longer hold.
 
-        Raises WorkFailed if it would get around them through a second Connection to their database.
+        Raises WorkFailed if the run would get around a table's masks or grants through a second Connection.
         """
 
         def identity(name: str) -> str:
             address = address_of(self.snapshot, name, "prod")
             return pool.use_all({name: address}, lambda engines: engines[name].identity(), None)
 
-        if self.env == "prod":
-            refuse_hidden_alias(self.snapshot, id, identity, dict(self._databases))
-        if not self.retained or self.env != "prod":
+        if self.env != "prod":
+            return self
+        refuse_same_database(self.snapshot, id, identity, dict(self._databases))
+        if not self.retained:
             return self
         current = copy(self)
         current.snapshot = without_rebuilt_marks(self.snapshot, self.retained, id, pool)

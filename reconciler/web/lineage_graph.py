@@ -34,9 +34,7 @@ def lineage_graph(
 ) -> LineageGraph | None:
     """With a `column`, only its trail is drawn. None for an object that neither makes nor reads a table."""
     facts = facts_in(snapshot, id)
-    own = [Node.at(key) for key, offer in facts.provides.items() if key.startswith(TABLE) and not offer.is_alias][
-        :_PER_STEP
-    ]
+    own = [Node.at(key) for key in facts.without_aliases() if key.startswith(TABLE)][:_PER_STEP]
     read = [Node.at(key) for key, need in facts.needs.items() if key.startswith(TABLE) and need.flows][:_PER_STEP]
     if not (own or read):
         return None

@@ -10,6 +10,7 @@ from reconciler.engines.filling import run_sql
 from reconciler.engines.load_modes import move_staged_rows
 from reconciler.engines.staging import NEW_ROWS, empty_staging
 from reconciler.engines.state import State
+from reconciler.engines.surveying import has_rows
 from reconciler.engines.transfer.port import Port
 from reconciler.model.copying import WriteTable, nothing_to_write
 from reconciler.model.tables import ColumnSpec, TableName
@@ -33,7 +34,7 @@ def load_table(port: Port, output: WriteTable, names: Sequence[str], supply: Sup
                 yield batch
 
         target, stored = database.table(table), [column.name for column in columns]
-        had_rows = output.mode == "table" and bool(database.execute(f"SELECT 1 FROM {target} LIMIT 1"))
+        had_rows = output.mode == "table" and has_rows(database, table)
         if output.mode == "partition" and load.period and load.period.drops_stale_partitions:
             had_rows = bool(State(database).partitions_of(table, load.period.name))
         if output.mode == "append" or (output.mode == "table" and not database.references_to(table)):

@@ -10,10 +10,9 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.names import table_of_parts
-from reconciler.language.sql.parsing import UnreadableSql, tokenize
+from reconciler.language.sql.parsing import NAME_TOKENS, UnreadableSql, tokenize
 from reconciler.model.tables import TableName
 
-_NAMES = {TokenType.VAR, TokenType.IDENTIFIER}
 _MOST_NESTED_CODE = 4  # as in a string for EXECUTE, in a DO block
 _BEFORE_CODE = frozenset(("do", "execute", "immediate", "plpgsql"))
 # After these words, FROM is followed by something other than a table.
@@ -61,7 +60,7 @@ def guess_tables(tokens: list[Token], rules: Rules, default_schema: str) -> Gues
     for use, index in (*_sources(words), *_targets(words)):
         while words[index] in _BEFORE_A_NAME:
             index += 1
-        if index >= len(tokens) or not (tokens[index].token_type in _NAMES or words[index + 1] == "."):
+        if index >= len(tokens) or not (tokens[index].token_type in NAME_TOKENS or words[index + 1] == "."):
             continue
         last = index
         while words[last + 1] == "." and last + 2 < len(tokens):

@@ -11,7 +11,7 @@ from reconciler.language.sql.dialects import Rules
 from reconciler.language.sql.nesting import TOO_DEEP, TOO_SLOW, first_excess, most_nodes
 from reconciler.model import limits
 
-_NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
+NAME_TOKENS = (TokenType.VAR, TokenType.IDENTIFIER)
 
 
 class UnreadableSql(ValueError):
@@ -76,7 +76,7 @@ def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:
         if token.token_type is TokenType.L_PAREN:
             ahead = tokens[index + 1 : index + 3]
             drops = tokens[index - 1].token_type is TokenType.COMMA and len(ahead) == 2
-            drops = drops and ahead[0].text.lower() == "lambda" and ahead[1].token_type in _NAMES
+            drops = drops and ahead[0].text.lower() == "lambda" and ahead[1].token_type in NAME_TOKENS
             dropped.append(drops)
         elif token.token_type is TokenType.R_PAREN and dropped:
             drops = dropped.pop()

@@ -67,7 +67,7 @@ class Selection:
             raise WorkFailed("unsupported-type", f"{message} Choose a date, a time, text or an exact number.")
 
     def _refuse_unknown_marks(self) -> None:
-        """Another host may have written the rows from a version of the definitions that this one does not have."""
+        """Refuse rows with a stored mark that this export would not mask, as after a newer release on another host."""
         entity, clear = self.entity, {c.name.lower() for c in self.columns if c.name not in self.masks}
         stored = State(self._database).marks(self._database.resolve(entity.table)).marks - entity.cleared
         if unknown := sorted(

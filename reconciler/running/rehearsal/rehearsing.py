@@ -174,5 +174,5 @@ class _Rehearser:
 
 
 def _connection_of(snapshot: Snapshot, id: str) -> str | None:
-    offers = facts_in(snapshot, id).provides.items()
-    return next((place_in(key)[0] for key, offer in offers if offer.dialect and not offer.is_alias), None)
+    offers = facts_in(snapshot, id).without_aliases().items()
+    return next((place_in(key)[0] for key, offer in offers if offer.dialect), None)

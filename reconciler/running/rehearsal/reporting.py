@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from reconciler.engines.scratch.comparing import Comparison, Counts, Example, Pair, is_number, may_be_key
 from reconciler.engines.shapes import names_of
+from reconciler.language.literal_secrets import HIDDEN
 from reconciler.model.rehearsals import ColumnChange, Row, Sample, TableChange
 from reconciler.model.tables import TableName
 from reconciler.running.masking.key import masking_key
@@ -18,7 +19,6 @@ from reconciler.running.rehearsal.building import Held, Site
 from reconciler.running.rehearsal.veils import Veil, Veils
 from reconciler.views.words import clipped, counted
 
-HIDDEN = "***"
 _LONGEST_INFERRED_KEY = 4
 _LONGEST_VALUE = 200
 _ALL_HIDDEN = "no samples: each column is masked, depends on a masked one, or is from a table that nothing live uses"
