@@ -196,3 +196,18 @@ def test_someone_elses_change_shows_no_count_that_depends_on_a_masked_column_in_
     assert refused == {*probes, "apart", "above", "keyed"}
     assert counts(said) == {"sales": (2, 0, 0), "totals": (1, 0, 1), "tested": (5, 0, 0), "floor": (1, 1, 0)}
     assert tables(said)["tested"]["failed_tests"] == [] and "masked" in tables(said)["tested"]["notes"][0]
+
+
+def test_someone_elses_change_cannot_narrow_live_logic_over_a_masked_column_to_one_person(duck, shop):
+    early = "select id from marts.sales where email < 'b'"
+    flagged = "select id, email < 'b' as is_early from raw.orders where {}"
+    live = {
+        "early": task("early", early),
+        "passed": task("passed", "select id, email from marts.sales", tests=[{"not_null": ["email"]}]),
+        "later": task("later", early.replace("sales", "passed")),
+        "flagged": task("flagged", flagged.format("id > 0")),
+    }
+    team = shop(duck, **live)
+    said = rehearse_as_reviewer(team, sales=sales("id = 4"), flagged=task("flagged", flagged.format("id = 1")))
+    assert set(said.by_id("skipped", "why")) == {"default/early", "default/later", "default/flagged"}
+    assert counts(said)["passed"] == (1, 2, 0) and tables(said)["passed"]["failed_tests"] == []

@@ -88,7 +88,7 @@ class Build:
     def __init__(self, site: Site) -> None:
         self._site, self._scratch, self._database = site, site.scratch, site.scratch.database
         self.tables: dict[TableName, Held] = {}
-        self._altered: set[trust.TableColumn] = set()  # the columns whose values the change decides
+        self._altered: set[tuple[TableName, str]] = set()  # the columns whose values the change decides
 
     def held(self, table: TableName) -> Held | None:
         table = self._site.plain(table)
@@ -114,8 +114,8 @@ class Build:
 
     def count(self, text: str, *, is_reviewed: bool = True) -> int:
         query = self.query(text)
-        if not (is_reviewed or self._site.proposed.is_own):
-            trust.refuse_masked_test(query.facts, query.read)
+        if not self._site.proposed.is_own:
+            trust.refuse_masked_test(query.facts, query.read, self._altered, is_reviewed=is_reviewed)
         with withholding(*query.read.values()):
             return int(self._scratch.ask(f"SELECT count(*) FROM (\n{query.text}\n) AS counted")[0][0])
 
@@ -161,14 +161,15 @@ class Build:
         """Refuse a query whose counts could reveal a masked value, and note which of its columns the change decides."""
         names = {name.lower() for name in names_of(self.tables[table].columns)}
         had = {name.lower() for name in names_of(old.columns if old else ())}
-        altered: set[str] | None = names if recipe.seed else (names - had) | {name.lower() for name in recipe.renames}
+        renamed = {name.lower() for name in recipe.renames}
+        altered = None if recipe.seed else (names - had) | renamed
         if query:
             # A column of a declared type may refuse a value, and that is an answer too.
             takes_any_value = bool(recipe.shape and recipe.shape.query)
-            uncompared = names - had - {name.lower() for name in recipe.renames} if takes_any_value else set()
+            uncompared = names - had - renamed if takes_any_value else set()
             trust.refuse_masked_counts(query.facts, reviewed, query.read, self._altered, uncompared)
-            altered = trust.altered_columns(query.facts, reviewed, self._altered)
-        self._altered |= {(table, name) for name in (names if altered is None else altered)}
+            altered = trust.altered_columns(query.facts, reviewed, query.read, self._altered)
+        self._altered |= {(table, name) for name in ({*names, trust.ROWS} if altered is None else altered)}
 
     def _columns(self, recipe: Recipe, old: Held | None, query: Query | None = None) -> list[ColumnSpec]:
         shape = recipe.shape

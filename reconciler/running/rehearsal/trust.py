@@ -1,20 +1,16 @@
-"""What someone else's change may not ask. A rehearsal shows counts, and a count can spell out a masked value."""
+"""Refuses the parts of someone else's change whose row counts could spell out a masked value."""
 
 from collections.abc import Collection, Mapping
 
 from reconciler.engines.scratch.space import NotRehearsed
 from reconciler.language.sql import SqlFacts
+from reconciler.language.sql.facts import TableColumn
 from reconciler.model.tables import TableName
-from reconciler.running.rehearsal.veils import Veils
+from reconciler.running.rehearsal.veils import Veils, veil_in
 
-TableColumn = tuple[TableName, str]
+ROWS = ""  # in place of a column's name among those that a change alters: it decides which rows the table has
 
 _OWN_REHEARSAL = "Its author can rehearse it with `--worktree`"
-
-
-def is_masked(read: Mapping[TableName, Veils], source: TableColumn) -> bool:
-    veils = read.get(source[0])
-    return veils is None or bool(veils.get(source[1].lower(), any(veils.values())))
 
 
 def refuse_masked_counts(
@@ -29,43 +25,58 @@ def refuse_masked_counts(
     `reviewed` is the live version of the query. `altered` are the columns upstream whose values the change decides.
     `uncompared` are the query's columns that the table did not have, so that no count is made of them.
     """
-    if not any(veil for veils in read.values() for veil in veils.values()):
+    if not _has_masked_columns(read):
         return
-    output, was = sql.outputs.get(None), reviewed.outputs.get(None) if reviewed else None
+    output = sql.outputs.get(None)
     if output is None or output.open or sql.opaque:
         raise _refusal("it reads a table with masked columns, and cannot be traced by column")
-
-    def masked_among(sources: Collection[TableColumn], is_reviewed: bool) -> list[str]:
-        # Reviewed logic such as `salary > floor` is a new question once the change sets `floor`.
-        if is_reviewed and not any((table, name.lower()) in altered for table, name in sources):
-            return []
-        return sorted(f"{table}.{name}" for table, name in sources if is_masked(read, (table, name)))
-
-    if names := masked_among(sql.row_sources, bool(was and was.rows == output.rows)):
-        raise _refusal(f"its row count would depend on the masked {', '.join(names)} in a new way")
+    # Reviewed logic such as `salary > floor` asks a new question once the change sets `floor`, or picks the rows.
+    changed = altered_columns(sql, reviewed, read, altered)
+    has_new_rows = changed is None or ROWS in changed
+    if has_new_rows and (names := _masked_among(sql.row_sources, read)):
+        raise _refusal(f"its row count would depend on the masked {names} in a new way")
     for column in output.columns:
-        is_harmless = column.is_copy and column.name.lower() in uncompared
-        if not is_harmless and (names := masked_among(column.sources, bool(was and column in was.columns))):
-            raise _refusal(f"its column {column.name} would depend on the masked {', '.join(names)} in a new way")
+        name = column.name.lower()
+        is_changed = changed is None or name in changed
+        is_new = (is_changed and name not in uncompared) if column.is_copy else (is_changed or has_new_rows)
+        if is_new and (names := _masked_among(column.sources, read)):
+            raise _refusal(f"its column {column.name} would depend on the masked {names} in a new way")
 
 
-def altered_columns(sql: SqlFacts, reviewed: SqlFacts | None, altered: Collection[TableColumn]) -> set[str] | None:
-    """The columns of a query whose values the change decides, in lower case. None where it may be any."""
+def altered_columns(
+    sql: SqlFacts, reviewed: SqlFacts | None, read: Collection[TableName], altered: Collection[TableColumn]
+) -> set[str] | None:
+    """Return the query's columns whose values the change decides, and ROWS if it picks the rows. None means all."""
     output, was = sql.outputs.get(None), reviewed.outputs.get(None) if reviewed else None
     if output is None or was is None or output.open or sql.opaque:
         return None
-    return {
-        column.name.lower()
-        for column in output.columns
-        if column not in was.columns or any((table, name.lower()) in altered for table, name in column.sources)
-    }
+    names = {c.name.lower() for c in output.columns if c not in was.columns or _any_altered(c.sources, altered)}
+    return names | {ROWS} if was.rows != output.rows or _has_altered_rows(sql, read, altered) else names
 
 
-def refuse_masked_test(sql: SqlFacts, read: Mapping[TableName, Veils]) -> None:
-    """Raise NotRehearsed if a data test that has had no review would count rows by a masked column."""
-    is_exposed = any(veil for veils in read.values() for veil in veils.values())
-    if is_exposed and (sql.opaque or any(is_masked(read, source) for source in sql.row_sources)):
+def refuse_masked_test(
+    sql: SqlFacts, read: Mapping[TableName, Veils], altered: Collection[TableColumn], *, is_reviewed: bool
+) -> None:
+    """Raise NotRehearsed if a data test counts rows by a masked column, and the change sets the test or its input."""
+    is_new = not is_reviewed or _has_altered_rows(sql, read, altered)
+    if is_new and _has_masked_columns(read) and (sql.opaque or _masked_among(sql.row_sources, read)):
         raise _refusal("its count would depend on a masked column in a new way")
+
+
+def _has_altered_rows(sql: SqlFacts, read: Collection[TableName], altered: Collection[TableColumn]) -> bool:
+    return _any_altered([*sql.row_sources, *((table, ROWS) for table in read)], altered)
+
+
+def _any_altered(sources: Collection[TableColumn], altered: Collection[TableColumn]) -> bool:
+    return any((table, name.lower()) in altered for table, name in sources)
+
+
+def _has_masked_columns(read: Mapping[TableName, Veils]) -> bool:
+    return any(veil for veils in read.values() for veil in veils.values())
+
+
+def _masked_among(sources: Collection[TableColumn], read: Mapping[TableName, Veils]) -> str:
+    return ", ".join(sorted(f"{table}.{name}" for table, name in sources if veil_in(read, (table, name))))
 
 
 def refuse_masked_change(columns: Collection[str], veils: Veils, what: str) -> None:

@@ -47,15 +47,17 @@ def in_prod(live: Snapshot, proposed: Snapshot, key: str, names: Sequence[str]) 
     return merged((name, Veil.HIDDEN) for name in names)
 
 
+def veil_in(read: Mapping[TableName, Veils], source: tuple[TableName, str]) -> Veil:
+    """Return how much may be shown of a column that a query reads. An unknown one takes its table's strictest."""
+    veils = read.get(source[0], {"": Veil.HIDDEN})
+    return veils.get(source[1].lower(), max(veils.values(), default=Veil.PLAIN))
+
+
 def traced(
     sql: SqlFacts, reviewed: SqlFacts | None, names: Sequence[str], own: Veils, read: Mapping[TableName, Veils]
 ) -> Veils:
     """Of a query's columns. `reviewed` is the live version of the query, and `own` has the marks of its target."""
-
-    def veil_of(source: tuple[TableName, str]) -> Veil:
-        veils = read.get(source[0], {"": Veil.HIDDEN})
-        return veils.get(source[1].lower(), max(veils.values(), default=Veil.PLAIN))
-
+    veil_of = partial(veil_in, read)
     output, was = sql.outputs.get(None), reviewed and reviewed.outputs.get(None)
     if output is None or output.open or sql.opaque or sql.problems or len(output.columns) != len(names):
         is_exposed = any(veil for veils in (own, *read.values()) for veil in veils.values())
