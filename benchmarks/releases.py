@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from benchmarks.measuring import run, say
 from benchmarks.repository import AUTHOR, REVIEWER, Hub
-from reconciler.catalog.workspace import Workspace
 from reconciler.forges.local import store
-from reconciler.publishing.apply import open_ledger
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
+from reconciler.git.commits import write_commit
+from reconciler.git.repository import Git
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import Workspace
 
 RECONCILE = (sys.executable, "-m", "reconciler")
 PER_RELEASE = 3

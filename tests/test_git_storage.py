@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
+from reconciler.git.commits import write_commit
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
 
 REF = "refs/heads/shared"
 

@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.catalog.graph import Graph
 from reconciler.cli import main
+from reconciler.index.graph import Graph
 from reconciler.model.errors import CannotRun
-from reconciler.model.facts import Facts, Need, Offer
+from reconciler.model.facts import Dependency, Facts, Provision
 from reconciler.model.plans import Edit
 from reconciler.planning.impact import impact_of
 from reconciler.planning.lineage import Node, lineage_of, source, target, with_columns
@@ -144,13 +144,15 @@ class Chain:
 
     def facts(self, id):
         self.seen.add(id)
-        return Facts("SqlTask", None, {f"table:w/{id}": Offer()}, {f"table:w/{int(id) - 1}": Need(flows=True)})
+        return Facts(
+            "SqlTask", None, {f"table:w/{id}": Provision()}, {f"table:w/{int(id) - 1}": Dependency(flows=True)}
+        )
 
     def providers(self, key):
         return {key[8:]: True} if int(key[8:]) > 0 else {}
 
     def users(self, key):
-        return {str(int(key[8:]) + 1): Need(flows=True)} if int(key[8:]) < self.length else {}
+        return {str(int(key[8:]) + 1): Dependency(flows=True)} if int(key[8:]) < self.length else {}
 
 
 def test_a_chain_deeper_than_the_stack_is_walked_and_drawn_within_the_screen():

@@ -10,7 +10,7 @@ from reconciler.cli.shell import chosen_format, format_option, pass_workspace, r
 from reconciler.model.errors import CannotRun
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
     from reconciler.running.airflow.sync import Synced
 
 
@@ -39,7 +39,7 @@ def sync(workspace: "Workspace", folder: Path, watch: int | None) -> None:
 
 
 def _sync(workspace: "Workspace", folder: Path) -> "Synced":
-    from reconciler.publishing.apply import open_ledger
+    from reconciler.index.latest_ledger import open_ledger
     from reconciler.running.airflow import sync as syncing
 
     return syncing.sync(workspace, open_ledger(workspace, fetch=True), folder)

@@ -7,9 +7,10 @@ import click
 from reconciler.cli.options import at_option, env_option, param_option
 from reconciler.cli.shell import format_option, pass_workspace, report
 from reconciler.cli.tasks import check_params, moment_in, tasks_in
+from reconciler.environments import ENVIRONMENTS
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 
 @click.group("export")
@@ -31,7 +32,7 @@ def preview(workspace: "Workspace", name: str, env: str, at: str | None, param: 
     It gives the place, the loads, the number of rows, and some of them, masked.
     """
     from reconciler.planning.selectors import id_named, nothing_named
-    from reconciler.running.exporting.preview import preview_export
+    from reconciler.running.export_preview import preview_export
     from reconciler.views.exports import preview_json, preview_text
 
     tasks = tasks_in(workspace, env)
@@ -55,14 +56,14 @@ def browse(workspace: "Workspace", connection: str, path: str, env: Literal["dev
 
     PATH is relative to the connection's base.
     """
-    from reconciler.catalog.index import working_state
+    from reconciler.index.index import working_state
     from reconciler.releasing.states import snapshot_of
-    from reconciler.running.exporting.browsing import connection_in, list_folder
+    from reconciler.running.folder_listing import find_connection, list_folder
     from reconciler.views.folders import folder_json, folder_text
 
     snapshot = working_state(workspace).snapshot if env == "dev" else snapshot_of(workspace, env)
-    found = connection_in(snapshot, connection, env)
-    location, entries = list_folder(found, env, workspace.root, path)
+    found = find_connection(snapshot, connection, ENVIRONMENTS[env])
+    location, entries = list_folder(found, ENVIRONMENTS[env], workspace.root, path)
     report(
         text=lambda: folder_text(location, entries),
         json=lambda: {"connection": found.name, "env": env, **folder_json(location, entries)},

@@ -9,10 +9,11 @@ import click
 from reconciler.cli.options import env_option
 from reconciler.cli.shell import format_option, pass_workspace, report, start_directory
 from reconciler.model.errors import CannotRun
+from reconciler.sql.dialects import dialect_named
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
     from reconciler.importers.drafts import Destination, Draft
+    from reconciler.index.workspace import Workspace
     from reconciler.model.findings import Finding
 
 
@@ -36,9 +37,9 @@ def import_group() -> None:
 def _known_dialect(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
     if name is None:
         return None
-    from reconciler.language.sql.dialects import rules_of
+    from reconciler.sql.dialects.rules import rules_of
 
-    name = {"postgresql": "postgres", "mariadb": "mysql"}.get(name.lower(), name.lower())
+    name = dialect_named(name)
     try:
         return rules_of(name).name
     except ValueError as error:
@@ -47,7 +48,7 @@ def _known_dialect(_context: click.Context, _option: click.Parameter, name: str 
 
 def _valid_schedule(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
     if text is not None and text != "manual":
-        from reconciler.language.cron import parse_cron
+        from reconciler.expressions.cron import parse_cron
 
         try:
             parse_cron(text)
@@ -83,10 +84,10 @@ def import_sql(
 
     It overwrites nothing, and lists what it skipped or could not carry over.
     """
-    from reconciler.catalog.index import working_state
     from reconciler.importers import files
     from reconciler.importers.destination import destination_in
     from reconciler.importers.sql import convert_scripts
+    from reconciler.index.index import working_state
 
     scripts, unreadable = files.read_scripts(paths, start_directory().resolve())
     destination = destination_in(working_state(workspace).snapshot, project)
@@ -106,9 +107,9 @@ def import_dbt(workspace: "Workspace", folder: Path, out: Path | None, project: 
 
     Run `dbt compile` first. It overwrites nothing, and lists what it could not carry over.
     """
-    from reconciler.catalog.index import working_state
     from reconciler.importers.dbt import convert_project, read_project
     from reconciler.importers.destination import destination_in
+    from reconciler.index.index import working_state
 
     compiled = read_project(folder, start_directory().resolve())
     destination = destination_in(working_state(workspace).snapshot, project)
@@ -138,9 +139,9 @@ def import_db(
 
     Publishing them adopts what is there, with its rows. It overwrites nothing.
     """
-    from reconciler.catalog.index import working_state
     from reconciler.importers.database import drafts_of, read_database
     from reconciler.importers.destination import destination_in
+    from reconciler.index.index import working_state
 
     snapshot = working_state(workspace).snapshot
     destination = destination_in(snapshot, project, connection)

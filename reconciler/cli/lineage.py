@@ -11,7 +11,7 @@ from reconciler.cli.options import env_option
 from reconciler.cli.shell import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from reconciler.cli.shell import Decorator
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
     from reconciler.planning.selectors import Filters
 
 HAS_CHANGES = 3  # the exit status under --exit-code

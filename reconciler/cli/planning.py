@@ -17,8 +17,8 @@ from reconciler.cli.options import (
 from reconciler.cli.shell import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
     from reconciler.forges.ci import CiJob
+    from reconciler.index.workspace import Workspace
     from reconciler.model.plans import Plan
     from reconciler.releasing.plan import Wish
     from reconciler.releasing.pull_plan import MergeWish
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @pass_workspace
 def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **filters: Any) -> None:
     """List what differs between dev and prod, and which side is ahead."""
-    from reconciler.catalog.index import state_at
+    from reconciler.index.index import state_at
     from reconciler.releasing.pending import Comparison
     from reconciler.releasing.states import dev_and_prod
     from reconciler.views.pending import pending_json, pending_text

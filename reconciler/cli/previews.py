@@ -9,13 +9,14 @@ import click
 
 from reconciler.cli.options import env_option, param_option
 from reconciler.cli.shell import format_option, pass_workspace, report, start_directory, tell
+from reconciler.environments import ENVIRONMENTS
 from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.repo_state import RepoState
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
     from reconciler.model.objects import Object
     from reconciler.model.runs import Timing
-    from reconciler.model.snapshot import Snapshot
 
 
 @click.command()
@@ -35,10 +36,10 @@ def params(
     param: dict[str, str],
 ) -> None:
     """Preview a task's parameters and its rendered SQL, from the working tree."""
-    from reconciler.language.literal_secrets import HIDDEN
-    from reconciler.language.periods import parse_moment
-    from reconciler.language.zones import zone_named
-    from reconciler.model.runs import Occasion
+    from reconciler.expressions.literal_secrets import HIDDEN
+    from reconciler.expressions.periods import parse_moment
+    from reconciler.expressions.zones import zone_named
+    from reconciler.kinds.protocol import RunContext
     from reconciler.running.previews import first_run_for, job_of
     from reconciler.views.previews import params_json, params_text
 
@@ -53,11 +54,11 @@ def params(
         with _reading("--bizdate"):
             moment = first_run_for(bizdate, timing)
     moment = moment.astimezone(zone).replace(microsecond=0)
-    occasion = Occasion(moment, env, param, read=lambda path: tree.read(path) or b"", foreseen=True)
-    job = job_of(obj, snapshot, occasion)
+    context = RunContext(moment, ENVIRONMENTS[env], param, read=lambda path: tree.read(path) or b"", is_preview=True)
+    job = job_of(obj, snapshot, context)
     for unused in (key for key, value in param.items() if job.params.get(key) not in (value, HIDDEN)):
         tell(f"warning: --param {unused} has no effect on {obj.id}")
-    report(text=lambda: params_text(obj, occasion, job), json=lambda: params_json(obj, occasion, job))
+    report(text=lambda: params_text(obj, context, job), json=lambda: params_json(obj, context, job))
 
 
 @click.command()
@@ -77,11 +78,11 @@ def schedule(name: str | None, expression: str | None, timezone: str | None, aft
     """Say a schedule in words, and list its next times."""
     from itertools import islice
 
-    from reconciler.language.cron import parse_cron
-    from reconciler.language.periods import parse_moment
-    from reconciler.language.zones import zone_named
+    from reconciler.expressions.cron import parse_cron
+    from reconciler.expressions.periods import parse_moment
+    from reconciler.expressions.scheduled_times import times_after
+    from reconciler.expressions.zones import zone_named
     from reconciler.model.runs import Timing
-    from reconciler.running.periods import times_after
     from reconciler.views.previews import schedule_json, schedule_text
 
     if (name is None) == (expression is None):
@@ -108,8 +109,8 @@ def schedule(name: str | None, expression: str | None, timezone: str | None, aft
         show(None, Timing(expression, timezone or _default_zone()))
 
 
-def _task(workspace: "Workspace", name: str) -> tuple["Object", "Snapshot", "Timing"]:
-    from reconciler.catalog.index import working_state
+def _task(workspace: "Workspace", name: str) -> tuple["Object", "RepoState", "Timing"]:
+    from reconciler.index.index import working_state
     from reconciler.planning.selectors import id_named, nothing_named
     from reconciler.running.previews import timing_of
 
@@ -126,7 +127,7 @@ def _task(workspace: "Workspace", name: str) -> tuple["Object", "Snapshot", "Tim
 
 
 def _default_zone() -> str:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
     with suppress(CannotRun):
         workspace = Workspace(start_directory())

@@ -10,7 +10,7 @@ from reconciler.cli.options import HAS_CHANGES, exit_code, filters_from, history
 from reconciler.cli.shell import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 _run = click.option("--run", is_flag=True, help="Then run what was published, and what it affects.")
 
@@ -70,7 +70,7 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
     from reconciler.views.findings import finding_json, findings_text
     from reconciler.views.results import results_json, results_text
 
-    options = applying.Options(in_ci=ci_job(os.environ) is not None, **given)
+    options = applying.ApplyOptions(in_ci=ci_job(os.environ) is not None, **given)
     outcome = applying.apply(workspace, options)
     results, unreadable, runs, repairs, _ = outcome
     findings = [*unreadable, *(repairs.findings if repairs else ())]
@@ -97,10 +97,10 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
 
     With no SELECTOR, it looks at all that is live. `reconcile apply --repair` restores what it can.
     """
-    from reconciler.catalog.index import live_snapshot
+    from reconciler.index.index import live_snapshot
+    from reconciler.index.latest_ledger import latest_ledger
     from reconciler.planning.selectors import select
-    from reconciler.publishing.drift import survey
-    from reconciler.publishing.history import latest_ledger
+    from reconciler.publishing.drift import find_drift
     from reconciler.views.drift import drift_json, drift_text
     from reconciler.views.findings import finding_json, findings_text
 
@@ -108,7 +108,7 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
     live = live_snapshot(workspace, ledger)
     ids = set(live.ids())
     chosen = select(selectors, ids, lambda id: filter(None, [live.object(id)]), "live object")
-    drifted, findings = survey(workspace, ledger, live, chosen or ids)
+    drifted, findings = find_drift(workspace, ledger, live, chosen or ids)
     parts = [drift_text(drifted) if drifted or not findings else "", findings_text(findings)]
     report(
         1 if findings else HAS_CHANGES if exit_code and drifted else 0,
@@ -128,8 +128,8 @@ def history(workspace: "Workspace", id: str | None, limit: int | None, **filters
 
     With an ID, it lists the versions of that object.
     """
+    from reconciler.index.latest_ledger import latest_ledger
     from reconciler.publishing.history import history as look_up
-    from reconciler.publishing.history import latest_ledger
     from reconciler.views.results import history_text, results_json
 
     results = list(islice(look_up(latest_ledger(workspace), id, filters_from(workspace, filters)), limit))
@@ -144,8 +144,9 @@ def show(workspace: "Workspace", reference: str) -> None:
     """Show a published version: its definition, its review and its stages."""
     from msgspec.structs import replace
 
-    from reconciler.publishing.history import latest_ledger, version_report
-    from reconciler.repo.definitions import dump_definition
+    from reconciler.definitions import dump_definition
+    from reconciler.index.latest_ledger import latest_ledger
+    from reconciler.publishing.history import version_report
     from reconciler.running.run_store import latest_runs
     from reconciler.views.results import version_json, version_text
 

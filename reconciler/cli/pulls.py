@@ -7,8 +7,8 @@ import click
 from reconciler.cli.shell import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
     from reconciler.forges.protocol import Forge
+    from reconciler.index.workspace import Workspace
     from reconciler.model.pulls import MergeMethod
 
 _number = click.argument("number", type=click.IntRange(1))
@@ -23,7 +23,7 @@ def pr() -> None:
 
 
 def _forge(workspace: "Workspace") -> "Forge":
-    from reconciler.publishing.forge import forge_of
+    from reconciler.approval.settings import forge_of
 
     return forge_of(workspace)
 
@@ -36,7 +36,7 @@ def _forge(workspace: "Workspace") -> "Forge":
 @pass_workspace
 def open_pull(workspace: "Workspace", branch: str, base: str | None, title: str | None) -> None:
     """Open a pull request from BRANCH."""
-    from reconciler.repo.branches import push_if_ahead
+    from reconciler.git.branches import push_if_ahead
     from reconciler.views.pulls import opened_text, pull_json
 
     base, forge = base or workspace.prod, _forge(workspace)
@@ -96,7 +96,7 @@ def _review(workspace: "Workspace", number: int, remark: str, verdict: str) -> N
 @pass_workspace
 def merge(workspace: "Workspace", number: int, method: "MergeMethod") -> None:
     """Merge a pull request. Whether its review holds is for `apply` to say."""
-    from reconciler.repo.refs import HEADS
+    from reconciler.git.refs import HEADS
     from reconciler.views.pulls import pull_json
 
     pull = _forge(workspace).merge(number, method)

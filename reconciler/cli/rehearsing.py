@@ -11,7 +11,7 @@ from reconciler.cli.shell import format_option, pass_workspace, report
 from reconciler.cli.tasks import check_params, moment_in, stop_cleanly_on_sigterm
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 
 @click.command()
@@ -35,15 +35,15 @@ def rehearse(
     It rehearses what `reconcile plan` shows for the same arguments, and all that lies downstream.
     """
     from reconciler.forges.ci import ci_job
-    from reconciler.publishing.history import latest_ledger
+    from reconciler.git.commits import merge_commit
+    from reconciler.index.latest_ledger import latest_ledger
+    from reconciler.rehearsal.objects import RehearsalOptions
+    from reconciler.rehearsal.proposed_tasks import ProposedTasks
+    from reconciler.rehearsal.runner import rehearsal_of
     from reconciler.releasing.comment import keep_rehearsal
     from reconciler.releasing.plan import PendingPlanner, Wish
     from reconciler.releasing.pull_plan import planned_merge
-    from reconciler.repo.commits import merge_commit
-    from reconciler.running.rehearsal.rehearsing import rehearsal_of
-    from reconciler.running.rehearsal.steps import Terms
-    from reconciler.running.rehearsal.versions import Proposed
-    from reconciler.running.tasks import LiveTasks
+    from reconciler.running.task_set import LiveTasks
     from reconciler.views.rehearsal import rehearsal_json, rehearsal_markdown, rehearsal_text
 
     stop_cleanly_on_sigterm()
@@ -59,11 +59,11 @@ def rehearse(
         merge = planned_merge(workspace, wish, job)
         plan, is_own = merge.plan, False
         tree = workspace.tree(merge_commit(workspace.git, plan.readings[1].commit or "", merge.commit)[0])
-    proposed = Proposed(live, plan, tree.read, is_own=is_own)
+    proposed = ProposedTasks(live, plan, tree.read, is_own=is_own)
     ids = set(filter(proposed.runs, proposed.reached()))
     moment = moment_in(proposed, at, ids)
     check_params(proposed, ids, param, moment)
-    found = rehearsal_of(proposed, Terms(moment, param, samples, timeout))
+    found = rehearsal_of(proposed, RehearsalOptions(moment, param, samples, timeout))
     if merge:
         merge.add_to_summary(lambda: rehearsal_markdown(found))
         if merge.pull and given["comment"]:

@@ -8,7 +8,7 @@ from reconciler.cli.options import filters_from, selection
 from reconciler.cli.shell import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
     from reconciler.model.plans import Scope
     from reconciler.releasing.propose import Proposal
 

@@ -12,9 +12,9 @@ from reconciler.cli.tasks import check_params, moment_in, tasks_in
 from reconciler.model.errors import CannotRun
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
     from reconciler.model.results import Run
-    from reconciler.running.tasks import Tasks
+    from reconciler.running.task_set import TaskSet
 
 
 _date = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
@@ -39,16 +39,16 @@ def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **gi
 
     A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME.
     """
-    from reconciler.running.executor import run_once
     from reconciler.running.hints import unbuilt_inputs
-    from reconciler.running.orders import Request
+    from reconciler.running.run_graph import run_once
+    from reconciler.running.run_request import RunRequest
     from reconciler.running.runner import DEFAULT_JOBS
 
     tasks = tasks_in(workspace, given["env"])
     named, ids = _chosen(tasks, selectors, given)
     moment = moment_in(tasks, at, named & ids or ids)
     check_params(tasks, ids, given["param"], moment)
-    request = Request("manual", given["param"], given["again"])
+    request = RunRequest("manual", given["param"], given["again"])
     found = run_once(tasks, ids, moment, request, given["jobs"] or DEFAULT_JOBS, named)
     _report(found, unbuilt_inputs(tasks, ids, found))
 
@@ -66,10 +66,10 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
 
     Given again, it resumes where it stopped.
     """
+    from reconciler.expressions.scheduled_times import now
     from reconciler.running import backfill as backfilling
-    from reconciler.running.executor import is_paused
-    from reconciler.running.orders import Request
-    from reconciler.running.periods import now
+    from reconciler.running.run_graph import is_paused
+    from reconciler.running.run_request import RunRequest
     from reconciler.running.run_store import open_run_store
     from reconciler.running.runner import DEFAULT_JOBS, Runner
 
@@ -80,7 +80,7 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
     ids = ids if given["no_outputs"] else backfilling.with_output_sources(tasks, ids)
     paused = {id for id in ids - named if is_paused(tasks, id)}
     check_params(tasks, ids, given["param"], now())
-    request = Request("backfill", given["param"], given["again"])
+    request = RunRequest("backfill", given["param"], given["again"])
     with open_run_store(workspace) as store, Runner(workspace, store, request, given["jobs"] or DEFAULT_JOBS) as runner:
         done = backfilling.backfill(tasks, ids - paused, first.date(), last.date(), runner, given["restart"])
     notes = [f"Left out, since it is paused and was not named: {id}." for id in sorted(paused)]
@@ -130,7 +130,7 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
     )
 
 
-def _chosen(tasks: "Tasks", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
+def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
     """Those that the selectors name, and all that are to run. A table can be named for what is above or below it."""
     from reconciler.planning.selectors import select
     from reconciler.running.hints import how_to_run
@@ -139,7 +139,7 @@ def _chosen(tasks: "Tasks", selectors: Sequence[str], given: dict[str, Any]) -> 
         return set(), set(tasks.ids)
     up, down, snapshot = given["upstream"], given["downstream"], tasks.snapshot
     among = list(snapshot.ids()) if up or down else tasks.ids
-    words = "live task" if tasks.env == "prod" else "task in the working tree"
+    words = "live task" if tasks.environment.is_production else "task in the working tree"
     named = set[str]()
     for selector in selectors:
         try:

@@ -8,7 +8,7 @@ from reconciler.cli.options import jobs_option
 from reconciler.cli.shell import pass_workspace
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 _DAY = 86400
 
@@ -39,15 +39,15 @@ def serve(workspace: "Workspace", jobs: int | None, **given: Any) -> None:
 
     Failures are posted to the URL in the variable RECONCILE_WEBHOOK_URL, if that is set.
     """
-    from reconciler.publishing.apply import open_ledger
+    from reconciler.index.latest_ledger import open_ledger
     from reconciler.running.runner import DEFAULT_JOBS
-    from reconciler.running.serving import service
-    from reconciler.running.tasks import LiveTasks
+    from reconciler.running.task_set import LiveTasks
+    from reconciler.serving import service
     from reconciler.web.app import create_app
     from reconciler.web.guards import Access
 
     tasks = LiveTasks(workspace, open_ledger(workspace, fetch=False))
-    options, access = service.Options(jobs=jobs or DEFAULT_JOBS, **given), Access(given["host"], is_shared=True)
+    options, access = service.ServeOptions(jobs=jobs or DEFAULT_JOBS, **given), Access(given["host"], is_shared=True)
     service.serve(tasks, options, create_app(workspace.root, access), access.entrance)
 
 
@@ -66,7 +66,7 @@ def ui(workspace: "Workspace", host: str, port: int, no_browser: bool) -> None:
     import webbrowser
     from contextlib import suppress
 
-    from reconciler.running.serving.listening import listening
+    from reconciler.serving.http_server import listening
     from reconciler.web.app import create_app
     from reconciler.web.guards import Access
 

@@ -24,9 +24,9 @@ def tell(message: str) -> None:
 def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_workspace(*args: Any, **kwargs: Any) -> None:
-        from reconciler.catalog.workspace import Workspace
-        from reconciler.repo.branches import NoBranch
-        from reconciler.repo.shards import Damaged
+        from reconciler.git.branches import NoBranch
+        from reconciler.git.sharded_map import Damaged
+        from reconciler.index.workspace import Workspace
 
         workspace = Workspace(start_directory(), tell)
         click.get_current_context().call_on_close(workspace.git.close)

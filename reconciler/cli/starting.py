@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from reconciler.cli.shell import chosen_format, format_option, pass_workspace, report, start_directory
+from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
-    from reconciler.starting.connection import Database
+    from reconciler.index.workspace import Workspace
+    from reconciler.scaffold.connection import Database
 
 
 @click.command()
@@ -55,10 +56,10 @@ def init(
     """
     from msgspec.structs import asdict
 
-    from reconciler.starting.addresses import installed_source, read_source
-    from reconciler.starting.connection import Database
-    from reconciler.starting.scaffold import start_repo
-    from reconciler.starting.settings import Options
+    from reconciler.scaffold.addresses import installed_source, read_source
+    from reconciler.scaffold.connection import Database
+    from reconciler.scaffold.scaffold import start_repo
+    from reconciler.scaffold.settings import Options
 
     source = read_source(source) if source else installed_source()
     options = Options(forge, url, repo, admins)
@@ -68,13 +69,15 @@ def init(
 
 def _ask_for_database() -> "Database":
     """Asks only a person at a terminal. A script gets the defaults."""
-    from reconciler.starting.connection import Database, engine_named
+    from reconciler.scaffold.connection import DEFAULT_PROD_FILE, Database, engine_named
 
     if not (sys.stdin.isatty() and sys.stdout.isatty() and chosen_format() == "text"):
         return Database()
-    engine = engine_named(click.prompt("Database engine (duckdb, postgres, mysql, or another type)", default="duckdb"))
-    if engine == "duckdb":
-        return Database(engine, click.prompt("File of the production database", default="data/prod.duckdb"))
+    engine = engine_named(
+        click.prompt("Database engine (duckdb, postgres, mysql, or another type)", default=EMBEDDED_DIALECT)
+    )
+    if engine == EMBEDDED_DIALECT:
+        return Database(engine, click.prompt("File of the production database", default=DEFAULT_PROD_FILE))
     question = f"Production database, as {engine}://USER@HOST/DATABASE (Enter: read it from $DATABASE_URL)"
     return Database(engine, click.prompt(question, default="", show_default=False))
 
@@ -91,7 +94,7 @@ def doctor(workspace: "Workspace", worktree: bool) -> None:
     """
     from msgspec.structs import asdict
 
-    from reconciler.starting.doctor import diagnose
+    from reconciler.scaffold.doctor import diagnose
     from reconciler.views.doctor import doctor_text
 
     found = diagnose(workspace, of_worktree=worktree)
@@ -106,7 +109,7 @@ def doctor(workspace: "Workspace", worktree: bool) -> None:
 @click.argument("kind", required=False)
 def schema(kind: str | None) -> None:
     """Print the JSON Schema of a kind, or of any definition file."""
-    from reconciler.starting.scaffold import schema_text
+    from reconciler.scaffold.scaffold import schema_text
 
     click.echo(schema_text(kind), nl=False)
 
@@ -119,7 +122,7 @@ def demo(context: click.Context, directory: Path | None) -> None:
 
     It leaves a repo to play with in DIR, which must be new or empty. Default: a fresh folder, reconcile-demo.
     """
-    from reconciler.starting.demo import run_demo
+    from reconciler.scaffold.demo import run_demo
 
     def reconcile(arguments: Sequence[str]) -> int:
         try:

@@ -10,7 +10,7 @@ import click
 from reconciler.cli.shell import chosen_format, format_option, pass_workspace, report, start_directory
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
+    from reconciler.index.workspace import Workspace
 
 
 @click.command()
@@ -74,8 +74,8 @@ def submit(workspace: "Workspace", remark: str) -> None:
 @pass_workspace
 def dismiss(workspace: "Workspace", ids: tuple[str, ...], undo: bool) -> None:
     """Take objects off the pending list until their next edit."""
+    from reconciler.index.id_lists import DISMISSED
     from reconciler.releasing.dismiss import dismiss as run_dismiss
-    from reconciler.repo.notes import DISMISSED
 
     done = run_dismiss(workspace, ids, undo=undo)
     word = "restored" if undo else "dismissed"

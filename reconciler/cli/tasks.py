@@ -12,8 +12,8 @@ import click
 from reconciler.model.errors import CannotRun
 
 if TYPE_CHECKING:
-    from reconciler.catalog.workspace import Workspace
-    from reconciler.running.tasks import Tasks
+    from reconciler.index.workspace import Workspace
+    from reconciler.running.task_set import TaskSet
 
 
 def stop_cleanly_on_sigterm() -> None:
@@ -23,26 +23,26 @@ def stop_cleanly_on_sigterm() -> None:
         click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
 
 
-def tasks_in(workspace: "Workspace", env: str) -> "Tasks":
-    from reconciler.publishing.history import latest_ledger
-    from reconciler.running.tasks import LiveTasks
+def tasks_in(workspace: "Workspace", env: str) -> "TaskSet":
+    from reconciler.index.latest_ledger import latest_ledger
+    from reconciler.running.task_set import LiveTasks
 
     stop_cleanly_on_sigterm()
     if env == "dev":
-        from reconciler.catalog.index import working_state
+        from reconciler.index.index import working_state
         from reconciler.running.dev import DevTasks
 
         return DevTasks(workspace, working_state(workspace))
     return LiveTasks(workspace, latest_ledger(workspace))
 
 
-def moment_in(tasks: "Tasks", text: str | None, ids: Iterable[str] = ()) -> datetime:
+def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> datetime:
     """What `--at` says, in the zone of those tasks' schedules as for `params`. Where they differ, in the repo's."""
-    from reconciler.language.periods import parse_moment
-    from reconciler.language.zones import zone_named
+    from reconciler.expressions.periods import parse_moment
+    from reconciler.expressions.scheduled_times import now
+    from reconciler.expressions.zones import zone_named
     from reconciler.model.keys import REPO_DEFAULTS
-    from reconciler.model.work import WorkFailed
-    from reconciler.running.periods import now
+    from reconciler.model.operations import WorkFailed
 
     if text is None:
         return now()
@@ -60,9 +60,9 @@ def moment_in(tasks: "Tasks", text: str | None, ids: Iterable[str] = ()) -> date
     return moment.replace(microsecond=0)
 
 
-def check_params(tasks: "Tasks", ids: set[str], overrides: dict[str, str], at: datetime) -> None:
+def check_params(tasks: "TaskSet", ids: set[str], overrides: dict[str, str], at: datetime) -> None:
     """A misspelt --param would otherwise load the wrong rows without a word."""
-    from reconciler.model.work import WorkFailed
+    from reconciler.model.operations import WorkFailed
 
     unused, known = set(overrides), set[str]()
     for id in sorted(ids):

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any, cast
 
 from reconciler.forges.protocol import Forge
+from reconciler.git.refs import SharedRefs
 from reconciler.model.errors import CannotRun
-from reconciler.repo.refs import SharedRefs
 
 ENTRY_POINTS = "reconcile.forges"
 _BUILT_IN = {"local": "local", "github": "github", "gitlab": "gitlab", "gitea": "gitea", "forgejo": "gitea"}

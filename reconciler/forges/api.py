@@ -16,7 +16,7 @@ from reconciler import __version__
 from reconciler.forges.address import read_token
 from reconciler.forges.protocol import Forbidden
 from reconciler.model.errors import CannotRun
-from reconciler.model.hiding import forms_of, hidden
+from reconciler.model.redaction import redacted, spellings_of
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
@@ -186,7 +186,7 @@ class Api:
         return CannotRun(f"{self._name} sends more than {_MOST_PAGES} pages of {path}", _LATER)
 
     def _hidden(self, text: str) -> str:
-        return hidden(text, forms_of([self._token] if self._token else []))
+        return redacted(text, spellings_of([self._token] if self._token else []))
 
 
 def _list_of(item: type[T]) -> type[list[T]]:

@@ -15,9 +15,9 @@ from reconciler.forges.hublike import Comment, Commit, HubLikeForge, Pull, Revie
 from reconciler.forges.protections import Protections, of_gitea
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
+from reconciler.git.refs import SharedRefs
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
-from reconciler.repo.refs import SharedRefs
 
 _TURNS_FOR_A_CHECK = 20  # about half a minute
 _MERGE = "merge_pull"

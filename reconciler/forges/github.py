@@ -15,8 +15,8 @@ from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protections import Protections, of_github
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
+from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
-from reconciler.repo.refs import HEADS, SharedRefs
 
 # Later versions of the API leave out merge_commit_sha.
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}

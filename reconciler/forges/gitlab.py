@@ -17,10 +17,10 @@ from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge, patiently
 from reconciler.forges.protections import Protections, of_gitlab
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import utc
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
 
 _QUICK_ACTION = re.compile(r"^(?=[ \t\r]*/)", re.MULTILINE)
 _PRIVATE_ADDRESS = re.compile(r"\d+-(.+)@users\.noreply\..+")

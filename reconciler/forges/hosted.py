@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from reconciler.forges.api import ATTEMPTS, Api, Declined, Denied, OutcomeUnknown
 from reconciler.forges.protocol import Forbidden
+from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest
-from reconciler.repo.git import Git
 
 STATUS_CONTEXT = "reconcile/plan"
 

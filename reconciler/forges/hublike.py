@@ -10,8 +10,8 @@ from msgspec import Struct
 from reconciler.forges.api import Api
 from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge
 from reconciler.forges.verdicts import utc
+from reconciler.git.repository import Git
 from reconciler.model.pulls import PullRequest
-from reconciler.repo.git import Git
 
 
 class User(Struct):

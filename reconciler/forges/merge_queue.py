@@ -2,7 +2,7 @@
 
 import re
 
-from reconciler.repo.refs import HEADS, SharedRefs
+from reconciler.git.refs import HEADS, SharedRefs
 
 
 def queued_commits(refs: SharedRefs, base: str) -> dict[str, int]:

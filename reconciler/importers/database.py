@@ -3,39 +3,42 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.engines import open_engine, settings_of
+from reconciler.engines.registry import open_engine
+from reconciler.environments import ENVIRONMENTS
 from reconciler.importers.drafts import Destination, Draft, Origin, spelled
-from reconciler.language.sql import column_name, normal_expression, normal_type
-from reconciler.model.drift import Found
+from reconciler.index.workspace import Workspace
+from reconciler.model.drift import RelationInfo
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding
 from reconciler.model.keys import connection_key
-from reconciler.model.snapshot import Snapshot
+from reconciler.model.operations import WorkFailed
+from reconciler.model.repo_state import RepoState
 from reconciler.model.tables import ColumnSpec, Index, TableName
-from reconciler.model.work import WorkFailed
+from reconciler.sql.dialects.types import normal_expression, normal_type
+from reconciler.sql.names import column_name
 
 
-def read_database(workspace: Workspace, snapshot: Snapshot, name: str, env: str, schemas: Sequence[str]) -> list[Found]:
+def read_database(
+    workspace: Workspace, snapshot: RepoState, name: str, env: str, schemas: Sequence[str]
+) -> list[RelationInfo]:
     connection = snapshot.object(connection_key(name))
-    if connection is None or env not in connection.spec:
+    settings = connection and ENVIRONMENTS[env].connection_settings(connection)
+    if connection is None or not settings:
         raise CannotRun(f"connection {name} has no `{env}` settings", "add them, or choose the others with --env")
     try:
-        with open_engine(
-            connection.spec["type"], settings_of(connection, env), workspace.root, workspace.tell
-        ) as engine:
+        with open_engine(connection.spec["type"], settings, workspace.root, workspace.tell) as engine:
             tables, wanted = engine.tables(), {schema.lower() for schema in schemas}
             if unknown := wanted - {table.schema.lower() for table in tables}:
                 known = ", ".join(sorted({table.schema for table in tables})) or "none"
                 raise CannotRun(f"{name} has no table in a schema {min(unknown)}", f"its schemas with tables: {known}")
             chosen = (table for table in tables if not wanted or table.schema.lower() in wanted)
-            return [found for table in chosen if (found := engine.look_at(table))]
+            return [found for table in chosen if (found := engine.inspect(table))]
     except WorkFailed as failure:
         raise CannotRun(failure.message) from None
 
 
 def drafts_of(
-    relations: Iterable[Found], destination: Destination, external: bool
+    relations: Iterable[RelationInfo], destination: Destination, external: bool
 ) -> tuple[list[Draft], list[Finding]]:
     """Someone else's view is a Table like any other."""
     drafts, findings, dialect = [], list[Finding](), destination.dialect

@@ -1,18 +1,18 @@
 """Learns from the repo where imported definitions will live."""
 
+from reconciler.expressions.parameters import names_in
 from reconciler.importers.drafts import Destination
 from reconciler.importers.placing import problems_in, project_file
-from reconciler.language.parameters import names_in
 from reconciler.model import keys
 from reconciler.model.errors import CannotRun
-from reconciler.model.objects import CONFIG_FILE, DEFAULT_PROJECT, composed
-from reconciler.model.snapshot import Snapshot, value_of
+from reconciler.model.objects import CONFIG_FILE, DEFAULT_PROJECT, normalized_name
+from reconciler.model.repo_state import RepoState, value_of
 from reconciler.model.tables import TableName
 
 
-def destination_in(snapshot: Snapshot, project: str, other: str | None = None) -> Destination:
+def destination_in(snapshot: RepoState, project: str, other: str | None = None) -> Destination:
     """`other` names a connection in place of the project's own."""
-    project = composed(project)
+    project = normalized_name(project)
     for problem in problems_in(project_file(project).text):
         raise CannotRun(f"--project {project!r}: {problem.message}", problem.fix)
     if existing := snapshot.object(keys.project_key(project)):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from reconciler.language.sql import column_name, quote_name
 from reconciler.model.findings import Finding
-from reconciler.model.objects import DEFAULT_PROJECT, composed
+from reconciler.model.objects import DEFAULT_PROJECT, normalized_name
 from reconciler.model.tables import Index, TableName
+from reconciler.sql.names import column_name, quote_name
 
 
 class Origin(NamedTuple):
@@ -113,6 +113,6 @@ def spelled(name: str, dialect: str) -> str:
 
 def underscored(name: str, keep: str = "") -> str:
     """With `_` for whatever is no part of a word. Many scripts write vowels as marks, which `\\w` does not match."""
-    name = composed(name)
+    name = normalized_name(name)
     marks = "".join(character for character in name if unicodedata.category(character).startswith("M"))
     return re.sub(rf"[^\w{marks}{re.escape(keep)}]+", "_", name)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
+from reconciler.definitions import dump_definition, read_file
 from reconciler.importers.drafts import Destination, Draft, Origin, underscored
 from reconciler.model.findings import Finding
 from reconciler.model.objects import DEFAULT_PROJECT
-from reconciler.repo.definitions import dump_definition, read_file
 
 _LONGEST_NAME = 60  # characters of up to four bytes, in a file name of up to 255
 

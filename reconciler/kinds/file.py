@@ -1,20 +1,30 @@
 """File: a saved query, or a resource for scripts. Publishing one only makes that version the live one."""
 
-from reconciler.kinds.common.draft import Draft, grants_in
+from typing import NotRequired
+
+from reconciler.kinds.common.checks import exactly_one_of
+from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.placement import inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model.facts import Offer
+from reconciler.model.facts import Provision
 from reconciler.model.keys import file_key
 from reconciler.model.objects import Object
+from reconciler.model.specs import Mapped, ObjectSpec, spec_of
+
+
+class FileSpec(ObjectSpec):
+    sql: NotRequired[str]
+    content: NotRequired[str]
+    grants: NotRequired[Mapped]
 
 
 def _outline(obj: Object, settings: Settings) -> Outline:
-    draft = Draft(obj, settings)
-    inherit_owner(draft)
-    content = obj.spec["content"] if "content" in obj.spec else obj.spec["sql"] + "\n"
+    builder, spec = FactsBuilder(obj, settings), spec_of(obj, FileSpec)
+    inherit_owner(builder)
+    content = spec["content"] if "content" in spec else spec["sql"] + "\n"
     value = {"name": obj.name, "content": content}
-    draft.provides[file_key(obj.id)] = Offer(value=value, grants=grants_in(obj.spec))
-    return Outline(draft.facts())
+    builder.provides[file_key(obj.id)] = Provision(value=value, grants=grants_in(spec))
+    return Outline(builder.facts())
 
 
-KIND = Kind(rank=1, outline=_outline)
+KIND = Kind(FileSpec, rank=1, outline=_outline, checks=(exactly_one_of("sql", "sql_file", "content", "path"),))

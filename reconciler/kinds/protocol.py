@@ -1,49 +1,89 @@
-"""What a kind supplies."""
+"""What a kind supplies, and what it is told when an object is published or run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from reconciler.model.facts import Facts, Offer
+from reconciler.environments import PROD, Environment
+from reconciler.model.facts import Facts, Provision
 from reconciler.model.objects import Directives, Object
-from reconciler.model.runs import Env, Job, Occasion, Timing
-from reconciler.model.streaming import Replication
+from reconciler.model.publication import Operation, Publication
+from reconciler.model.retained_marks import Retained
+from reconciler.model.runs import Job, Timing
+from reconciler.model.streams import Replication
 from reconciler.model.tables import Relation
-from reconciler.model.work import Publication
+from reconciler.model.violations import DefinitionCheck
 
 Settings = Callable[[str], Any]
-"""The value that some object provides for a key, or None."""
+"""Gives the value that some object provides for a key, or None."""
 
-Upstream = Callable[[str], Offer | None]
+Upstream = Callable[[str], Provision | None]
+"""Gives the table that some object provides for a key, as the planned release would leave it."""
 
 
 class Outline(Struct, frozen=True):
-    """All the keys that an object provides and needs, before any upstream shape is known."""
+    """All the keys that an object provides and needs, before the columns of any upstream table are known."""
 
     facts: Facts
     detail: Any = None  # plain data that the kind keeps for `resolve`
 
 
-class Handover(Struct, frozen=True):
-    """What publishing knows, beyond the new version."""
+def _no_files(path: str) -> bytes:
+    raise FileNotFoundError(path)
 
-    held: tuple[Relation, ...]  # what the live version holds
-    directives: Directives  # only those that are not spent
-    read: Callable[[str], bytes]  # a file that the new version includes
+
+def _no_variables(name: str) -> None:
+    return None
+
+
+class RunContext(Struct, frozen=True):
+    """All that one run knows, beyond the definitions."""
+
+    at: datetime  # the scheduled time, with a time zone
+    environment: Environment = PROD
+    overrides: dict[str, str] = {}  # from --param; a name that the task does not use is ignored
+    outputs: dict[str, dict[str, str]] = {}  # a direct parent's id -> output -> value; where absent, its default
+    read: Callable[[str], bytes] = _no_files  # gives a file that this version includes, by its path from the root
+    is_preview: bool = False  # no run is under way, so an output with no default is unknown, and not missing
+    host_variable: Callable[[str], str | None] = (
+        _no_variables  # only a real run may read the host's environment variables
+    )
+    retained: Mapping[str, Retained] = {}  # what the ledger knows about the marks on old rows, by table
+
+
+class PublishContext(Struct, frozen=True):
+    """All that publishing knows, beyond the new version."""
+
+    owned: tuple[Relation, ...]  # the tables and views that the live version owns
+    directives: Directives  # the renames and permitted losses that lead from the live version to this one
+    read: Callable[[str], bytes]  # gives a file that the new version includes
     at: datetime
-    env: Env = "prod"
+    environment: Environment = PROD
 
-    def occasion(self) -> Occasion:
-        return Occasion(self.at, self.env, foreseen=True)
+    def run_context(self) -> RunContext:
+        return RunContext(self.at, self.environment, is_preview=True)
 
 
 class Kind(NamedTuple):
+    """One kind of definition. Only `publish`, `run` and `timing` may raise, and then a WorkFailed."""
+
+    spec: type  # the TypedDict of its keys, which a test holds to its JSON Schema
     rank: int  # lower ranks are outlined first; no setting's value may depend on one of its own rank or above
     outline: Callable[[Object, Settings], Outline]
+    checks: tuple[
+        DefinitionCheck, ...
+    ] = ()  # the rules that span several keys, which a JSON Schema would explain badly
     resolve: Callable[[Outline, Upstream], Facts] = lambda outline, _: outline.facts
-    publish: Callable[[Object, Settings, Handover], Publication] = lambda *_: Publication()
-    run: Callable[[Object, Settings, Occasion], Job | None] = lambda *_: None  # may raise WorkFailed
+    publish: Callable[[Object, Settings, PublishContext], Publication] = lambda *_: Publication()
+    # Gives the operations that undo what an old version set up, and its successor's Publication does not carry on.
+    retire: Callable[[Object, Settings, Environment, Publication], Sequence[Operation]] = lambda *_: ()
     timing: Callable[[Object, Settings], Timing | None] = lambda *_: None
-    replication: Callable[[Object, Settings], Replication | None] = lambda *_: None  # of what runs `always`
+    run: Callable[[Object, Settings, RunContext], Job | None] = lambda *_: None
+    # MODULE:FUNCTION, which carries out a Job's work. It is a name because it does I/O, which a plan must not load.
+    executor: str = ""
+    replication: Callable[[Object, Settings], Replication] | None = None  # for a kind that runs `always`
+    file_store: Callable[[Object], str | None] = lambda _: None  # gives the Connection that it delivers to, or is
+    has_preview: bool = False  # `export preview` can show the rows that it would deliver
+    by_type: Mapping[str, "Kind"] = {}  # where the definition's `type` decides all but `spec` and `checks`

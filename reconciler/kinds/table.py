@@ -1,54 +1,78 @@
 """Table: a shape that is written out, with rows that tasks, a data file or someone else put there."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, NotRequired
 
-from reconciler.kinds.common.draft import Draft
-from reconciler.kinds.common.holdings import ensure, provide_table, relation_of, without_descriptions
-from reconciler.kinds.common.placement import Place, place_of
-from reconciler.kinds.common.rendering import Renderer
-from reconciler.kinds.common.scheduling import FORESEEN
-from reconciler.kinds.protocol import Handover, Kind, Outline, Settings
-from reconciler.language.sql import column_spelling, normal_expression, normal_type, stored_name
-from reconciler.model.facts import Column, Offer, Storage
+from reconciler.kinds.common.checks import COLUMNS_CHECK, Data
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.owned_relations import ensure_relation, provide_table, relation_of, without_descriptions
+from reconciler.kinds.common.placement import Placement, placement_of
+from reconciler.kinds.common.rendering import SqlRenderer
+from reconciler.kinds.common.scheduling import PLAN_CONTEXT
+from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
+from reconciler.model.facts import Column, Provision, Storage
 from reconciler.model.hashing import short_hash
 from reconciler.model.keys import declaration_key
 from reconciler.model.objects import Object
-from reconciler.model.runs import Occasion
+from reconciler.model.operations import DatabaseOperation, LoadRows, VerifyTable
+from reconciler.model.publication import Publication
+from reconciler.model.specs import ColumnNote, IndexSpec, Mapped, ObjectSpec, OwnerSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.model.work import LoadRows, Publication, VerifyTable, Work
+from reconciler.model.violations import DefinitionCheck, FieldPath, Violation, field_label, nearest
+from reconciler.sql.dialects.types import normal_expression, normal_type
+from reconciler.sql.names import column_spelling, stored_name
+
+
+class ColumnDeclaration(ColumnNote):
+    type: str
+    nullable: bool
+    default: NotRequired[str]
+
+
+class TableSpec(ObjectSpec, OwnerSpec):
+    connection: NotRequired[str]
+    table: str
+    external: bool
+    columns: list[ColumnDeclaration]
+    primary_key: list[str]
+    indexes: list[IndexSpec]
+    data_file: NotRequired[str]  # the hash of the file's content
+    format: NotRequired[Mapped]
 
 
 class _Table(NamedTuple):
-    place: Place
+    placement: Placement
     name: TableName | None
     columns: tuple[ColumnSpec, ...]
     storage: Storage
 
 
-def _read(draft: Draft, occasion: Occasion) -> _Table:
-    spec = draft.spec
+def _read(builder: FactsBuilder, context: RunContext) -> _Table:
+    spec = spec_of(builder.obj, TableSpec)
     storage: Storage = "elsewhere" if spec.get("external") else "rebuilt" if "data_file" in spec else "accumulates"
-    place = place_of(draft, "read" if storage == "elsewhere" else "write")
+    placement = placement_of(builder, "read" if storage == "elsewhere" else "write")
     columns = []
     for position, column in enumerate(spec.get("columns", ())):
         type_, default = column["type"], column.get("default")
-        with draft.checking(f"columns.{position}.type", f"use a type that {place.dialect} knows"):
-            type_ = normal_type(type_, place.dialect)
-        with draft.checking(f"columns.{position}.default", "write one SQL expression, with text in single quotes"):
-            default = None if default is None else normal_expression(str(default), place.dialect)
-        columns.append(ColumnSpec(column_spelling(column["name"], place.dialect), type_, column["nullable"], default))
-    renderer = Renderer(draft, place, occasion)
+        with builder.checking(f"columns.{position}.type", f"use a type that {placement.dialect} knows"):
+            type_ = normal_type(type_, placement.dialect)
+        with builder.checking(f"columns.{position}.default", "write one SQL expression, with text in single quotes"):
+            default = None if default is None else normal_expression(str(default), placement.dialect)
+        columns.append(
+            ColumnSpec(column_spelling(column["name"], placement.dialect), type_, column["nullable"], default)
+        )
+    renderer = SqlRenderer(builder, placement, context)
     name = renderer.table(spec["table"], "table")
-    return _Table(place, name and renderer.located(name), tuple(columns), storage)
+    return _Table(placement, name and renderer.located(name), tuple(columns), storage)
 
 
 def _outline(obj: Object, settings: Settings) -> Outline:
-    draft = Draft(obj, settings)
-    place, name, columns, storage = _read(draft, FORESEEN)
-    written = without_descriptions(obj.spec.get("columns", ()))
+    builder, spec = FactsBuilder(obj, settings), spec_of(obj, TableSpec)
+    placement, name, columns, storage = _read(builder, PLAN_CONTEXT)
+    written = without_descriptions(spec["columns"])
     shape = tuple(
         Column(
-            stored_name(column.name, place.dialect),
+            stored_name(column.name, placement.dialect),
             column.type,
             short_hash(column.nullable, column.default, text.get("mask")),
         )
@@ -57,30 +81,78 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     spelled: dict[str, str] = {}
     for position, (column, stored) in enumerate(zip(written, shape, strict=True)):
         if (first := spelled.setdefault(stored.name, column["name"])) != column["name"]:
-            problem = f"{place.dialect} stores both {first} and {column['name']} as the column {stored.name}"
-            draft.fault(problem, "shorten or rename one of the two", f"columns.{position}.name")
+            problem = f"{placement.dialect} stores both {first} and {column['name']} as the column {stored.name}"
+            builder.error(problem, "shorten or rename one of the two", f"columns.{position}.name")
     if name:
-        rows = obj.spec.get("data_file", "")[-12:] + (short_hash(obj.spec["format"]) if "format" in obj.spec else "")
-        provide_table(draft, place, name, storage, shape or None, rows)
-        draft.provides[declaration_key(place.connection, name)] = Offer(value=True)
-    facts = draft.facts(
+        rows = spec.get("data_file", "")[-12:] + (short_hash(spec["format"]) if "format" in spec else "")
+        provide_table(builder, placement, name, storage, shape or None, rows)
+        builder.provides[declaration_key(placement.connection, name)] = Provision(value=True)
+    facts = builder.facts(
         {"columns": shape},
         shape=("columns",),
-        rendered=short_hash(place.connection, place.address, place.owner, name, columns),
+        rendered=short_hash(placement.connection, placement.address, placement.owner, name, columns),
     )
     return Outline(facts)
 
 
-def _publish(obj: Object, settings: Settings, handover: Handover) -> Publication:
-    place, name, columns, storage = _read(Draft(obj, settings), handover.occasion())
+def _publish(obj: Object, settings: Settings, context: PublishContext) -> Publication:
+    placement, name, columns, storage = _read(FactsBuilder(obj, settings), context.run_context())
     assert name is not None
     if storage == "elsewhere":
-        return Publication(place.connection, (VerifyTable(name, columns),))
-    relation = relation_of(obj.spec, place, name, storage)
-    work: list[Work] = [ensure(relation, handover, columns=columns)]
+        return Publication(placement.connection, (VerifyTable(name, columns),))
+    relation = relation_of(obj.spec, placement, name, storage)
+    work: list[DatabaseOperation] = [ensure_relation(relation, context, columns=columns)]
     if file := obj.includes.get("data_file"):
-        work.append(LoadRows(name, file, handover.read(file), obj.spec.get("format", {})))
-    return Publication(place.connection, tuple(work), (relation,))
+        work.append(LoadRows(name, file, context.read(file), spec_of(obj, TableSpec).get("format", {})))
+    return Publication(placement.connection, tuple(work), (relation,))
 
 
-KIND = Kind(rank=1, outline=_outline, publish=_publish)
+def _table_has_columns(data: Data) -> Iterator[Violation]:
+    if not data.get("columns") and not data.get("external"):
+        fix = "add `columns`, each with a `name` and a `type`, or `external: true` if it is someone else's"
+        yield Violation((), "the table has no columns", fix)
+
+
+def _keyed_columns_exist(data: Data) -> Iterator[Violation]:
+    names = [column["name"] for column in data.get("columns", ())]
+    known = {name.lower() for name in names}
+    lists: list[tuple[FieldPath, list[str]]] = [(("primary_key",), data.get("primary_key", []))]
+    lists += [(("indexes", at, "columns"), index["columns"]) for at, index in enumerate(data.get("indexes", ()))]
+    for field, listed in lists:
+        for at, name in enumerate(listed):
+            if names and name.lower() not in known:
+                guess = None if "," in name else nearest(name, names)
+                fix = f"did you mean `{guess}`?" if guess else "add it to `columns`; write several as [a, b]"
+                yield Violation(
+                    (*field, at), f"{field_label(field)} names `{name}`, which is not a column of the table", fix
+                )
+
+
+def _external_table_is_left_alone(data: Data) -> Iterator[Violation]:
+    if data.get("external"):
+        altering = {key: data.get(key) for key in ("data_file", "privileges")}
+        for key, is_set in (altering | {"on_delete": data.get("on_delete") == "drop"}).items():
+            if is_set:
+                message = f"an external table is never altered, so `{key}` cannot apply"
+                yield Violation((key,), message, f"remove `{key}`, or `external`")
+
+
+def _data_file_is_plain_csv(data: Data) -> Iterator[Violation]:
+    format = data.get("format", {})
+    if format and "data_file" not in data:
+        yield Violation(("format",), "`format` says how to read `data_file`, and there is none", "remove `format`")
+    for key, plain in (("type", "csv"), ("compression", "none")):
+        if format.get(key, plain) != plain:
+            yield Violation(
+                ("format", key), "a `data_file` is plain CSV, so that it can be reviewed", f"remove `{key}`"
+            )
+
+
+_CHECKS = (
+    DefinitionCheck(_table_has_columns, ("columns", "external")),
+    DefinitionCheck(_keyed_columns_exist, ("columns", "primary_key", "indexes")),
+    DefinitionCheck(_external_table_is_left_alone, ("external",)),
+    DefinitionCheck(_data_file_is_plain_csv, ("format",)),
+    COLUMNS_CHECK,
+)
+KIND = Kind(TableSpec, rank=1, outline=_outline, checks=_CHECKS, publish=_publish)

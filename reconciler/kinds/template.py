@@ -1,61 +1,73 @@
 """Template: text with `{{ name }}` slots. It is a setting, so a change to it refreshes all that use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired
 
-from reconciler.kinds.common.draft import Draft, grants_in
+from reconciler.expressions.templates import fill_sql, fill_text, filled_length, logic_in, slots_in
+from reconciler.kinds.common.checks import exactly_one_of, row_steps_are_whole
+from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.placement import inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.language.quoting import without_layout
-from reconciler.language.templates import fill_sql, fill_text, filled_length, logic_in, slots_in
 from reconciler.model import limits
-from reconciler.model.facts import Need, Offer
+from reconciler.model.facts import Dependency, Provision
 from reconciler.model.findings import Fault
 from reconciler.model.keys import slot_key, template_key
 from reconciler.model.objects import Object
+from reconciler.model.specs import Mapped, ObjectSpec, spec_of
+from reconciler.model.violations import DefinitionCheck
+from reconciler.sql.dialects.quoting import without_layout
 
 
-class Use(NamedTuple):
+class TemplateSpec(ObjectSpec):
+    sql: NotRequired[str]
+    steps: NotRequired[list[Mapped]]
+    defaults: dict[str, str]
+    grants: NotRequired[Mapped]
+
+
+class TemplateUse(NamedTuple):
     template: dict[str, Any]  # its setting
     values: dict[str, str]  # one for each slot
 
 
-def use_template(draft: Draft, holds: str = "sql", spec: dict[str, Any] | None = None, within: str = "") -> Use | None:
-    """For an object with `template` and `with`, or the part of one at `within`. None after a reported fault."""
-    spec, field = spec or draft.spec, f"{within}template"
-    id, user, given = spec["template"], draft.obj.id, spec["with"]
+def use_template(
+    builder: FactsBuilder, holds: str = "sql", spec: Mapping[str, Any] | None = None, within: str = ""
+) -> TemplateUse | None:
+    """Look up the Template that an object, or its part at `within`, uses. None means that an error was reported."""
+    spec, field = spec or builder.spec, f"{within}template"
+    id, user, given = spec["template"], builder.obj.id, spec["with"]
     fix = "define it, or correct the name; one in another project is written project/name"
     unmet = Fault("unknown-reference", f"{user} uses the Template {id}, and there is none", fix, field=field)
-    template = draft.required_setting(template_key(id), Need(access="read", field=field), unmet)
+    template = builder.required_setting(template_key(id), Dependency(access="read", field=field), unmet)
     if template is None:
         return None
     if not template[holds]:
         message, fix = f"{user} needs a Template with `{holds}`, and {id} has none", "name another Template"
-        draft.faults.append(Fault("invalid-definition", message, fix, field=field))
+        builder.faults.append(Fault("invalid-definition", message, fix, field=field))
         return None
     slots, values = template["slots"], template["defaults"] | given
     for name in given:
         message = f"{user} gives a value for `{name}`, and {id} has no {{{{ {name} }}}}"
-        unmet = Fault("parameter", message, _instead_of(name, slots), field=f"{within}with.{name}")
-        draft.required_setting(slot_key(id, name), Need(field=f"{within}with.{name}"), unmet)
+        unmet = Fault("parameter", message, _suggestion(name, slots), field=f"{within}with.{name}")
+        builder.required_setting(slot_key(id, name), Dependency(field=f"{within}with.{name}"), unmet)
     missing = [name for name in slots if name not in values]
     for name in missing:
         message = f"{user} gives no value for {{{{ {name} }}}} of {id}"
         fix = f"add `{name}` under `with`, or under `defaults` in {id}"
-        draft.faults.append(Fault("parameter", message, fix, field=f"{within}with" if given else field))
+        builder.faults.append(Fault("parameter", message, fix, field=f"{within}with" if given else field))
     if missing:
         return None
     if filled_length(template["sql"] or "\n".join(_texts_in(template["steps"])), values) > limits.SQL_CHARACTERS:
         message = f"with the values of {user}, {id} is longer than {limits.SQL_CHARACTERS:,} characters"
-        draft.faults.append(Fault("invalid-definition", message, "split it into smaller tasks", field=field))
+        builder.faults.append(Fault("invalid-definition", message, "split it into smaller tasks", field=field))
         return None
-    return Use(template, values)
+    return TemplateUse(template, values)
 
 
-def _instead_of(name: str, slots: list[str]) -> str:
+def _suggestion(name: str, slots: list[str]) -> str:
     near = get_close_matches(name, slots, n=1)
     return f"did you mean `{near[0]}`?" if near else f"remove it; the slots are: {', '.join(slots) or 'none'}"
 
@@ -65,7 +77,7 @@ def _texts_in(steps: list[dict[str, Any]]) -> Iterator[str]:
         yield from (step.get("filter", ""), *step.get("select", ()), *chain(*step.get("derive", {}).items()))
 
 
-def filled_steps(use: Use, dialect: str) -> Iterator[dict[str, Any]]:
+def filled_steps(use: TemplateUse, dialect: str) -> Iterator[dict[str, Any]]:
     name, sql = partial(fill_text, values=use.values), partial(fill_sql, values=use.values, dialect=dialect)
     for step in use.template["steps"]:
         if "filter" in step:
@@ -77,24 +89,25 @@ def filled_steps(use: Use, dialect: str) -> Iterator[dict[str, Any]]:
 
 
 def _outline(obj: Object, settings: Settings) -> Outline:
-    draft, sql, defaults = Draft(obj, settings), obj.spec.get("sql", ""), obj.spec["defaults"]
-    steps = obj.spec.get("steps", [])
+    builder, spec = FactsBuilder(obj, settings), spec_of(obj, TemplateSpec)
+    sql, steps, defaults = spec.get("sql", ""), spec.get("steps", []), spec["defaults"]
     text = sql or "\n".join(_texts_in(steps))
-    inherit_owner(draft)
+    inherit_owner(builder)
     slots = list(slots_in(text))
     if found := logic_in(text):
         message = f"{obj.id} holds {found[0]!r}, and a template has no logic"
         fix = "write only {{ name }}, and pass what varies under `with`"
         line = sql.count("\n", 0, found.start())
-        draft.faults.append(Fault("invalid-definition", message, fix, field="sql" if sql else "steps", offset=line))
+        builder.faults.append(Fault("invalid-definition", message, fix, field="sql" if sql else "steps", offset=line))
     for name in (name for name in defaults if name not in slots):
         message = f"{obj.id} has a default for `{name}`, and no {{{{ {name} }}}}"
-        draft.faults.append(Fault("parameter", message, _instead_of(name, slots), "warning", f"defaults.{name}"))
+        builder.faults.append(Fault("parameter", message, _suggestion(name, slots), "warning", f"defaults.{name}"))
     value = {"sql": sql, "steps": steps, "slots": slots, "defaults": defaults}
-    draft.provides[template_key(obj.id)] = Offer(value=value, grants=grants_in(obj.spec))
+    builder.provides[template_key(obj.id)] = Provision(value=value, grants=grants_in(obj.spec))
     # Each is a key of its own, so that a user of a new slot requires the change that brings it.
-    draft.provides |= {slot_key(obj.id, name): Offer(value=True) for name in slots}
-    return Outline(draft.facts({"sql": without_layout(sql)}))
+    builder.provides |= {slot_key(obj.id, name): Provision(value=True) for name in slots}
+    return Outline(builder.facts({"sql": without_layout(sql)}))
 
 
-KIND = Kind(rank=1, outline=_outline)
+_CHECKS = (exactly_one_of("sql", "sql_file", "steps"), DefinitionCheck(row_steps_are_whole, ("steps",)))
+KIND = Kind(TemplateSpec, rank=1, outline=_outline, checks=_CHECKS)

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from reconciler.model.facts import Facts
 from reconciler.model.graphs import reachable
 from reconciler.model.keys import DATABASE, DATABASES, LISTING, connection_in, connection_key, on_connection
-from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.model.repo_state import RepoState, facts_in, value_of
 
 
 class Aliases:
-    """What the Connections of one Snapshot say about their tables' other names."""
+    """The other names that the Connections of one RepoState give to their tables."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: RepoState) -> None:
         def sharing(id: str) -> Iterator[str]:
             for key in facts_in(snapshot, id).provides:
                 yield from snapshot.providers(key) if key.startswith(DATABASE) else ()
@@ -44,10 +44,12 @@ class Aliases:
         return [*spellings[1:], *elsewhere]
 
     def added_to(self, facts: Facts) -> Facts:
-        """Let an object provide its tables to those who read them under another name."""
+        """Return the facts with each provided table also provided under its other names."""
         if not (self.others or self._catalogs):
             return facts
         aliases = {
-            each: replace(offer, is_alias=True) for key, offer in facts.provides.items() for each in self.of(key)
+            each: replace(provision, is_alias=True)
+            for key, provision in facts.provides.items()
+            for each in self.of(key)
         }
         return replace(facts, provides=facts.provides | {k: v for k, v in aliases.items() if k not in facts.provides})

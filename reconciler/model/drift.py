@@ -20,8 +20,8 @@ DriftCode = Literal[
 ]
 
 
-class Found(Struct, frozen=True):
-    """A table or view."""
+class RelationInfo(Struct, frozen=True):
+    """A table or view as the database has it."""
 
     table: TableName
     columns: tuple[ColumnSpec, ...]

@@ -1,4 +1,4 @@
-"""What a kind reduces a definition to. Order, breakage and impact all follow from these."""
+"""The facts that a kind reduces a definition to. Publish order, breaking changes and impact all follow from them."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,10 @@ UNMASKED = "unmasked"
 
 
 class Mark(NamedTuple):
-    """A `mask` that some definition sets, as it is on that column or on one derived from it."""
+    """The tag of a masked column.
+
+    A definition's `mask` sets it, and lineage carries it to the columns derived from it.
+    """
 
     rule: str
     project: str  # which must approve of its clearing
@@ -35,10 +38,10 @@ class Column(Struct, frozen=True, array_like=True, gc=False):
     is_copy: bool = False  # each value is that of one of its sources, unchanged
 
 
-class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One thing that an object provides: a setting's value, or a table."""
+class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One thing that an object provides to others under a key: a setting's value, or a table."""
 
-    value: Any = None  # known from the outline on, and all that another outline may read
+    value: Any = None  # a setting's value; it is all that another object's outline may read
     owns: bool = False  # a key has one owner, and any number of others who fill it
     columns: tuple[Column, ...] | None = None
     open: bool = False  # there may be more columns than those
@@ -55,7 +58,7 @@ class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
     is_alias: bool = False  # it repeats another Offer of its object, under another name of the same table
     is_delivery: bool = False  # its values are masked before they are written
     mask_override: str = ""  # the rule that a delivery uses for every marked column
-    exit: str = ""  # where its values leave lineage unmasked, so that no mark may reach it: the field that says so
+    exit: str = ""  # the field by which its values leave lineage unmasked, so that no mark may reach it
     # The keys that its rows come from, each with "" and with the columns that decide them. None: all that is read.
     inputs: tuple[tuple[str, str], ...] | None = None
 
@@ -65,22 +68,24 @@ class Offer(Struct, frozen=True, omit_defaults=True, gc=False):
     def types(self) -> dict[str, str | None]:
         return {column.name: column.type for column in self.columns or ()}
 
-    def outward(self) -> object:
-        """All that the facts of a reader can depend on."""
+    def visible_to_readers(self) -> object:
+        """Return all that the facts of a reader can depend on."""
         columns = self.columns and [(c.name, c.type, c.marks) for c in self.columns]
         return self.value, self.owns, self.open, columns, self.masks, self.marks
 
 
-class Need(Struct, frozen=True, omit_defaults=True, gc=False):
-    absent: Literal["error", "warning", "fine"] = "error"  # what it is when nothing provides the key
-    flows: bool = False  # it runs after the providers, and their logic reaches it
+class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An object's use of a key that another object provides."""
+
+    absent: Literal["error", "warning", "fine"] = "error"  # how severe it is if nothing provides the key
+    flows: bool = False  # data flows along it, so the object runs after the providers
     owner_only: bool = False  # it writes there too, so it does not wait for the other writers
     access: Literal["", "read", "write"] = ""
     columns: tuple[str, ...] = ()  # those that it names
     row_columns: tuple[str, ...] = ()  # those that decide its rows
     star: bool = False
     field: str = ""  # where the definition says so
-    unmet: Fault | None = None  # what to say where no branch provides the key
+    unmet: Fault | None = None  # the error to report if no branch provides the key
 
 
 class Unresolved(Struct, frozen=True):
@@ -93,12 +98,14 @@ class Unresolved(Struct, frozen=True):
 
 
 class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
+    """All that the planner knows about one version of an object."""
+
     kind: str
     project: str | None = None
-    provides: dict[str, Offer] = {}
-    needs: dict[str, Need] = {}
-    meaning: str = ""  # a hash of the definition, less what is cosmetic
-    behaviour: str = ""  # the same, less what `provides` shows by column
+    provides: dict[str, Provision] = {}
+    needs: dict[str, Dependency] = {}
+    meaning: str = ""  # a hash of the definition without its cosmetic keys
+    behaviour: str = ""  # the same hash, without what `provides` records column by column
     loading: str = ""  # a hash of how a run joins its rows to those already there
     rendered: str = ""  # a hash of what publishing makes of it here; when it changes, the object is refreshed
     runs: Literal["never", "by hand", "once", "by itself", "always"] = "never"
@@ -108,22 +115,27 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
     traits: tuple[str, ...] = ()  # what Rules can require or forbid
     using: tuple[str, ...] = ()  # the objects with no table that hold part of its logic, for lineage to name
     opaque: bool = False  # its lineage is incomplete
-    unseen_marks: Marks = ()  # those that it may read without naming their tables
+    unseen_marks: Marks = ()  # the marks of tables that it may read without naming them
     faults: tuple[Fault, ...] = ()
     unresolved: tuple[Unresolved, ...] = ()
     cycle: str = ""  # the first id of the cycle that it is on
 
     def has_errors(self) -> bool:
-        """After one, what `resolve` finds would only be its echoes."""
+        """Whether the outline found an error.
+
+        If so, `resolve` reports nothing more, since that would only repeat it.
+        """
         return any(fault.severity == "error" for fault in self.faults)
 
-    def without_aliases(self) -> dict[str, Offer]:
+    def without_aliases(self) -> dict[str, Provision]:
         """Return what the object provides, with each table once, under the name that its definition uses."""
-        return {key: offer for key, offer in self.provides.items() if not offer.is_alias}
+        return {key: provision for key, provision in self.provides.items() if not provision.is_alias}
 
-    def owned_tables(self) -> dict[str, Offer]:
-        return {key: offer for key, offer in self.without_aliases().items() if offer.owns and offer.dialect}
+    def owned_tables(self) -> dict[str, Provision]:
+        return {
+            key: provision for key, provision in self.without_aliases().items() if provision.owns and provision.dialect
+        }
 
-    def owned_table(self) -> Offer | None:
-        """The first, where it owns several."""
+    def owned_table(self) -> Provision | None:
+        """Return the table that the object owns, or the first if it owns several."""
         return next(iter(self.owned_tables().values()), None)

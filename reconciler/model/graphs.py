@@ -9,7 +9,7 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    """The starts, and all that can be reached from them."""
+    """Return the starts, and every node that can be reached from them."""
     seen = set(starts)
     todo = list(seen)
     while todo:
@@ -21,7 +21,7 @@ def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]
 
 
 def shortest_path(start: Node, goal: Node, following: Callable[[Node], Iterable[Node]]) -> list[Node] | None:
-    """A path of at least one step, with both its ends."""
+    """Return a shortest path of at least one step, with both its ends, or None."""
     came_from: dict[Node, Node] = {}
     todo = deque([start])
     while todo:
@@ -38,8 +38,8 @@ def shortest_path(start: Node, goal: Node, following: Callable[[Node], Iterable[
     return None
 
 
-def components(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> Iterator[list[Node]]:
-    """Tarjan's strongly connected components, each after every one that it leads to."""
+def strong_components(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> Iterator[list[Node]]:
+    """Yield the strongly connected components (Tarjan), each after every component that it leads to."""
     order: dict[Node, int] = {}
     lowest: dict[Node, int] = {}  # only for nodes whose component is still open
     opened: list[Node] = []
@@ -74,10 +74,12 @@ def components(starts: Iterable[Node], following: Callable[[Node], Iterable[Node
                 yield members
 
 
-def gatherer(visit: Callable[[Node], tuple[Iterable[Item], Iterable[Node]]]) -> Callable[[Node], frozenset[Item]]:
-    """`visit` gives a node's items, and where it leads. The result gives the items of all that a node reaches.
+def memoized_closure(
+    visit: Callable[[Node], tuple[Iterable[Item], Iterable[Node]]],
+) -> Callable[[Node], frozenset[Item]]:
+    """Return a memoised function that gives the items of all the nodes that a node reaches.
 
-    However many nodes it is asked about, each is visited once.
+    `visit` gives one node's items and its successors. It is called once for each node.
     """
     known: dict[Node, frozenset[Item]] = {}
     opened: dict[Node, tuple[Iterable[Item], list[Node]]] = {}
@@ -88,7 +90,7 @@ def gatherer(visit: Callable[[Node], tuple[Iterable[Item], Iterable[Node]]]) -> 
         return [each for each in opened[node][1] if each not in known]
 
     def gathered(start: Node) -> frozenset[Item]:
-        for members in components([start], unknown_after) if start not in known else ():
+        for members in strong_components([start], unknown_after) if start not in known else ():
             visits = [opened.pop(member) for member in members]
             further = (known[each] for _, following in visits for each in following if each in known)
             known.update(dict.fromkeys(members, frozenset[Item]().union(*(items for items, _ in visits), *further)))

@@ -4,5 +4,5 @@ import msgspec
 
 
 def short_hash(*parts: object) -> str:
-    """For telling whether derived facts changed. A stream's position is stored under one, so it cannot change."""
+    """Hash some values, to tell whether they changed. Stream positions are stored under these, so never alter it."""
     return blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=6).hexdigest()

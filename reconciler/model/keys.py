@@ -1,4 +1,4 @@
-"""Names for what objects provide and need. The planner only compares and prints them."""
+"""The keys under which objects provide and need things. The planner only compares and prints them."""
 
 import re
 
@@ -23,7 +23,7 @@ def table_key(connection: str, table: TableName) -> str:
 
 
 def listing_key(connection: str, schema: str) -> str:
-    """The owner of each table in a schema provides it, and its value is all their tables' names."""
+    """Return the key whose value lists a schema's tables. The owner of each table in the schema provides it."""
     return f"{LISTING}{connection}/{schema}"
 
 
@@ -52,7 +52,7 @@ def variable_key(name: str) -> str:
 
 
 def secret_variable_key(name: str) -> str:
-    """An environment variable from which a Connection reads a secret."""
+    """Return the key of an environment variable from which a Connection reads a secret."""
     return f"the secret in:{name}"
 
 
@@ -93,7 +93,7 @@ def dataset_key(id: str) -> str:
 
 
 def entities_key(id: str) -> str:
-    """An export provides it for itself alone. Its value is settled only with the marks, so no outline may read it."""
+    """Return the key of an Export's resolved entities. Its value depends on marks, so no outline may read it."""
     return f"entities of:{id}"
 
 
@@ -122,36 +122,37 @@ def namespace_key(name: str) -> str:
 
 
 def name_in(key: str) -> str:
-    """`raw.orders` for `table:warehouse/raw.orders`."""
+    """Return a key without its prefix: `raw.orders` for `table:warehouse/raw.orders`."""
     family, _, name = key.partition(":")
     return name.partition("/")[2] if family.endswith("table") else name
 
 
-def place_in(key: str) -> tuple[str, TableName]:
-    """The connection and the table of a table's key."""
+def split_table_key(key: str) -> tuple[str, TableName]:
+    """Split a table's key into its Connection and its table."""
     connection, _, table = key.removeprefix(TABLE).partition("/")
     *catalog, schema, name = table.split(".", 2) if "." in table else ("", table)
     return connection, TableName(schema, name, *catalog)
 
 
 def connection_in(key: str) -> str | None:
-    """The Connection of a key that is about a table or a schema."""
+    """Return the Connection of a key that is about a table or a schema."""
     found = _ABOUT_TABLES.fullmatch(key)
     return found["connection"] if found else None
 
 
 def on_connection(key: str, connection: str) -> str:
-    """The key that says the same about a table or a schema, as another Connection reaches it."""
+    """Return the key for the same table or schema, as another Connection reaches it."""
     return _ABOUT_TABLES.sub(lambda found: f"{found['family']}{connection}{found['rest']}", key)
 
 
 def without_catalog(key: str) -> str:
-    """Of a table's key."""
+    """Return a table's key without the catalog part of the name."""
     if key.count(".") < 2:
         return key
-    connection, table = place_in(key)
+    connection, table = split_table_key(key)
     return table_key(connection, table._replace(catalog=""))
 
 
-def in_words(key: str) -> str:
+def describe_key(key: str) -> str:
+    """Return a key as a message shows it, such as "table raw.orders"."""
     return f"{key.partition(':')[0]} {name_in(key)}"

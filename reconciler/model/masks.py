@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconciler.model.facts import Marks, Offer
+from reconciler.model.facts import Marks, Provision
 from reconciler.model.keys import mask_key
-from reconciler.model.marks import marks_on
+from reconciler.model.mask_propagation import marks_on
 
 # Those that show the least come first.
 Method = Literal["nullify", "constant", "redact", "dictionary", "digest", "characters", "numeric"]
@@ -32,7 +32,7 @@ class Mask(Struct, frozen=True):
 
     @property
     def gives_text(self) -> bool:
-        """The others keep a column's type."""
+        """Whether the masked value is text. The other methods keep the column's type."""
         return self.method not in ("nullify", "numeric")
 
     @property
@@ -47,7 +47,7 @@ class Mask(Struct, frozen=True):
 
 
 def strictest(masks: Iterable[Mask]) -> Mask:
-    """For a column that is made from several masked ones."""
+    """Return the mask that shows the least, for a column that is computed from several masked ones."""
     methods = get_args(Method)
     return min(masks, key=lambda mask: (mask.keep_first + mask.keep_last, methods.index(mask.method), mask.name))
 
@@ -65,21 +65,21 @@ def may_show_more(mask: Mask, than: Mask) -> bool:
 
 
 def mask_named(rule: str, settings: Callable[[str], Any]) -> Mask:
-    """A rule that is not defined hides all."""
+    """Return the mask of that name. An undefined name gives `nullify`, which hides everything."""
     defined = {"name": rule, "method": rule} if rule in BUILT_IN else settings(mask_key(rule))
     return msgspec.convert(defined or {"name": rule, "method": "nullify"}, Mask)
 
 
 def mask_for(marks: Marks, settings: Callable[[str], Any], override: str = "") -> Mask:
-    """Where it is not known what became of the values, no rule that keeps a part of them is safe."""
+    """Return the mask for a column with these marks. Values that came through untraceable logic are nullified."""
     if any(mark.hidden_by for mark in marks):
         return mask_named("nullify", settings)
     return strictest(mask_named(override or mark.rule, settings) for mark in marks)
 
 
 def masks_for(
-    table: Offer | None, names: Iterable[str], settings: Callable[[str], Any], override: str = ""
+    table: Provision | None, names: Iterable[str], settings: Callable[[str], Any], override: str = ""
 ) -> dict[str, Mask]:
-    """Of those among a table's columns that are marked."""
+    """Return the mask of each of these columns that is marked."""
     marked = {name: marks_on(table, name) for name in names} if table else {}
     return {name: mask_for(marks, settings, override) for name, marks in marked.items() if marks}

@@ -1,5 +1,6 @@
 """A definition, as read from YAML."""
 
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -14,13 +15,13 @@ CONFIG_ID = "config:reconcile"
 DEFAULT_PROJECT = "default"
 
 
-def composed(name: str) -> str:
-    """An accent is one character as most keyboards type it, and two in a name copied from a Mac's files."""
+def normalized_name(name: str) -> str:
+    """Return a name in Unicode NFC. An accent is one character as typed, and two in a name copied from macOS."""
     return unicodedata.normalize("NFC", name)
 
 
 class Directives(Struct, frozen=True, omit_defaults=True):
-    """How to get from the previous version to this one. They are spent once published, so no digest covers them."""
+    """How to get from the previous version to this one. They apply to one publish only, so no digest covers them."""
 
     renamed_from: str | None = None  # a full id
     column_renames: dict[str, str] = {}  # new name -> old name
@@ -79,3 +80,8 @@ Edits = Mapping[str, Object | None]
 
 def digest_of(obj: Object | None) -> str | None:
     return obj.digest if obj else None
+
+
+def script_file_name(written: str) -> str:
+    """Return the name that a listed file has in a script's working folder, which it cannot leave."""
+    return posixpath.basename(written) if written.startswith("../") else written

@@ -52,7 +52,7 @@ class Edit(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True, array_like=True):
-    """The commit behind a version."""
+    """The commit that brought a version."""
 
     submitter: str = ""
     at: int = 0  # seconds since 1970
@@ -89,7 +89,9 @@ class Change(Struct, frozen=True):
     written: dict[str, Any] | None = None  # a new object's spec without its defaults, for showing
 
 
-class Remark(Struct, frozen=True):
+class ObjectReason(Struct, frozen=True):
+    """An object, and the reason for which a plan lists it."""
+
     id: str
     why: str
 
@@ -106,8 +108,8 @@ class Approval(Struct, frozen=True):
     any_of: tuple[str, ...]
 
 
-class Reading(Struct, frozen=True):
-    """A commit that was read."""
+class ReadCommit(Struct, frozen=True):
+    """A commit that a command read, and its role there."""
 
     role: str  # dev, prod, head or base
     name: str  # such as `origin/prod`, or WORKING_TREE
@@ -117,13 +119,13 @@ class Reading(Struct, frozen=True):
 class Plan(Struct, frozen=True):
     digest: str
     changes: tuple[Change, ...] = ()  # in publish order
-    refreshed: tuple[Remark, ...] = ()
-    left_out: tuple[Remark, ...] = ()
+    refreshed: tuple[ObjectReason, ...] = ()
+    left_out: tuple[ObjectReason, ...] = ()
     findings: tuple[Finding, ...] = ()
     quota: Quota = Quota()
     approvals: tuple[Approval, ...] = ()
     links: tuple[tuple[str, str], ...] = ()  # direct dependencies among the changed and affected, upstream first
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[ReadCommit, ...] = ()
 
     @property
     def blocked(self) -> bool:
@@ -131,7 +133,7 @@ class Plan(Struct, frozen=True):
 
 
 class UnitUse(Struct, frozen=True):
-    """A row of `reconcile quota`. The repo's own has no project."""
+    """A row of `reconcile quota`. The row of the whole repo has no project."""
 
     project: str | None
     limit: int | None

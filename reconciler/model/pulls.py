@@ -23,7 +23,7 @@ class PullRequest(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
-    """One person's standing review: their latest, as of the merge, that was not dismissed."""
+    """One person's review as it counts: their latest before the merge that was not dismissed."""
 
     reviewer: str
     approves: bool

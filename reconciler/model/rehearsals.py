@@ -49,7 +49,7 @@ class TableChange(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
-class Unbuilt(Struct, frozen=True):
+class UnbuiltObject(Struct, frozen=True):
     id: str
     why: str
 
@@ -59,8 +59,8 @@ class Rehearsal(Struct, frozen=True):
     at: str  # the scheduled time that the tasks were given
     blocked: bool = False  # the plan is
     tables: tuple[TableChange, ...] = ()
-    skipped: tuple[Unbuilt, ...] = ()
-    failed: tuple[Unbuilt, ...] = ()
+    skipped: tuple[UnbuiltObject, ...] = ()
+    failed: tuple[UnbuiltObject, ...] = ()
 
     @property
     def has_failed(self) -> bool:

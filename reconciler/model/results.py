@@ -62,7 +62,7 @@ class Run(Struct, frozen=True):
 
 
 class VersionReport(Struct, frozen=True):
-    """What `reconcile show` says."""
+    """What `reconcile show` reports about one version."""
 
     result: Result  # the one that published this version, or else the object's latest
     live: bool

@@ -1,37 +1,12 @@
 """What a kind says about running an object: when it runs, and what one run does."""
 
-from collections.abc import Callable
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from reconciler.model.copying import Copy
+from reconciler.model.operations import RunWork
 from reconciler.model.tables import TableName
-from reconciler.model.work import RunScript, RunSql
-
-Env = Literal["dev", "prod"]
-RunWork = RunSql | RunScript | Copy
-
-
-def _no_files(path: str) -> bytes:
-    raise FileNotFoundError(path)
-
-
-def _no_variables(name: str) -> None:
-    return None
-
-
-class Occasion(Struct, frozen=True):
-    """All that one run knows, beyond the definitions."""
-
-    at: datetime  # the scheduled time, with a time zone
-    env: Env = "prod"
-    overrides: dict[str, str] = {}  # from --param; a name that the task does not use is ignored
-    outputs: dict[str, dict[str, str]] = {}  # a direct parent's id -> output -> value; where absent, its default
-    read: Callable[[str], bytes] = _no_files  # a file that this version includes, by its path from the root
-    foreseen: bool = False  # no run is under way, so an output with no default is unknown, and not missing
-    environment: Callable[[str], str | None] = _no_variables  # the host's variables, which only a real run may read
 
 
 class OutputSpec(Struct, frozen=True):
@@ -63,6 +38,8 @@ class Wait(Struct, frozen=True):
 
 
 class Timing(Struct, frozen=True):
+    """When a task runs, and what it waits for. Airflow's manifest and the scheduler's cursors store this."""
+
     cron: str | None  # None: by hand only
     timezone: str = "UTC"
     start: datetime | None = None  # both are inclusive, and in UTC

@@ -14,8 +14,8 @@ COMPRESSIONS = {
 }
 
 
-class Entry(NamedTuple):
-    """What a store's folder holds."""
+class FolderEntry(NamedTuple):
+    """A file or a folder, as a store lists it."""
 
     name: str
     is_folder: bool

@@ -32,7 +32,7 @@ class Index(Struct, frozen=True, omit_defaults=True):
 
 
 class Relation(Struct, frozen=True, omit_defaults=True):
-    """A table or view that an object holds. The ledger keeps it, so the next version knows what is its to alter."""
+    """A table or view that an object owns. The ledger stores it, so that the next version knows what it may alter."""
 
     connection: str
     table: TableName
@@ -45,7 +45,7 @@ class Relation(Struct, frozen=True, omit_defaults=True):
 
 
 def predecessors(new: Sequence[Name], old: Sequence[Name]) -> dict[Name, Name]:
-    """Which of an object's old tables each new one goes on from. Where one comes and one goes, that is a rename."""
+    """Map each of an object's new tables to the old one that it continues. One gone and one added is a rename."""
     coming, going = [name for name in new if name not in old], [name for name in old if name not in new]
     renamed = {coming[0]: going[0]} if len(coming) == len(going) == 1 else {}
     return {name: name for name in new if name in old} | renamed

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 
 from reconciler.model.findings import Fault, Finding
-from reconciler.model.graphs import gatherer
-from reconciler.model.marks import marked_offer
+from reconciler.model.graphs import memoized_closure
+from reconciler.model.mask_propagation import marked_table
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.planning.explanations import EXPLAIN, Trial
 from reconciler.planning.gaps import Gap, gaps_of
 from reconciler.planning.guards import data_loss, guard_findings
@@ -52,10 +52,10 @@ def findings_of(trial: Trial, requires: Requirements, stale: Mapping[str, Collec
     return findings
 
 
-def inputs_that_differ(base: Snapshot, candidate: Snapshot, id: str) -> list[str]:
-    def seen(snapshot: Snapshot, key: str) -> object:
-        offer = marked_offer(snapshot, key)
-        return offer and offer.outward()
+def inputs_that_differ(base: RepoState, candidate: RepoState, id: str) -> list[str]:
+    def seen(snapshot: RepoState, key: str) -> object:
+        provision = marked_table(snapshot, key)
+        return provision and provision.visible_to_readers()
 
     old, new = facts_in(base, id).needs, facts_in(candidate, id).needs
     return [key for key in sorted(old.keys() & new.keys()) if seen(base, key) != seen(candidate, key)]
@@ -67,8 +67,8 @@ def _subjects(trial: Trial) -> set[str]:
     subjects = {*trial.edits, *candidate.touched}
     for id in candidate.touched:
         now = facts_in(candidate, id).provides
-        for key, offer in facts_in(base, id).provides.items():
-            if key not in now or now[key].grants != offer.grants:
+        for key, provision in facts_in(base, id).provides.items():
+            if key not in now or now[key].grants != provision.grants:
                 subjects.update(candidate.users(key))
         for key in now.keys() - facts_in(base, id).provides.keys():
             subjects.update(candidate.users(key) if now[key].grants else ())
@@ -97,4 +97,4 @@ def _nearest_edits(trial: Trial) -> Callable[[str], frozenset[str]]:
         keys = inputs_that_differ(trial.base, trial.candidate, user)
         return [], [id for key in keys for id in (*trial.base.providers(key), *trial.candidate.providers(key))]
 
-    return gatherer(visit)
+    return memoized_closure(visit)

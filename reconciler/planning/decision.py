@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from reconciler.model.findings import Finding
-from reconciler.model.keys import in_words
+from reconciler.model.keys import describe_key
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Scope
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.planning.checks import findings_of, inputs_that_differ
 from reconciler.planning.explanations import Trial
 from reconciler.planning.order import Order, put_in_order
@@ -22,13 +22,13 @@ class Request(NamedTuple):
     barred: Mapping[str, str] = {}  # id -> why it may not ship
     stale: Collection[str] = ()  # unchanged objects whose refresh is still due
     people: Callable[[str], Collection[str]] = lambda _: ()  # who submits an edit, for `user:` grants
-    dev: Callable[[], Snapshot | None] = lambda: None  # asked only about what nothing here provides
+    dev: Callable[[], RepoState | None] = lambda: None  # asked only about what nothing here provides
 
 
 class Decision(NamedTuple):
-    base: Snapshot
-    candidate: Snapshot
-    full: Snapshot  # with all that was offered
+    base: RepoState
+    candidate: RepoState
+    full: RepoState  # with all that was offered
     edits: dict[str, Edit]
     requires: Requirements
     choice: Choice
@@ -43,16 +43,16 @@ class Decision(NamedTuple):
 class Prospect(NamedTuple):
     """What follows from the offer alone, whatever is selected from it."""
 
-    full: Snapshot
+    full: RepoState
     requires: Requirements
 
 
-def prospect_of(base: Snapshot, offered: Mapping[str, Edit]) -> Prospect:
+def prospect_of(base: RepoState, offered: Mapping[str, Edit]) -> Prospect:
     full = with_all(base, offered.values())
     return Prospect(full, requirements(base, full, offered))
 
 
-def decide(base: Snapshot, request: Request, prospect: Prospect | None = None) -> Decision:
+def decide(base: RepoState, request: Request, prospect: Prospect | None = None) -> Decision:
     offered = request.offered
     full, requires = prospect or prospect_of(base, offered)
     choice = choose(base, full, offered, requires, request.selected, request.scope, request.barred)
@@ -62,14 +62,14 @@ def decide(base: Snapshot, request: Request, prospect: Prospect | None = None) -
     refreshed = {id: "its last refresh did not finish" for id in request.stale if candidate.facts(id)}
     for id in candidate.touched:
         if id not in edited and facts_in(base, id).rendered != facts_in(candidate, id).rendered:
-            refreshed[id] = f"{' and '.join(map(in_words, inputs_that_differ(base, candidate, id)))} changed"
+            refreshed[id] = f"{' and '.join(map(describe_key, inputs_that_differ(base, candidate, id)))} changed"
     refreshed = {id: refreshed[id] for id in sorted(refreshed.keys() - edited)}
     findings = findings_of(Trial(base, candidate, full, edits, request.people, request.dev), requires, choice.stale)
     order = put_in_order(base, candidate, edits, refreshed, requires)
     return Decision(base, candidate, full, edits, requires, choice, refreshed, order, findings)
 
 
-def with_all(base: Snapshot, edits: Iterable[Edit]) -> Snapshot:
+def with_all(base: RepoState, edits: Iterable[Edit]) -> RepoState:
     """A faulty version has no facts, so the old one stands in, and its readers are not blamed."""
     sound = [edit for edit in edits if not (edit.after and edit.after.problems)]
     versions: dict[str, Object | None] = {edit.old_id: None for edit in sound}

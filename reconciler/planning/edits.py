@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import msgspec
 
-from reconciler.language.sql import column_name
-from reconciler.model.facts import Offer
+from reconciler.model.facts import Provision
 from reconciler.model.objects import Directives, Object, digest_of
 from reconciler.model.plans import Edit
+from reconciler.sql.names import column_name
 
 
 def meaningful(edits: Mapping[str, Edit]) -> dict[str, Edit]:
@@ -68,7 +68,7 @@ def composed(first: Directives, second: Directives) -> Directives:
     return Directives(first.renamed_from or second.renamed_from, renames, first.allow_data_loss | lost)
 
 
-def table_directives(edit: Edit, table: Offer | None) -> Directives:
+def table_directives(edit: Edit, table: Provision | None) -> Directives:
     """What an edit asks of the table that the old version held, with names as the database has them."""
     if not (edit.after and table):
         return Directives()
@@ -83,7 +83,7 @@ def table_directives(edit: Edit, table: Offer | None) -> Directives:
     return Directives(None, renames, allowed)
 
 
-def all_table_directives(edit: Edit, tables: Iterable[Offer]) -> Directives:
+def all_table_directives(edit: Edit, tables: Iterable[Provision]) -> Directives:
     each = [table_directives(edit, table) for table in tables]
     renames = {to: was for one in each for to, was in one.column_renames.items()}
     return Directives(None, renames, {name: why for one in each for name, why in one.allow_data_loss.items()})

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from reconciler.model.findings import Fault
 from reconciler.model.graphs import reachable, shortest_path
-from reconciler.model.keys import TABLE, in_words, name_in
+from reconciler.model.keys import TABLE, describe_key, name_in
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, downstream, facts_in, offer_of
+from reconciler.model.repo_state import RepoState, downstream, facts_in, provision_of
 from reconciler.planning.gaps import Gap
 from reconciler.planning.grants import denied_by
 from reconciler.planning.relations import Columns, Difference
@@ -19,12 +19,12 @@ _MOST_LISTED = 10
 
 
 class Trial(NamedTuple):
-    base: Snapshot
-    candidate: Snapshot
-    full: Snapshot
+    base: RepoState
+    candidate: RepoState
+    full: RepoState
     edits: Mapping[str, Edit]
     people: Callable[[str], Collection[str]]
-    dev: Callable[[], Snapshot | None]
+    dev: Callable[[], RepoState | None]
 
 
 Explained = tuple[Fault, set[str]]
@@ -32,7 +32,7 @@ Explained = tuple[Fault, set[str]]
 
 def _absent(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     (key,) = gap.keys
-    need, what, near = facts_in(trial.candidate, id).needs[key], in_words(key), name_in(key).rpartition(".")[2]
+    need, what, near = facts_in(trial.candidate, id).needs[key], describe_key(key), name_in(key).rpartition(".")[2]
     if causes := lost.of_key(id, key, need):
         message = f"{id} still needs {what}, which goes away with the change to {_listed(causes)}"
         return Fault("still-in-use", message, f"change or delete {id} too", field=gap.field, near=near), causes
@@ -60,7 +60,9 @@ def _missing(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     for key in gap.keys:
         if dev and Columns(dev).has(key, column) and (owners := set(dev.providers(key)) - {id}):
             return _not_released(id, f"column {name_in(key)}.{column}", owners, gap.field, column)
-    known = (name for key in gap.keys if (offer := offer_of(trial.candidate, key)) for name in offer.types())
+    known = (
+        name for key in gap.keys if (provision := provision_of(trial.candidate, key)) for name in provision.types()
+    )
     may_be_a_slip = len(facts_in(trial.candidate, id).unresolved) <= _MOST_SLIPS
     near = get_close_matches(column, known, n=1) if may_be_a_slip else []
     tables = " or ".join(map(name_in, gap.keys)) or "the query around it"
@@ -90,12 +92,12 @@ def _denied(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     facts = facts_in(trial.candidate, id)
     need, project = facts.needs[key], (facts.project or "").lower()
     denier = denied_by(trial.candidate, key, need, project)[0]
-    owner, offer = trial.candidate.object(denier), facts_in(trial.candidate, denier).provides[key]
-    assert owner is not None and offer.grants is not None
-    rows = offer.row_filters.get(project)
-    message = f"{facts.kind} {id} needs {need.access} access to {in_words(key)}, which project {project} lacks"
+    owner, provision = trial.candidate.object(denier), facts_in(trial.candidate, denier).provides[key]
+    assert owner is not None and provision.grants is not None
+    rows = provision.row_filters.get(project)
+    message = f"{facts.kind} {id} needs {need.access} access to {describe_key(key)}, which project {project} lacks"
     message += f" (row filter: {rows or 'none'})" if key.startswith(TABLE) else ""
-    asked = ", ".join([*offer.grants[need.access], project])
+    asked = ", ".join([*provision.grants[need.access], project])
     fix = f"ask for it: in {owner.file}, give {owner.id} `grants: {{{need.access}: [{asked}]}}`"
     near = name_in(key).rpartition(".")[2]
     return Fault("permission", message, fix, field=gap.field, near=near), lost.of_grant(key, need, facts.project)
@@ -104,7 +106,7 @@ def _denied(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
 def _duplicate(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     (key,) = gap.keys
     owners = {owner for owner, owns in trial.candidate.providers(key).items() if owns}
-    message = f"{in_words(key)} has more than one owner: {_listed(owners)}"
+    message = f"{describe_key(key)} has more than one owner: {_listed(owners)}"
     fix = "give each its own table, or declare it once as a Table, which several tasks may fill"
     return Fault("duplicate-target", message, fix), set()
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconciler.language.literal_secrets import literal_secrets, without_secrets
+from reconciler.expressions.literal_secrets import literal_secrets, without_secrets
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, FieldChange
 from reconciler.planning.edits import swapped_columns

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.planning.grants import is_granted
 
 
@@ -14,7 +14,7 @@ class Gap(NamedTuple):
     field: str = ""
 
 
-def gaps_of(snapshot: Snapshot, id: str, people: Collection[str] = ()) -> Iterator[Gap]:
+def gaps_of(snapshot: RepoState, id: str, people: Collection[str] = ()) -> Iterator[Gap]:
     facts = facts_in(snapshot, id)
     for key, need in facts.needs.items():
         if need.absent != "fine" and not any(provider != id for provider in snapshot.providers(key)):
@@ -23,8 +23,8 @@ def gaps_of(snapshot: Snapshot, id: str, people: Collection[str] = ()) -> Iterat
             yield Gap("grant", (key,), field=need.field)
     for each in facts.unresolved:
         yield Gap(each.reason, each.keys, each.column, each.field)
-    for key, offer in facts.without_aliases().items():
-        if offer.owns and sum(snapshot.providers(key).values()) > 1:
+    for key, provision in facts.without_aliases().items():
+        if provision.owns and sum(snapshot.providers(key).values()) > 1:
             yield Gap("duplicate", (key,))
     if facts.cycle:
         yield Gap("cycle")

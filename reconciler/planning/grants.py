@@ -2,15 +2,19 @@
 
 from collections.abc import Collection
 
-from reconciler.model.facts import Need
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.facts import Dependency
+from reconciler.model.repo_state import RepoState, facts_in
 
 
-def is_granted(snapshot: Snapshot, key: str, need: Need, project: str | None, people: Collection[str] = ()) -> bool:
+def is_granted(
+    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
+) -> bool:
     return not denied_by(snapshot, key, need, project, people)
 
 
-def denied_by(snapshot: Snapshot, key: str, need: Need, project: str | None, people: Collection[str] = ()) -> list[str]:
+def denied_by(
+    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
+) -> list[str]:
     """Return the ids of the objects whose grants refuse the access: the key's owner, or else any of its providers.
 
     A project may always use what it owns, and may read where it may write.

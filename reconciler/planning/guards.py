@@ -5,19 +5,19 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from reconciler.language.literal_secrets import literal_secrets
-from reconciler.language.sql import widens
-from reconciler.model.facts import Offer
+from reconciler.expressions.literal_secrets import literal_secrets
+from reconciler.model.facts import Provision
 from reconciler.model.findings import Fault, Finding
-from reconciler.model.keys import declaration_key, name_in, place_in
+from reconciler.model.keys import declaration_key, name_in, split_table_key
 from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Object
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in, offer_of
+from reconciler.model.repo_state import RepoState, facts_in, provision_of
 from reconciler.model.tables import predecessors
 from reconciler.planning.edits import table_directives
+from reconciler.sql.dialects.types import widens
 
 
-def guard_findings(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Finding]:
+def guard_findings(base: RepoState, candidate: RepoState, edit: Edit) -> Iterator[Finding]:
     if edit.after and edit.after.problems:
         yield from (replace(problem, id=edit.id, caused_by=(edit.id,)) for problem in edit.after.problems)
     elif edit.after:
@@ -47,24 +47,24 @@ def _new_secrets(before: Object | None, after: Object) -> Iterator[Fault]:
         yield Fault("invalid-definition", f"`{field}` of {after.id} holds a literal secret", fix, field=field)
 
 
-def data_loss(base: Snapshot, candidate: Snapshot, edit: Edit) -> Iterator[Fault]:
+def data_loss(base: RepoState, candidate: RepoState, edit: Edit) -> Iterator[Fault]:
     old, new = facts_in(base, edit.old_id).owned_tables(), facts_in(candidate, edit.id).owned_tables()
     for key, former in predecessors(list(new), list(old)).items():
         if old[former].storage == "accumulates" and new[key].storage != "elsewhere":
             yield from _losses(edit, old[former], new[key])
     formerly = predecessors(list(new), list(old))
-    for key, offer in facts_in(candidate, edit.id).without_aliases().items():
-        if offer.replaces_by is not None:
-            yield from _discarded_rows(base, edit, formerly.get(key, key), offer)
+    for key, provision in facts_in(candidate, edit.id).without_aliases().items():
+        if provision.replaces_by is not None:
+            yield from _discarded_rows(base, edit, formerly.get(key, key), provision)
 
 
-def _discarded_rows(base: Snapshot, edit: Edit, key: str, new: Offer) -> Iterator[Fault]:
+def _discarded_rows(base: RepoState, edit: Edit, key: str, new: Provision) -> Iterator[Fault]:
     """A table's next run must not replace rows that none of its writers would have replaced so far."""
-    table = offer_of(base, key)
+    table = provision_of(base, key)
     writers = [facts_in(base, id).provides[key] for id in base.providers(key)]
     is_only_declared = (
         len(writers) == 1
-        and declaration_key(*place_in(key)) in facts_in(base, next(iter(base.providers(key)))).provides
+        and declaration_key(*split_table_key(key)) in facts_in(base, next(iter(base.providers(key)))).provides
     )
     if table is None or table.storage != "accumulates" or (is_only_declared and not new.owns):
         return  # a Table that gets its first writer was declared to be filled
@@ -81,7 +81,7 @@ def _discarded_rows(base: Snapshot, edit: Edit, key: str, new: Offer) -> Iterato
     yield Fault("data-loss", message, fix, field="mode")
 
 
-def _losses(edit: Edit, old: Offer, new: Offer) -> Iterator[Fault]:
+def _losses(edit: Edit, old: Provision, new: Provision) -> Iterator[Fault]:
     directives = table_directives(edit, old)
     renamed = {was: to for to, was in directives.column_renames.items()}
     kept = {} if new.storage == "view" else new.types()
@@ -105,10 +105,10 @@ def _losses(edit: Edit, old: Offer, new: Offer) -> Iterator[Fault]:
         )
 
 
-def likely_renames(base: Snapshot, candidate: Snapshot, edits: Collection[Edit]) -> Iterator[Finding]:
+def likely_renames(base: RepoState, candidate: RepoState, edits: Collection[Edit]) -> Iterator[Finding]:
     """A delete and a create of one kind, whose tables have the same columns, or whose definitions are the same."""
 
-    def likeness(snapshot: Snapshot, obj: Object) -> object:
+    def likeness(snapshot: RepoState, obj: Object) -> object:
         facts = facts_in(snapshot, obj.id)
         table = facts.owned_table()
         return obj.kind, tuple(sorted(table.types().items(), key=str)) if table and table.columns else facts.behaviour
@@ -124,7 +124,7 @@ def likely_renames(base: Snapshot, candidate: Snapshot, edits: Collection[Edit])
 
 
 def too_many_deletes(
-    edits: Collection[Edit], governing: Snapshot, candidate: Snapshot, base: Snapshot
+    edits: Collection[Edit], governing: RepoState, candidate: RepoState, base: RepoState
 ) -> Iterator[Finding]:
     """`governing` has the limit. `candidate` may hold the edits of later releases too."""
     doomed = tuple(edit.id for edit in edits if edit.type == "delete")
@@ -139,8 +139,8 @@ def too_many_deletes(
         yield config.report(Fault("too-many-deletes", message, fix), doomed)
 
 
-def _deletes_everything(edits: Collection[Edit], base: Snapshot, candidate: Snapshot) -> bool:
-    def is_table_or_task(snapshot: Snapshot, id: str) -> bool:
+def _deletes_everything(edits: Collection[Edit], base: RepoState, candidate: RepoState) -> bool:
+    def is_table_or_task(snapshot: RepoState, id: str) -> bool:
         facts = facts_in(snapshot, id)
         return facts.runs != "never" or bool(facts.owned_tables())
 

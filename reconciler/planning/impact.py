@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.language.sql import widens
-from reconciler.model.facts import Column, Facts, Need, Offer
+from reconciler.model.facts import Column, Dependency, Facts, Provision
 from reconciler.model.keys import object_key
 from reconciler.model.plans import Affected, Edit, Impact
-from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.model.repo_state import RepoState, facts_in, value_of
 from reconciler.planning.edits import swapped_columns
+from reconciler.sql.dialects.types import widens
 
-_NOTHING = Offer()
+_NOTHING = Provision()
 
 
-def impact_of(base: Snapshot, candidate: Snapshot, edit: Edit) -> Impact:
+def impact_of(base: RepoState, candidate: RepoState, edit: Edit) -> Impact:
     old, new = facts_in(base, edit.old_id), facts_in(candidate, edit.id)
-    tables = [(offer, new.provides.get(key)) for key, offer in old.provides.items() if offer.dialect]
+    tables = [(provision, new.provides.get(key)) for key, provision in old.provides.items() if provision.dialect]
     if edit.after is None:
         return "breaking" if any(was.owns for was, _ in tables) else "logic"
     if edit.after.problems or new.opaque:
@@ -37,7 +37,7 @@ def impact_of(base: Snapshot, candidate: Snapshot, edit: Edit) -> Impact:
     return "additive" if old.behaviour == new.behaviour and grows and all(grows) else "logic"
 
 
-def _breaks(was: Offer, now: Offer | None) -> bool:
+def _breaks(was: Provision, now: Provision | None) -> bool:
     if now is None:
         return True
     types = now.types()
@@ -48,11 +48,11 @@ def _breaks(was: Offer, now: Offer | None) -> bool:
     )
 
 
-def _keeps_its_values(was: Offer, now: Offer) -> bool:
+def _keeps_its_values(was: Provision, now: Provision) -> bool:
     """For a table whose types have at most widened."""
 
-    def untyped(offer: Offer) -> set[Column]:
-        return {replace(column, type=None) for column in offer.columns or ()}
+    def untyped(provision: Provision) -> set[Column]:
+        return {replace(column, type=None) for column in provision.columns or ()}
 
     return was.rows == now.rows and untyped(was) <= untyped(now)
 
@@ -65,7 +65,7 @@ class _Dirt(NamedTuple):
 
 
 def reach_of(
-    base: Snapshot, candidate: Snapshot, edit: Edit, edited: Collection[str]
+    base: RepoState, candidate: RepoState, edit: Edit, edited: Collection[str]
 ) -> tuple[tuple[Affected, ...], set[tuple[str, str]]]:
     """What lies downstream by column, and the links that lead there. New objects had no values to change."""
     affected: dict[str, set[str]] = defaultdict(set)
@@ -73,23 +73,23 @@ def reach_of(
     known: dict[tuple[str, str], _Dirt] = {}
     todo: deque[tuple[str, str, bool]] = deque()
 
-    def soil(id: str, key: str, offer: Offer, dirt: _Dirt) -> None:
+    def soil(id: str, key: str, provision: Provision, dirt: _Dirt) -> None:
         was = known.get((id, key), _Dirt())
         now = _Dirt(was.columns | dirt.columns, was.rows or dirt.rows)
         if now != was:
             known[id, key] = now
-            todo.append((id, key, offer.owns))
-            if offer.dialect and id != edit.id:
-                affected[id].update(offer.types() if now.rows else now.columns)
+            todo.append((id, key, provision.owns))
+            if provision.dialect and id != edit.id:
+                affected[id].update(provision.types() if now.rows else now.columns)
 
     old, new = facts_in(base, edit.old_id), facts_in(candidate, edit.id)
     if old.meaning != new.meaning or old.provides != new.provides:
-        for key, offer, dirt in _differences(old, new):
-            if offer.dialect or value_of(base, key) != value_of(candidate, key):
-                soil(edit.id, key, offer, dirt)
+        for key, provision, dirt in _differences(old, new):
+            if provision.dialect or value_of(base, key) != value_of(candidate, key):
+                soil(edit.id, key, provision, dirt)
     if swapped := swapped_columns(edit):
-        for key, offer in new.owned_tables().items():
-            soil(edit.id, key, offer, _Dirt(frozenset(name.lower() for name in (*swapped, *swapped.values()))))
+        for key, provision in new.owned_tables().items():
+            soil(edit.id, key, provision, _Dirt(frozenset(name.lower() for name in (*swapped, *swapped.values()))))
     preloaded = 0  # how many at the front of the queue
     while todo:
         if not preloaded:
@@ -110,10 +110,10 @@ def reach_of(
     return tuple(Affected(id, tuple(sorted(columns))) for id, columns in sorted(affected.items())), links
 
 
-def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Offer, _Dirt]]:
-    for key, offer in (old.provides | new.provides).items():
+def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _Dirt]]:
+    for key, provision in (old.provides | new.provides).items():
         was, now = old.provides.get(key, _NOTHING), new.provides.get(key, _NOTHING)
-        if offer.dialect or offer.value is not None:
+        if provision.dialect or provision.value is not None:
             differing: set[Column] = set(was.columns or ()) ^ set(now.columns or ())
             rows = (
                 (was.rows, was.storage, was.row_filters, was.value)
@@ -124,12 +124,12 @@ def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Offer, _Dirt]]:
                 or old.loading != new.loading
             )
             if rows or differing:
-                yield key, offer, _Dirt(frozenset(column.name for column in differing), rows)
+                yield key, provision, _Dirt(frozenset(column.name for column in differing), rows)
 
 
 def _passed_on(
-    base: Snapshot, candidate: Snapshot, user: str, key: str, need: Need, dirt: _Dirt, is_edited: bool
-) -> Iterator[tuple[str, Offer, _Dirt]]:
+    base: RepoState, candidate: RepoState, user: str, key: str, need: Dependency, dirt: _Dirt, is_edited: bool
+) -> Iterator[tuple[str, Provision, _Dirt]]:
     now = facts_in(candidate, user)
     versions = [now]
     if user in candidate.touched and (now.unresolved or not is_edited):
@@ -143,27 +143,27 @@ def _passed_on(
     if _ends_the_trail(now) and (rows or need.star or any(not dirt.columns.isdisjoint(e.columns) for e in needs)):
         yield object_key(user), _NOTHING, _Dirt()
     fed = {} if now.opaque else _tables_fed_by(key, versions)
-    for made, offer in now.provides.items():
-        if offer.dialect and (made != key or not need.owner_only):
+    for made, provision in now.provides.items():
+        if provision.dialect and (made != key or not need.owner_only):
             columns = frozenset(
                 column.name
                 for facts in versions
                 for column in facts.provides.get(made, _NOTHING).columns or ()
                 if any(source == key and name in dirt.columns for source, name in column.sources)
             )
-            is_open = need.star and offer.open
+            is_open = need.star and provision.open
             whole = rows or is_open
             if fed:
                 whole = made in fed and (dirt.rows or is_open or not dirt.columns.isdisjoint(fed[made]))
             if whole or columns:
-                yield made, offer, _Dirt(columns, whole)
+                yield made, provision, _Dirt(columns, whole)
 
 
 def _tables_fed_by(key: str, versions: list[Facts]) -> dict[str, set[str]]:
     """Each with the columns of `key` that decide its rows. Empty where the object does not tell its tables apart."""
     fed = defaultdict(set)
-    for made, offer in (each for facts in versions for each in facts.provides.items()):
-        for source, name in offer.inputs or ():
+    for made, provision in (each for facts in versions for each in facts.provides.items()):
+        for source, name in provision.inputs or ():
             if source == key:
                 fed[made].add(name)
     return fed
@@ -171,5 +171,5 @@ def _tables_fed_by(key: str, versions: list[Facts]) -> dict[str, set[str]]:
 
 def _ends_the_trail(facts: Facts) -> bool:
     """It only describes columns, or puts them where no table shows it: in a file, or wherever a script likes."""
-    writes_a_file = any(offer.exit and offer.value is None for offer in facts.provides.values())
-    return writes_a_file or not any(offer.dialect for offer in facts.provides.values())
+    writes_a_file = any(provision.exit and provision.value is None for provision in facts.provides.values())
+    return writes_a_file or not any(provision.dialect for provision in facts.provides.values())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from reconciler.model.facts import Facts
 from reconciler.model.keys import TABLE, name_in
 from reconciler.model.plans import LineageEdge
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 
 
 class Node(NamedTuple):
@@ -58,7 +58,7 @@ class Lineage(NamedTuple):
 
 
 def lineage_of(
-    snapshot: Snapshot, subjects: Sequence[Node], *, up: bool = True, down: bool = True, most: int | None = None
+    snapshot: RepoState, subjects: Sequence[Node], *, up: bool = True, down: bool = True, most: int | None = None
 ) -> Lineage:
     """With `most`, each direction goes on from only that many nodes, the nearest first."""
     tracer = _Tracer(snapshot)
@@ -73,7 +73,7 @@ def lineage_of(
     return Lineage(tuple(subjects), *walks, opaque, using)
 
 
-def with_columns(snapshot: Snapshot, edges: Collection[LineageEdge]) -> list[LineageEdge]:
+def with_columns(snapshot: RepoState, edges: Collection[LineageEdge]) -> list[LineageEdge]:
     """`edges`, and the column edges that those between tables stand for."""
     wanted = {(source(edge), target(edge), edge.via) for edge in edges if not edge.source_column}
     recorded = (edge for id in {via for _, _, via in wanted} for edge in _edges_of(id, facts_in(snapshot, id)))
@@ -106,7 +106,7 @@ class _Moves(NamedTuple):
 class _Tracer:
     """Where an object's columns are not known, a column's trail goes on by table: it widens, and is never lost."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: RepoState) -> None:
         self._snapshot = snapshot
         self._moves = cache(self._index)
         self._rows_traced: set[Node] = set()
@@ -117,11 +117,15 @@ class _Tracer:
         self._rows_traced.update([node.whole] if with_rows else [])
         edges = []
         for moves in map(self._moves, self._snapshot.providers(node.key)):
-            offer, to_table = moves.facts.provides[node.key], moves.by_target.get(node.whole, ())
+            provision, to_table = moves.facts.provides[node.key], moves.by_target.get(node.whole, ())
             own = moves.by_target.get(node, []) if node.column else []
             edges += own + [edge for edge in to_table if edge.indirect and with_rows]
             # A column with no sources, such as count(*), still depends on the tables' rows.
-            if not node.column or moves.facts.opaque or (not own and (offer.open or node.column in offer.types())):
+            if (
+                not node.column
+                or moves.facts.opaque
+                or (not own and (provision.open or node.column in provision.types()))
+            ):
                 edges += [edge for edge in to_table if not edge.indirect]
         return edges
 
@@ -141,8 +145,8 @@ class _Tracer:
 
     def _is_open(self, node: Node) -> bool:
         """Whether `select *` of its table may give the column without saying so."""
-        offers = (self._moves(id).facts.provides[node.key] for id in self._snapshot.providers(node.key))
-        return not any(offer.owns and node.column in offer.types() for offer in offers)
+        provisions = (self._moves(id).facts.provides[node.key] for id in self._snapshot.providers(node.key))
+        return not any(provision.owns and node.column in provision.types() for provision in provisions)
 
     def _index(self, id: str) -> _Moves:
         moves = _Moves(facts_in(self._snapshot, id), defaultdict(list), defaultdict(list))
@@ -158,9 +162,9 @@ def _ends_open(facts: Facts, edge: LineageEdge) -> bool:
 
 def _edges_of(id: str, facts: Facts) -> Iterator[LineageEdge]:
     for made in filter(_is_table, facts.provides):
-        offer = facts.provides[made]
-        inputs = set(_all_read_by(facts) if offer.inputs is None else offer.inputs)
-        for column in offer.columns or ():
+        provision = facts.provides[made]
+        inputs = set(_all_read_by(facts) if provision.inputs is None else provision.inputs)
+        for column in provision.columns or ():
             for key, name in column.sources:
                 inputs.add((key, ""))
                 if (key, name) != (made, column.name):
@@ -182,10 +186,10 @@ def _is_table(key: str) -> bool:
     return key.startswith(TABLE)
 
 
-def columns_of(snapshot: Snapshot, key: str) -> Collection[str]:
+def columns_of(snapshot: RepoState, key: str) -> Collection[str]:
     """Those that its providers give it and, where that may not be all, those that its readers name."""
-    offers = [facts_in(snapshot, id).provides[key] for id in snapshot.providers(key)]
-    names = [name for offer in offers for name in offer.types()]
-    if not any(offer.owns and offer.columns and not offer.open for offer in offers):
+    provisions = [facts_in(snapshot, id).provides[key] for id in snapshot.providers(key)]
+    names = [name for provision in provisions for name in provision.types()]
+    if not any(provision.owns and provision.columns and not provision.open for provision in provisions):
         names += [name for need in snapshot.users(key).values() for name in need.columns]
     return dict.fromkeys(names)

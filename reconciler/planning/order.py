@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from reconciler.model.facts import Need
-from reconciler.model.graphs import components, reachable, shortest_path
+from reconciler.model.facts import Dependency
+from reconciler.model.graphs import reachable, shortest_path, strong_components
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in, flow_below, offer_of, suppliers
+from reconciler.model.repo_state import RepoState, downstream_graph, facts_in, providers_for, provision_of
 from reconciler.planning.relations import Requirements
 
 Edges = dict[str, set[str]]
@@ -20,14 +20,14 @@ class Order(NamedTuple):
 
 
 def put_in_order(
-    base: Snapshot, candidate: Snapshot, edits: Mapping[str, Edit], refreshed: Collection[str], requires: Requirements
+    base: RepoState, candidate: RepoState, edits: Mapping[str, Edit], refreshed: Collection[str], requires: Requirements
 ) -> Order:
     active = {*edits, *refreshed}
-    flow: Edges = defaultdict(set, flow_below(candidate, active) if len(active) > 1 else {})
+    flow: Edges = defaultdict(set, downstream_graph(candidate, active) if len(active) > 1 else {})
     firm: Edges = defaultdict(set)  # these give way to nothing: a cycle of them is a group
     for id in active:
         for key, need in facts_in(candidate, id).needs.items():
-            for supplier in active.intersection(suppliers(candidate, id, key, need)):
+            for supplier in active.intersection(providers_for(candidate, id, key, need)):
                 flow[supplier].add(id)
                 if _shapes_it(base, candidate, key, need):
                     firm[supplier].add(id)
@@ -38,7 +38,7 @@ def put_in_order(
                     flow[other].add(id)
 
     following = _yielding(flow, firm)
-    groups = list(components(sorted(active), lambda id: sorted(following[id])))[::-1]
+    groups = list(strong_components(sorted(active), lambda id: sorted(following[id])))[::-1]
     deletes = {id for id, edit in edits.items() if edit.type == "delete"}
     # Deletes that wait for nothing else come first, so that the room they free is there for the rest.
     early = deletes - reachable(active - deletes, lambda id: following[id])
@@ -58,11 +58,11 @@ def put_in_order(
     return Order([members for _, _, members in sorted(steps) if members], waves, following)
 
 
-def _shapes_it(base: Snapshot, candidate: Snapshot, key: str, need: Need) -> bool:
+def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency) -> bool:
     """Whether the user would come out differently, were it published before the key's provider."""
-    old, new = offer_of(base, key), offer_of(candidate, key)
+    old, new = provision_of(base, key), provision_of(candidate, key)
     if old is None or new is None or need.star or new.value is not None:
-        return (old and old.outward()) != (new and new.outward())
+        return (old and old.visible_to_readers()) != (new and new.visible_to_readers())
     old_types, new_types = old.types(), new.types()
     return any(old_types.get(column) != new_types.get(column) for column in need.columns)
 
@@ -70,7 +70,7 @@ def _shapes_it(base: Snapshot, candidate: Snapshot, key: str, need: Need) -> boo
 def _yielding(flow: Edges, firm: Edges) -> Edges:
     """All the edges, less those of the flow that contradict firm ones: a reader lets go of a column before it goes."""
     edges: Edges = defaultdict(set, {id: flow[id] | firm[id] for id in {*flow, *firm}})
-    for members in list(components(list(edges), lambda id: edges[id])):
+    for members in list(strong_components(list(edges), lambda id: edges[id])):
         if len(members) > 1:
             inside = set(members)
             doubtful = sorted((id, user) for id in members for user in (flow[id] - firm[id]) & inside)
@@ -87,7 +87,7 @@ def _within_group(group: list[str], flow: Edges, deletes: set[str]) -> list[str]
     if len(group) == 1:
         return group
     inside = set(group)
-    ordered = components(sorted(inside, reverse=True), lambda id: sorted(flow[id] & inside, reverse=True))
+    ordered = strong_components(sorted(inside, reverse=True), lambda id: sorted(flow[id] & inside, reverse=True))
     return sorted((id for members in list(ordered)[::-1] for id in sorted(members)), key=deletes.__contains__)
 
 

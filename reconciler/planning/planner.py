@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from reconciler.model import limits
-from reconciler.model.findings import Fault, Finding, in_order
+from reconciler.model.findings import Fault, Finding, sorted_findings
 from reconciler.model.keys import name_in
-from reconciler.model.plans import Approval, Change, Edit, Plan, Remark
-from reconciler.model.retained import Retained
-from reconciler.model.snapshot import facts_in, suppliers, upstream
+from reconciler.model.plans import Approval, Change, Edit, ObjectReason, Plan
+from reconciler.model.repo_state import facts_in, providers_for, upstream
+from reconciler.model.retained_marks import Retained
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest
 from reconciler.planning.fields import field_changes
@@ -86,9 +86,9 @@ def describe(
     return Plan(
         release_digest(edits),
         tuple(changes),
-        tuple(Remark(id, why) for id, why in decision.refreshed.items()),
+        tuple(ObjectReason(id, why) for id, why in decision.refreshed.items()),
         decision.choice.left_out,
-        in_order(findings),
+        sorted_findings(findings),
         quotas[None],
         (*policy.approvals(edits, marking), *sorted(approvals, key=lambda approval: approval.scope)),
         tuple(sorted(links)),
@@ -109,7 +109,7 @@ def _waits_in_vain(decision: Decision) -> Iterator[Finding]:
     for id, edit in decision.edits.items():
         facts = facts_in(candidate, id)
         for key, need in facts.needs.items() if facts.runs == "by itself" else ():
-            for other in suppliers(candidate, id, key, need) if need.flows else ():
+            for other in providers_for(candidate, id, key, need) if need.flows else ():
                 theirs = facts_in(candidate, other)
                 table = theirs.owned_table()
                 if theirs.runs == "by hand" and not (table and table.storage == "view"):  # a view needs no runs

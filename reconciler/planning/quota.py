@@ -7,13 +7,13 @@ from math import ceil
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.objects import CONFIG_ID, Object
 from reconciler.model.plans import Quota, UnitUse
-from reconciler.model.snapshot import Snapshot, facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 
 Move = Counter[tuple[str, str]]
 """How one object's publishing changes the counts, by project and category."""
 
 
-def move_of(base: Snapshot, candidate: Snapshot, old_id: str, id: str) -> Move:
+def move_of(base: RepoState, candidate: RepoState, old_id: str, id: str) -> Move:
     move: Move = Counter()
     for facts, step in ((facts_in(base, old_id), -1), (facts_in(candidate, id), 1)):
         if facts.category:
@@ -21,7 +21,7 @@ def move_of(base: Snapshot, candidate: Snapshot, old_id: str, id: str) -> Move:
     return move
 
 
-def uses_in(snapshot: Snapshot, ids: Iterable[str]) -> list[UnitUse]:
+def uses_in(snapshot: RepoState, ids: Iterable[str]) -> list[UnitUse]:
     """The repo's, then each project's. `ids` need only hold those of the Projects."""
     usage = snapshot.usage()
     defined = (snapshot.object(id) for id in ids if id.startswith("project:"))
@@ -33,7 +33,7 @@ def uses_in(snapshot: Snapshot, ids: Iterable[str]) -> list[UnitUse]:
 class Meter:
     """Counts units against the limits in `governing`. A scope is a project, or None for the repo."""
 
-    def __init__(self, usage: Mapping[tuple[str, str], int], governing: Snapshot) -> None:
+    def __init__(self, usage: Mapping[tuple[str, str], int], governing: RepoState) -> None:
         self._governing = governing
         config = governing.object(CONFIG_ID)
         self._per_unit: dict[str, int] = config.spec["objects_per_unit"] if config else {}

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from reconciler.model.facts import Column, Need
-from reconciler.model.graphs import gatherer
-from reconciler.model.keys import LISTING, in_words, name_in
+from reconciler.model.facts import Column, Dependency
+from reconciler.model.graphs import memoized_closure
+from reconciler.model.keys import LISTING, describe_key, name_in
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in, offer_of, source_of, suppliers, value_of
+from reconciler.model.repo_state import RepoState, facts_in, provider_of, providers_for, provision_of, value_of
 from reconciler.planning.grants import denied_by
 
 
@@ -22,7 +22,7 @@ Requirements = dict[str, dict[str, Requirement]]
 class Columns:
     """Looks up a snapshot's columns by name, in the same time however wide their table is."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: RepoState) -> None:
         self._snapshot = snapshot
         self._by_key: dict[str, tuple[dict[str, Column], bool]] = {}
 
@@ -36,26 +36,26 @@ class Columns:
 
     def _of(self, key: str) -> tuple[dict[str, Column], bool]:
         if key not in self._by_key:
-            offer = offer_of(self._snapshot, key)
-            listed = {column.name: column for column in reversed(offer.columns or ())} if offer else {}
-            self._by_key[key] = listed, offer is not None and (offer.columns is None or offer.open)
+            provision = provision_of(self._snapshot, key)
+            listed = {column.name: column for column in reversed(provision.columns or ())} if provision else {}
+            self._by_key[key] = listed, provision is not None and (provision.columns is None or provision.open)
         return self._by_key[key]
 
 
 class Difference:
     """Explains, in terms of edits, why `having` offers something that `lacking` does not."""
 
-    def __init__(self, having: Snapshot, lacking: Snapshot, edits: Mapping[str, Edit]) -> None:
+    def __init__(self, having: RepoState, lacking: RepoState, edits: Mapping[str, Edit]) -> None:
         self.having = having
         self.lacking = lacking
         self._edits = {id: edit for edit in edits.values() for id in (edit.old_id, edit.id)}
         self._had, self._lacked = Columns(having), Columns(lacking)
-        self._column_causes = gatherer(self._trace_column)
+        self._column_causes = memoized_closure(self._trace_column)
 
-    def of_key(self, user: str, key: str, need: Need) -> set[str]:
+    def of_key(self, user: str, key: str, need: Dependency) -> set[str]:
         """The edits without which one of the key's providers would not be there."""
         causes: set[str] = set()
-        for id in suppliers(self.having, user, key, need):
+        for id in providers_for(self.having, user, key, need):
             edit = self._edits.get(id)
             if not any(name in self.lacking.providers(key) for name in ((edit.id, edit.old_id) if edit else (id,))):
                 causes |= {edit.id} if edit else self._of_settings(id)
@@ -66,7 +66,7 @@ class Difference:
         return set() if self._lacked.has(key, column) else set(self._column_causes((key, column)))
 
     def _trace_column(self, place: tuple[str, str]) -> tuple[set[str], list[tuple[str, str]]]:
-        source = source_of(self.having, place[0])
+        source = provider_of(self.having, place[0])
         if source is None:
             return set(), []
         id, needs = source[0], facts_in(self.lacking, source[0]).needs
@@ -75,11 +75,11 @@ class Difference:
             return set(), missing
         return {self._edits[id].id} if id in self._edits else self._of_settings(id), missing
 
-    def of_grant(self, key: str, need: Need, project: str | None) -> set[str]:
+    def of_grant(self, key: str, need: Dependency, project: str | None) -> set[str]:
         deniers = denied_by(self.lacking, key, need, project)
         if not deniers or denied_by(self.having, key, need, project):
             return set()
-        source = source_of(self.having, key)
+        source = provider_of(self.having, key)
         return {self._edits[id].id for id in (*deniers, *(source[:1] if source else ())) if id in self._edits}
 
     def of_needs(self, user: str) -> Iterator[tuple[str, str, str, set[str]]]:
@@ -89,13 +89,13 @@ class Difference:
             if key.startswith(LISTING):  # the tables in it that matter are needs of their own
                 continue
             if causes := self.of_key(user, key, need):
-                yield key, "", in_words(key), causes
+                yield key, "", describe_key(key), causes
             if self.lacking.providers(key):
                 for column in need.columns:
                     if causes := self.of_column(key, column):
                         yield key, column, f"column {name_in(key)}.{column}", causes
                 if causes := self.of_grant(key, need, facts.project):
-                    yield key, "", f"{need.access} access to {in_words(key)}", causes
+                    yield key, "", f"{need.access} access to {describe_key(key)}", causes
 
     def _of_settings(self, id: str) -> set[str]:
         return {
@@ -107,7 +107,7 @@ class Difference:
         }
 
 
-def requirements(base: Snapshot, full: Snapshot, edits: Mapping[str, Edit]) -> Requirements:
+def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) -> Requirements:
     """For each edit, those that it cannot ship without. `full` is `base` with all of them."""
     found: Requirements = {id: {} for id in edits}
 
@@ -133,10 +133,10 @@ def requirements(base: Snapshot, full: Snapshot, edits: Mapping[str, Edit]) -> R
             if not still_needed:
                 for cause in causes:
                     require(cause, id, f"{what} is in use until then", provides=False)
-        for key in (key for key, offer in now.provides.items() if offer.owns):
+        for key in (key for key, provision in now.provides.items() if provision.owns):
             for former in (former for former, owns in base.providers(key).items() if owns and former in by_old_id):
                 if not full.providers(key).get(by_old_id[former]):
-                    require(id, by_old_id[former], f"it takes over {in_words(key)}", provides=True)
+                    require(id, by_old_id[former], f"it takes over {describe_key(key)}", provides=True)
                     if full.users(key):
-                        require(by_old_id[former], id, f"{in_words(key)} is still in use", provides=False)
+                        require(by_old_id[former], id, f"{describe_key(key)} is still in use", provides=False)
     return found

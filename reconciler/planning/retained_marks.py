@@ -6,14 +6,14 @@ from functools import cache
 from typing import NamedTuple
 
 from reconciler.model.aliases import Aliases
-from reconciler.model.facts import UNLISTED, UNMASKED, Mark, Marks, Offer
+from reconciler.model.facts import UNLISTED, UNMASKED, Mark, Marks, Provision
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.graphs import reachable
 from reconciler.model.keys import MASKING, TABLE, name_in, without_catalog
-from reconciler.model.marks import each_once, incoming, marked_offer, marks_on, with_rule_of
+from reconciler.model.mask_propagation import distinct_marks, incoming, marked_table, marks_on, with_rule_of
 from reconciler.model.plans import Edit
-from reconciler.model.retained import ColumnOrigin, Retained, column_origins, marks_by_column, marks_of
-from reconciler.model.snapshot import Snapshot, facts_in, flow_below
+from reconciler.model.repo_state import RepoState, downstream_graph, facts_in
+from reconciler.model.retained_marks import ColumnOrigin, Retained, column_origins, marks_by_column, marks_of
 from reconciler.planning.edits import all_table_directives
 
 _Place = tuple[str, str]  # a table's key, and a column's name in lower case
@@ -23,13 +23,13 @@ _ByTable = dict[str, dict[str, Marks]]
 class Carried(NamedTuple):
     """The states before and after a release, each with the marks of its old rows."""
 
-    base: Snapshot
-    candidate: Snapshot
+    base: RepoState
+    candidate: RepoState
     retained: dict[str, Retained]  # afterwards, by table. An entry that has gained a mark has no token yet
 
 
 def carry_marks(
-    base: Snapshot, candidate: Snapshot, edits: Collection[Edit], retained: Mapping[str, Retained]
+    base: RepoState, candidate: RepoState, edits: Collection[Edit], retained: Mapping[str, Retained]
 ) -> Carried:
     """Work out which marks the old rows keep after a release.
 
@@ -45,7 +45,7 @@ def carry_marks(
     kept: _ByTable = {}
     known = defaultdict[str, set[ColumnOrigin]](set)  # by table, the marks that may be stored with its rows
     for key in sorted({*retained, *_marked_tables(base, touched)}):
-        entry, defined = retained.get(key, Retained()), marks_by_column(marked_offer(base, key))
+        entry, defined = retained.get(key, Retained()), marks_by_column(marked_table(base, key))
         new_keys, renames = moves.get(key, ((), {}))
         # The old name counts too, since a table that moves to another database leaves its rows behind.
         for holder in {each for table in (key, *new_keys) for each in (table, *aliases.of(table))}:
@@ -68,21 +68,21 @@ def _add(kept: _ByTable, place: _Place, marks: Collection[Mark]) -> None:
     key, name = place
     if marks:
         columns = kept.setdefault(key, {})
-        columns[name] = each_once([*columns.get(name, ()), *marks])
+        columns[name] = distinct_marks([*columns.get(name, ()), *marks])
 
 
-def _copied_downstream(candidate: Snapshot, with_old_rows: Snapshot) -> Iterator[tuple[_Place, list[Mark]]]:
+def _copied_downstream(candidate: RepoState, with_old_rows: RepoState) -> Iterator[tuple[_Place, list[Mark]]]:
     """Yield the marks that columns get only by reading old rows. Their copies outlast the rows that they came from."""
     for key in _marked_tables(with_old_rows, with_old_rows.touched):
-        for name, marks in _incoming(marked_offer(with_old_rows, key)).items():
+        for name, marks in _incoming(marked_table(with_old_rows, key)).items():
             yield (key, name), [mark for mark in marks if not _is_covered(mark, candidate, (key, name))]
 
 
 def _entry(
-    after: Snapshot, key: str, columns: dict[str, Marks], known: set[ColumnOrigin], was: Retained | None
+    after: RepoState, key: str, columns: dict[str, Marks], known: set[ColumnOrigin], was: Retained | None
 ) -> Retained:
     """Return a table's new entry for the ledger. It has no token if only a later rebuild may end its marks."""
-    in_force = column_origins(marks_by_column(marked_offer(after, key)))
+    in_force = column_origins(marks_by_column(marked_table(after, key)))
     cleared = frozenset(known - in_force) if _keeps_rows(after, key) else frozenset()
     has_gained = was is None or not column_origins(columns) <= column_origins(was.columns) or cleared - was.cleared
     return Retained(columns, was.token if was and not has_gained else "", cleared)
@@ -91,7 +91,7 @@ def _entry(
 class _MaskChanges:
     """Tells the marks that a release loses through other edits from those that their project removes or replaces."""
 
-    def __init__(self, before: Snapshot, candidate: Snapshot, touched: Iterable[str]) -> None:
+    def __init__(self, before: RepoState, candidate: RepoState, touched: Iterable[str]) -> None:
         self._before, self._candidate = before, candidate
         self._changed = dict(_changed_masks(before, candidate, touched))
         self._sources = cache(self._marked_sources)
@@ -124,26 +124,26 @@ class _MaskChanges:
         return not any(map(is_root, reachable([place], uncleared_sources)))
 
     def _clears(self, origin: str, place: _Place) -> bool:
-        table = marked_offer(self._candidate, place[0])
+        table = marked_table(self._candidate, place[0])
         own = table and table.masks.get(place[1])
         return bool(table and own and own.rule == UNMASKED and _has_origin(incoming(table, place[1]), origin))
 
     def _marked_sources(self, origin: str, place: _Place) -> list[_Place]:
         before, (key, name) = self._before, place
         writers = (facts_in(before, id).provides[key] for id in before.providers(key))
-        columns = (column for offer in writers for column in offer.columns or () if column.name.lower() == name)
+        columns = (column for provision in writers for column in provision.columns or () if column.name.lower() == name)
         sources = {
             (each, n.lower()) for column in columns for k, n in column.sources for each in (k, without_catalog(k))
         }
         return [
             (k, n)
             for k, n in sources - {place}
-            if (t := marked_offer(before, k)) and _has_origin(marks_on(t, n), origin)
+            if (t := marked_table(before, k)) and _has_origin(marks_on(t, n), origin)
         ]
 
 
 def _changed_masks(
-    base: Snapshot, candidate: Snapshot, ids: Iterable[str]
+    base: RepoState, candidate: RepoState, ids: Iterable[str]
 ) -> Iterator[tuple[tuple[str, str], tuple[Mark, Mark | None]]]:
     """Yield each `mask` that is replaced or removed on a column that otherwise stays, by project and origin."""
     for id in ids:
@@ -156,13 +156,13 @@ def _changed_masks(
                     yield (mark.project, mark.origin), (mark, now if now and now.rule != UNMASKED else None)
 
 
-def _logic_of(table: Offer, name: str) -> list[object]:
+def _logic_of(table: Provision, name: str) -> list[object]:
     """Return how a column is computed. A declared column's `expression` is left out, since it holds its mask."""
     return [c.sources and (c.sources, c.expression) for c in table.columns or () if c.name.lower() == name]
 
 
 def _moves(
-    base: Snapshot, candidate: Snapshot, edits: Iterable[Edit]
+    base: RepoState, candidate: RepoState, edits: Iterable[Edit]
 ) -> Iterator[tuple[str, tuple[Collection[str], dict[str, str]]]]:
     """Yield each table that an edited object owned, with those that may get its rows, and its columns' new names."""
     for edit in (edit for edit in edits if edit.before and edit.after):
@@ -172,26 +172,26 @@ def _moves(
         yield from ((key, (() if key in new else new.keys() - old.keys(), new_names)) for key in old)
 
 
-def _marked_tables(snapshot: Snapshot, ids: Iterable[str]) -> set[str]:
+def _marked_tables(snapshot: RepoState, ids: Iterable[str]) -> set[str]:
     """The marked tables with rows of their own that these objects write."""
-    offers = (each for id in ids for each in facts_in(snapshot, id).provides.items())
-    keys = {key for key, offer in offers if key.startswith(TABLE) and offer.is_marked()}
+    provisions = (each for id in ids for each in facts_in(snapshot, id).provides.items())
+    keys = {key for key, provision in provisions if key.startswith(TABLE) and provision.is_marked()}
     return {key for key in keys if _keeps_rows(snapshot, key)}
 
 
-def _keeps_rows(snapshot: Snapshot, key: str) -> bool:
-    table = marked_offer(snapshot, key)
+def _keeps_rows(snapshot: RepoState, key: str) -> bool:
+    table = marked_table(snapshot, key)
     return table is None or not (table.storage == "view" or table.is_delivery)
 
 
-def _incoming(table: Offer | None) -> dict[str, Marks]:
+def _incoming(table: Provision | None) -> dict[str, Marks]:
     listed = {column.name.lower(): column.marks for column in (table and table.columns) or ()}
     return listed | {UNLISTED: table.marks if table else ()}
 
 
-def _is_covered(mark: Mark, snapshot: Snapshot, place: _Place) -> bool:
+def _is_covered(mark: Mark, snapshot: RepoState, place: _Place) -> bool:
     """Whether the definitions give the column a mark of the same project that shows no more."""
-    table, name = marked_offer(snapshot, place[0]), place[1]
+    table, name = marked_table(snapshot, place[0]), place[1]
     if table is None:
         return False
     if mark.hidden_by:
@@ -207,11 +207,11 @@ def _has_origin(marks: Marks, origin: str) -> bool:
     return any(mark.origin == origin for mark in marks)
 
 
-def old_row_findings(carried: Carried, candidate: Snapshot, edits: Mapping[str, Edit]) -> Iterator[Finding]:
+def old_row_findings(carried: Carried, candidate: RepoState, edits: Mapping[str, Edit]) -> Iterator[Finding]:
     """Report the columns that stay masked for their old rows, and what that breaks. `candidate` has no old marks."""
     before, after = carried.base, carried.candidate
     for key, entry in carried.retained.items():
-        table = marked_offer(after, key)
+        table = marked_table(after, key)
         gained = column_origins(entry.columns) - column_origins(before.retained(key))
         gained = frozenset((name, origin) for name, origin in gained if table and (not name or marks_on(table, name)))
         writers = [obj for state in (after, before) for id in state.providers(key) if (obj := state.object(id))]
@@ -222,7 +222,7 @@ def old_row_findings(carried: Carried, candidate: Snapshot, edits: Mapping[str, 
             fix = "rebuild the table in full, or have the marking project approve `mask: unmasked` on the column"
             yield writers[0].report(Fault("retained-mask", message, fix, "warning"))
     for id in sorted(
-        flow_below(after, {id for key in carried.retained for id in (*after.users(key), *after.providers(key))})
+        downstream_graph(after, {id for key in carried.retained for id in (*after.users(key), *after.providers(key))})
     ):
         known = (*facts_in(candidate, id).faults, *(() if id in edits else facts_in(before, id).faults))
         if obj := after.object(id):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from reconciler.language.freezes import Freeze, parse_freeze
+from reconciler.expressions.freezes import Freeze, parse_freeze
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.keys import REPO_DEFAULTS, RULES
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
-from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.model.repo_state import RepoState, facts_in, value_of
 from reconciler.planning.impact import impact_of
 from reconciler.planning.policy import Policy
 
@@ -33,7 +33,7 @@ class Breach(NamedTuple):
 
 
 def breaches(
-    base: Snapshot, candidate: Snapshot, edits: Iterable[Edit], governing: Snapshot, at: datetime
+    base: RepoState, candidate: RepoState, edits: Iterable[Edit], governing: RepoState, at: datetime
 ) -> Iterator[Breach]:
     rules = _sound_rules(governing)
     frozen = {rule.id for rule, freeze in freezes(governing) if freeze.holds(at)}
@@ -49,18 +49,18 @@ def breaches(
                     yield Breach(rule, edit, what, fix, False, exempt)
 
 
-def freezes(governing: Snapshot) -> list[tuple[Object, Freeze]]:
+def freezes(governing: RepoState) -> list[tuple[Object, Freeze]]:
     zone = (value_of(governing, REPO_DEFAULTS) or {}).get("timezone", "UTC")
     rules = _sound_rules(governing)
     return [(rule, parse_freeze(rule.spec["freeze"], zone)) for rule in rules if "freeze" in rule.spec]
 
 
-def _sound_rules(governing: Snapshot) -> list[Object]:
+def _sound_rules(governing: RepoState) -> list[Object]:
     rules = (governing.object(id) for id in governing.providers(RULES))
     return [rule for rule in rules if rule and not facts_in(governing, rule.id).faults]
 
 
-def _content_breaches(base: Snapshot, candidate: Snapshot, rule: Object, edit: Edit) -> Iterator[tuple[str, str]]:
+def _content_breaches(base: RepoState, candidate: RepoState, rule: Object, edit: Edit) -> Iterator[tuple[str, str]]:
     """What is wrong, and its fix."""
     if "breaking" in rule.spec["forbid"] and (impact := impact_of(base, candidate, edit)) in ("breaking", "unknown"):
         what = "it is a breaking change" if impact == "breaking" else "it may be a breaking change"

@@ -5,22 +5,22 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from reconciler.model.graphs import gatherer, reachable
-from reconciler.model.plans import Edit, Reason, Remark, Scope
-from reconciler.model.snapshot import Snapshot, facts_in, suppliers, value_of
+from reconciler.model.graphs import memoized_closure, reachable
+from reconciler.model.plans import Edit, ObjectReason, Reason, Scope
+from reconciler.model.repo_state import RepoState, facts_in, providers_for, value_of
 from reconciler.planning.relations import Requirements
 
 
 class Choice(NamedTuple):
     reasons: dict[str, Reason]
-    left_out: tuple[Remark, ...]
+    left_out: tuple[ObjectReason, ...]
     stale: dict[str, set[str]]  # an optional edit that stays behind -> the chosen ones that will run on its old logic
     needed_by: dict[str, set[str]]
 
 
 def choose(
-    base: Snapshot,
-    full: Snapshot,
+    base: RepoState,
+    full: RepoState,
     offered: Mapping[str, Edit],
     requires: Requirements,
     selected: Collection[str],
@@ -48,7 +48,7 @@ def choose(
     def above(id: str) -> Iterator[str]:
         for key, need in facts_in(full, id).needs.items():
             if need.flows or is_set_anew(key):
-                yield from suppliers(full, id, key, need)
+                yield from providers_for(full, id, key, need)
 
     core = with_required(wanted)
     chosen, fresh = set(core), core
@@ -71,7 +71,7 @@ def choose(
     def until_chosen(id: str) -> tuple[Collection[str], Collection[str]]:
         return ([id], ()) if id in chosen else ((), below[id])
 
-    first_chosen = gatherer(until_chosen)
+    first_chosen = memoized_closure(until_chosen)
 
     def nearest_chosen(id: str) -> set[str]:
         return {each for user in below[id] for each in first_chosen(user)} - {id}
@@ -85,7 +85,7 @@ def choose(
     stale = {id: {user for user in nearest_chosen(id) if id not in requires[user]} for id in optional - chosen}
     missed = excluded & {*selected, *(optional if scope == "all" else ())}
     left_out = [
-        Remark(id, barred.get(id) or _held_back_by(requires, id, excluded))
+        ObjectReason(id, barred.get(id) or _held_back_by(requires, id, excluded))
         for id in sorted(reachable(missed, lambda id: requires[id].keys() & excluded))
     ]
     return Choice(reasons, tuple(left_out), stale, needed_by)

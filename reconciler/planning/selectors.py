@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from reconciler.model.errors import CannotRun
-from reconciler.model.objects import Object, composed
+from reconciler.model.objects import Object, normalized_name
 
 
 class Filters(Struct, frozen=True):
@@ -43,7 +43,7 @@ def bare_name(id: str) -> str:
 
 def id_named(text: str, ids: Collection[str]) -> str | None:
     """An id in any letter case, or a bare name that is unique."""
-    if (text := composed(text)) in ids:
+    if (text := normalized_name(text)) in ids:
         return text
     found = sorted(id for id in ids if text.lower() in (id.lower(), bare_name(id).lower()))
     if len(found) > 1:
@@ -57,7 +57,7 @@ def select(
     """`among` says in words what `ids` are, for the message when a selector matches none of them."""
     chosen: set[str] = set()
     for selector in selectors:
-        pattern = composed(selector).lower()
+        pattern = normalized_name(selector).lower()
         if pattern.startswith("tag:"):
             found = {id for id in ids for obj in versions(id) if pattern[4:] in _tags(obj)}
         elif any(character in pattern for character in "*?["):

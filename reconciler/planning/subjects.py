@@ -6,12 +6,12 @@ from functools import cache
 
 from reconciler.model.errors import CannotRun
 from reconciler.model.keys import TABLE, connection_key
-from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.model.repo_state import RepoState, facts_in, value_of
 from reconciler.planning.lineage import Node, columns_of
 from reconciler.planning.selectors import id_named
 
 
-def subjects_named(snapshot: Snapshot, text: str, connection: str | None = None) -> list[Node]:
+def subjects_named(snapshot: RepoState, text: str, connection: str | None = None) -> list[Node]:
     """What TABLE or TABLE.COLUMN means, in any letter case.
 
     An object's id stands for the tables that it writes or, if it only describes columns, for those.
@@ -32,7 +32,7 @@ def subjects_named(snapshot: Snapshot, text: str, connection: str | None = None)
 class _Names:
     """Ways to find tables, the cheapest first. Only `by_search` reads every object."""
 
-    def __init__(self, snapshot: Snapshot, connection: str | None) -> None:
+    def __init__(self, snapshot: RepoState, connection: str | None) -> None:
         self._snapshot = snapshot
         self._connection = connection and connection.lower()
         self.ids = cache(lambda: frozenset(snapshot.ids()))
@@ -90,7 +90,7 @@ def _at_most_one(text: str, found: list[Node]) -> list[Node]:
     return found
 
 
-def _columns_named(snapshot: Snapshot, tables: Sequence[Node], text: str) -> list[Node]:
+def _columns_named(snapshot: RepoState, tables: Sequence[Node], text: str) -> list[Node]:
     known = [table._replace(column=name) for table in tables for name in columns_of(snapshot, table.key)]
     found = [node for node in known if node.column == text] or [n for n in known if n.column.lower() == text.lower()]
     if not found:

@@ -4,13 +4,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.language.sql import widens
-from reconciler.model.facts import Offer
+from reconciler.model.facts import Provision
 from reconciler.model.objects import Directives, Object
 from reconciler.planning.edits import fresh_directives
+from reconciler.sql.dialects.types import widens
 
 
-def undone(then: Object, now: Object, table: Offer | None) -> Object:
+def undone(then: Object, now: Object, table: Provision | None) -> Object:
     """Renames are inverted. Where rows accumulate, added columns stay, and so do widened types."""
     renames = fresh_directives(then, now).column_renames
     directives = Directives(now.id if now.id != then.id else None, {was: to for to, was in renames.items()})

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from reconciler.model.facts import UNMASKED, Marks, Offer
+from reconciler.model.facts import UNMASKED, Marks, Provision
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.graphs import reachable
 from reconciler.model.keys import MASKING, TABLE, UNMASKING, name_in, without_catalog
-from reconciler.model.marks import incoming, marked_columns, marked_offer, marks_on
+from reconciler.model.mask_propagation import incoming, marked_columns, marked_table, marks_on
 from reconciler.model.masks import Mask, mask_for, mask_named, may_show_more
-from reconciler.model.snapshot import Snapshot, facts_in, value_of
+from reconciler.model.repo_state import RepoState, facts_in, value_of
 
 
 class Clearing(NamedTuple):
@@ -27,7 +27,7 @@ class Clearing(NamedTuple):
     def projects(self) -> list[str]:
         return sorted({mark.project for mark in self.marks})
 
-    def finding(self, snapshot: Snapshot) -> Finding:
+    def finding(self, snapshot: RepoState) -> Finding:
         obj, origins = snapshot.object(self.id), ", ".join(sorted({mark.origin for mark in self.marks}))
         assert obj is not None
         column = f"{name_in(self.key)}.{self.column}"
@@ -47,7 +47,7 @@ def rules_named(spec: Any) -> set[str]:
     return set().union(*map(rules_named, spec)) if isinstance(spec, list) else set()
 
 
-def new_clearings(base: Snapshot, candidate: Snapshot) -> list[Clearing]:
+def new_clearings(base: RepoState, candidate: RepoState) -> list[Clearing]:
     """A clearing that was there before counts as new if another mark reaches it, or one reaches it by other logic."""
     clearings = list(_clearings(candidate))
     known = {(each.key, each.column): each for each in _clearings(base)} if clearings else {}
@@ -61,46 +61,46 @@ def new_clearings(base: Snapshot, candidate: Snapshot) -> list[Clearing]:
     return [*filter(is_new, clearings), *_redefined_rules(base, candidate)]
 
 
-def _clearings(snapshot: Snapshot) -> Iterator[Clearing]:
+def _clearings(snapshot: RepoState) -> Iterator[Clearing]:
     settings, ids = partial(value_of, snapshot), sorted({*snapshot.providers(UNMASKING), *snapshot.providers(MASKING)})
     snapshot.preload(ids)
     for id in ids:
         facts = facts_in(snapshot, id)
-        for key, offer in facts.without_aliases().items():
-            for name, rule, marks in _own_rules(snapshot, key, offer):
+        for key, provision in facts.without_aliases().items():
+            for name, rule, marks in _own_rules(snapshot, key, provision):
                 if rule != UNMASKED:
                     mask, others = mask_named(rule, settings), (m for m in marks if m.project != facts.project)
                     if weakened := tuple(m for m in others if may_show_more(mask, mask_for((m,), settings))):
-                        field = "mask_override" if offer.mask_override else "columns"
+                        field = "mask_override" if provision.mask_override else "columns"
                         yield Clearing(id, key, name, weakened, mask, field)
                 elif marks:
                     yield Clearing(id, key, name, marks)
 
 
-def _own_rules(snapshot: Snapshot, key: str, offer: Offer) -> Iterator[tuple[str, str, Marks]]:
+def _own_rules(snapshot: RepoState, key: str, provision: Provision) -> Iterator[tuple[str, str, Marks]]:
     """Yield each column that a definition sets a rule for, with that rule and the marks that it replaces."""
-    if offer.mask_override:
-        for source in (source for source, column in offer.inputs or () if not column):
-            table = marked_offer(snapshot, source) or marked_offer(snapshot, without_catalog(source)) or Offer()
-            yield from ((name, offer.mask_override, marks) for name, marks in marked_columns(table).items())
+    if provision.mask_override:
+        for source in (source for source, column in provision.inputs or () if not column):
+            table = marked_table(snapshot, source) or marked_table(snapshot, without_catalog(source)) or Provision()
+            yield from ((name, provision.mask_override, marks) for name, marks in marked_columns(table).items())
     # An owner's rule also replaces the marks of those who fill its table.
-    owned = marked_offer(snapshot, key) if offer.masks and offer.owns else None
-    yield from ((name, own.rule, incoming(owned or offer, name)) for name, own in offer.masks.items())
+    owned = marked_table(snapshot, key) if provision.masks and provision.owns else None
+    yield from ((name, own.rule, incoming(owned or provision, name)) for name, own in provision.masks.items())
 
 
-def _redefined_rules(base: Snapshot, candidate: Snapshot) -> Iterator[Clearing]:
+def _redefined_rules(base: RepoState, candidate: RepoState) -> Iterator[Clearing]:
     """Yield the columns whose `mask` stays as it is, while an edit to that Mask makes it show more."""
     for id in candidate.providers(MASKING):
-        for key, offer in facts_in(candidate, id).without_aliases().items():
-            earlier = facts_in(base, id).provides.get(key, Offer()).masks if offer.masks else {}
-            for name, own in offer.masks.items():
+        for key, provision in facts_in(candidate, id).without_aliases().items():
+            earlier = facts_in(base, id).provides.get(key, Provision()).masks if provision.masks else {}
+            for name, own in provision.masks.items():
                 if (was := earlier.get(name)) and was.rule == own.rule and was.version != own.version:
                     old, new = (mask_named(own.rule, partial(value_of, each)) for each in (base, candidate))
                     if may_show_more(new, old):
                         yield Clearing(id, key, name, (own,), new)
 
 
-def _route(snapshot: Snapshot, clearing: Clearing) -> set[object]:
+def _route(snapshot: RepoState, clearing: Clearing) -> set[object]:
     """Each computation between the marked columns and the one that is cleared."""
     route: set[object] = {(mark.project, mark.origin) for mark in clearing.marks}
 
@@ -108,19 +108,19 @@ def _route(snapshot: Snapshot, clearing: Clearing) -> set[object]:
         key, name = place
         for id in snapshot.providers(key):
             facts = facts_in(snapshot, id)
-            offer = facts.provides[key]
-            marks = incoming(offer, name)
-            for column in (each for each in offer.columns or () if marks and each.name.lower() == name):
+            provision = facts.provides[key]
+            marks = incoming(provision, name)
+            for column in (each for each in provision.columns or () if marks and each.name.lower() == name):
                 route.add((place, column.expression, column.sources))
                 yield from ((each, n.lower()) for k, n in column.sources for each in {k, without_catalog(k)})
             if any(mark.hidden_by for mark in marks):
                 route.add((place, facts.meaning, facts.rendered))
                 for read in (read for read in facts.needs if read.startswith(TABLE)):
-                    table = marked_offer(snapshot, read)
+                    table = marked_table(snapshot, read)
                     yield from ((read, each) for each in (["", *marked_columns(table)] if table else ()))
 
     def marked_above(place: tuple[str, str]) -> list[tuple[str, str]]:
-        return [(key, n) for key, n in above(place) if (table := marked_offer(snapshot, key)) and marks_on(table, n)]
+        return [(key, n) for key, n in above(place) if (table := marked_table(snapshot, key)) and marks_on(table, n)]
 
     reachable([(clearing.key, clearing.column)], marked_above)
     return route

@@ -1,1 +1,1 @@
-"""Everything after the merge: approval and apply."""
+"""Everything after the merge: `apply` publishes the approved versions, and records the results."""

@@ -1,49 +1,40 @@
-"""`apply` and `republish`: examine prod, then publish, under the lease."""
+"""`apply` and `republish`: verify the approvals on prod, publish what is approved, and run what is due."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from reconciler.catalog import cache
-from reconciler.catalog.graph import Graph
-from reconciler.catalog.index import index_for_ledger, live_snapshot
-from reconciler.catalog.sources import SourceMaps
-from reconciler.catalog.timeline import Timeline
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.backlog import release_of, waiting_edits
+from reconciler.approval.verifier import ApprovalVerifier
+from reconciler.git.branches import complete_history, shared_branch
+from reconciler.git.refs import HEADS
+from reconciler.index.graph import Graph
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.lease import Lease, hold_lease
+from reconciler.ledger.ledger import Ledger, LedgerMoved
+from reconciler.ledger.records import FIRST_FORMAT, Header, Waiting
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding
-from reconciler.model.keys import TABLE
 from reconciler.model.results import Result, Run
-from reconciler.model.snapshot import facts_in
-from reconciler.planning.decision import Decision
 from reconciler.planning.selectors import select
-from reconciler.publishing.backlog import release_of, waiting_edits
-from reconciler.publishing.drift import DriftReport, survey
-from reconciler.publishing.examiner import MERGED_FOLDER, Examiner
-from reconciler.publishing.once import settle_runs
+from reconciler.publishing.drift import DriftReport, find_drift
+from reconciler.publishing.ledger_writer import LedgerWriter
+from reconciler.publishing.owed_runs import settle_runs
 from reconciler.publishing.publisher import Publisher
 from reconciler.publishing.retained_marks import marks_after_rebuilds, record_marks
-from reconciler.repo import ledger as ledger_branch
-from reconciler.repo.branches import complete_history, shared_branch
-from reconciler.repo.commits import FileEdits
-from reconciler.repo.lease import hold_lease
-from reconciler.repo.ledger import Ledger, LedgerMoved
-from reconciler.repo.records import FIRST_FORMAT, Header, Waiting
-from reconciler.repo.refs import HEADS
 
 
 class Baseline(NamedTuple):
+    """A commit to take as approved without a review: `--bootstrap` or `--rebaseline`."""
+
     commit: str
     reason: str
     is_first: bool  # a bootstrap
 
 
-class Options(NamedTuple):
+class ApplyOptions(NamedTuple):
     run: bool = False
     dry_run: bool = False
     repair: bool = False
@@ -52,7 +43,7 @@ class Options(NamedTuple):
     retry: tuple[Sequence[str], str | None] | None = None  # selectors and a release's name, for `republish`
 
 
-class Outcome(NamedTuple):
+class ApplyOutcome(NamedTuple):
     results: Sequence[Result]
     findings: Sequence[Finding] = ()  # of prod's unreadable files
     runs: Sequence[Run] = ()
@@ -67,23 +58,103 @@ class Outcome(NamedTuple):
         return ran and not self.findings and all(result.status == "published" for result in self.results)
 
 
-def open_ledger(workspace: Workspace, *, fetch: bool) -> Ledger:
-    refs = workspace.refs
-    commit = refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF)
-    if ledger := Ledger.at(refs, commit or refs.current(ledger_branch.REF), workspace.prefix):
-        return ledger
-    raise CannotRun(
-        f"there is no ledger (the branch {ledger_branch.BRANCH}), so nothing is known to be approved",
-        f"the first time, run `reconcile apply --bootstrap COMMIT` with the id from `git rev-parse {workspace.prod}`;"
-        " if the branch was deleted, push it again from a clone that has it",
-    )
-
-
-def apply(workspace: Workspace, options: Options) -> Outcome:
-    outcome = _publish_and_run(workspace, options)
-    if not options.dry_run:
-        _record_rebuilds(workspace)
+def apply(workspace: Workspace, options: ApplyOptions) -> ApplyOutcome:
+    complete_history(workspace.refs)
+    # An apply that has nothing to do, or whose baseline is refused, must push nothing: not even the lease, which
+    # would become the default branch of an empty repository.
+    if options.baseline:
+        _baseline_commit(workspace, options.baseline)
+    verifier = ApprovalVerifier(workspace, _ledger_for(workspace, options.baseline))
+    if options.dry_run:
+        return _publish(workspace, options, verifier, None)[0]
+    if _has_work(workspace, options, verifier):
+        outcome = _run(workspace, options, *_publish_under_lease(workspace, options))
+    else:
+        outcome = _outcome(options, verifier, [])
+    _record_rebuilds(workspace)
     return outcome
+
+
+def _has_work(workspace: Workspace, options: ApplyOptions, verifier: ApprovalVerifier) -> bool:
+    ledger = verifier.ledger
+    is_unfinished = ledger.header.intent or ledger.header.unrun or ledger.waiting.keys() or ledger.stale.keys()
+    is_asked = options.baseline or options.repair or options.retry
+    return bool(is_unfinished or is_asked or _prod_tip(workspace, verifier) != ledger.header.examined)
+
+
+def _publish_under_lease(workspace: Workspace, options: ApplyOptions) -> tuple[ApplyOutcome, Ledger, Graph]:
+    def from_newest_ledger() -> tuple[ApplyOutcome, Ledger, Graph]:
+        return _publish(
+            workspace, options, ApprovalVerifier(workspace, _ledger_for(workspace, options.baseline)), lease
+        )
+
+    with hold_lease(workspace.git.directory, workspace.tell) as lease:
+        try:
+            return from_newest_ledger()
+        except LedgerMoved:  # the last push of a holder that died may arrive after this one has read the ledger
+            return from_newest_ledger()
+
+
+def _publish(
+    workspace: Workspace, options: ApplyOptions, verifier: ApprovalVerifier, lease: Lease | None
+) -> tuple[ApplyOutcome, Ledger, Graph]:
+    """Go through the phases that change the ledger. With no lease, they are a dry run."""
+    ledger, writer, repairs = verifier.ledger, LedgerWriter(workspace, verifier, lease), None
+    publisher = Publisher(workspace, writer, in_ci=options.in_ci and not writer.is_dry_run)
+    # 1. Finish an interrupted apply. A newer approval would hide which version the databases may have already.
+    if ledger.header.intent:
+        publisher.publish(ledger.header.intent, was_checked=True)
+        writer.save("Finish an apply that was interrupted", publisher.unsettled)
+    # 2. Verify the reviews of what has been merged since the last apply.
+    if not options.retry:
+        _verify_approvals(workspace, options.baseline, verifier, publisher)
+    # 3. Repair drift, which may be why a waiting version failed.
+    if options.repair and not writer.is_dry_run:
+        repairs = find_drift(workspace, ledger, publisher.live, publisher.live.ids(), writer.guard)
+    # 4. Publish what is approved, in dependency order.
+    publisher.publish(_to_retry(ledger, *options.retry) if options.retry else None)
+    # 5. Record the results.
+    if verifier.has_changes or ledger.new_results or ledger.header.intent or publisher.results:
+        names = sorted({result.release.name for result in publisher.results.values()})
+        writer.save(f"Apply {', '.join(names[:5]) or ledger.header.examined[:10]}", publisher.unsettled, publisher.live)
+    outcome = _outcome(options, verifier, list(publisher.results.values()))
+    return outcome._replace(repairs=repairs, to_run=publisher.with_new_rows), ledger, publisher.live
+
+
+def _verify_approvals(
+    workspace: Workspace, baseline: Baseline | None, verifier: ApprovalVerifier, publisher: Publisher
+) -> None:
+    ledger = verifier.ledger
+    if baseline:
+        commit = _baseline_commit(workspace, baseline)
+        name = "bootstrap" if baseline.is_first else f"rebaseline-{commit[:10]}"
+        verifier.approve_baseline(commit, name, workspace.git.user_email or "unknown", baseline.reason)
+    workspace.refs.refresh(HEADS + verifier.branch("dev"))
+    in_doubt = {} if baseline else {id: ledger.waiting.get(id) for id in sorted(publisher.unsettled)}
+    for _ in verifier.verify(_prod_tip(workspace, verifier)):
+        _refuse_to_overtake(ledger, in_doubt)
+        publisher.publish()
+        in_doubt = {id: ledger.waiting.get(id) for id in sorted(publisher.unsettled)}
+    _refuse_to_overtake(ledger, in_doubt)
+
+
+def _run(
+    workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph
+) -> ApplyOutcome:
+    """Run what runs once when it is published and, with `--run`, what was published or repaired. No lease is held."""
+    published = [result.id for result in outcome.results if result.id in outcome.to_run and result.change != "delete"]
+    published += [each.id for each in outcome.repairs.drifted if each.repaired] if outcome.repairs else []
+    # A run waits for its object's overdue refresh.
+    owed = {id: token for id, token in ledger.header.unrun.items() if not ledger.stale.get(id)}
+    if not (options.run or owed):
+        return outcome
+    from reconciler.running.run_graph import run_published  # which a plan need not load
+
+    runs = run_published(workspace, ledger, live, published if options.run else (), owed)
+    if done := [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]:
+        with hold_lease(workspace.git.directory, workspace.tell):
+            settle_runs(open_ledger(workspace, fetch=True), owed, done)
+    return outcome._replace(runs=runs)
 
 
 def _record_rebuilds(workspace: Workspace) -> None:
@@ -96,34 +167,17 @@ def _record_rebuilds(workspace: Workspace) -> None:
                 ledger.save("Record which tables no longer hold masked rows", {})
 
 
-def _publish_and_run(workspace: Workspace, options: Options) -> Outcome:
-    complete_history(workspace.refs)
-    # An apply that has nothing to do, or whose baseline is refused, must push nothing: not even the lease, which
-    # would become the default branch of an empty repository.
-    if options.baseline:
-        _baseline_commit(workspace, options.baseline)
-    glance = _Apply(workspace, options, lambda: None)
-    if options.dry_run or not (options.baseline or glance.has_work()):
-        return glance.rehearse()
-    with hold_lease(workspace.git.directory, workspace.tell) as lease:
-        try:
-            session = _Apply(workspace, options, lease.confirm)
-            outcome, live = session.publish()
-        except LedgerMoved:  # the last push of a holder that died may arrive after this one has read the ledger
-            session = _Apply(workspace, options, lease.confirm)
-            outcome, live = session.publish()
-    published = [result.id for result in outcome.results if result.id in outcome.to_run and result.change != "delete"]
-    published += [each.id for each in outcome.repairs.drifted if each.repaired] if outcome.repairs else []
-    owed = session.owed
-    if not (options.run or owed):
-        return outcome
-    from reconciler.running.executor import run_published  # which a plan need not load
+def _outcome(options: ApplyOptions, verifier: ApprovalVerifier, results: list[Result]) -> ApplyOutcome:
+    if options.retry:
+        return ApplyOutcome(results)
+    unapproved = [record.result for _, record in verifier.ledger.unapproved.items()]
+    return ApplyOutcome(
+        results + unapproved, [each for found in verifier.merged.unreadable().values() for each in found]
+    )
 
-    runs = run_published(workspace, session.ledger, live, published if options.run else (), owed)
-    if done := [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]:
-        with hold_lease(workspace.git.directory, workspace.tell):
-            settle_runs(open_ledger(workspace, fetch=True), owed, done)
-    return outcome._replace(runs=runs)
+
+def _prod_tip(workspace: Workspace, verifier: ApprovalVerifier) -> str:
+    return shared_branch(workspace.refs, verifier.branch("prod"), "prod").commit or ""
 
 
 def _baseline_commit(workspace: Workspace, baseline: Baseline) -> str:
@@ -153,140 +207,24 @@ def _ledger_for(workspace: Workspace, baseline: Baseline | None) -> Ledger:
     return ledger or open_ledger(workspace, fetch=False)
 
 
-class _Apply:
-    def __init__(self, workspace: Workspace, options: Options, guard: Callable[[], None]) -> None:
-        self._workspace = workspace
-        self._options = options
-        self._guard = guard
-        self.ledger = _ledger_for(workspace, options.baseline)
-        self._examiner = Examiner(workspace, self.ledger)
-
-    def has_work(self) -> bool:
-        ledger, options = self.ledger, self._options
-        is_unfinished = ledger.header.intent or ledger.header.unrun or ledger.waiting.keys() or ledger.stale.keys()
-        return bool(is_unfinished or options.repair or options.retry or self._tip() != ledger.header.examined)
-
-    def _tip(self) -> str:
-        return shared_branch(self._workspace.refs, self._examiner.branch("prod"), "prod").commit or ""
-
-    @property
-    def owed(self) -> dict[str, str]:
-        """A run waits for its object's overdue refresh."""
-        return {id: token for id, token in self.ledger.header.unrun.items() if not self.ledger.stale.get(id)}
-
-    def rehearse(self) -> Outcome:
-        publisher = None
-        if self._options.dry_run:
-            self._examine()
-            live = live_snapshot(self._workspace, self.ledger)
-            publisher = Publisher(self._workspace, self.ledger, live, lambda *_: None, self._guard)
-            publisher.rehearse()
-        return self._outcome(publisher)
-
-    def publish(self) -> tuple[Outcome, Graph]:
-        ledger, guard = self.ledger, self._guard
-        publisher = Publisher(self._workspace, ledger, live_snapshot(self._workspace, ledger), self._intend, guard)
-        repairs = None
-        if ledger.header.intent:
-            # First, since a newer approval would hide which version the databases may already have.
-            publisher.publish(ledger.header.intent, was_cleared=True)
-            self._save("Finish an apply that was interrupted", publisher.unsettled)
-        if self._options.retry:
-            publisher.publish(self._to_retry(*self._options.retry))
-        else:
-            self._examine(publisher)
-            if self._options.repair:  # first, since what is waiting may have failed for the drift
-                repairs = survey(self._workspace, ledger, publisher.live, publisher.live.ids(), guard)
-            publisher.publish()
-        if self._examiner.has_news or ledger.new_results or ledger.header.intent or publisher.results:
-            names = sorted({result.release.name for result in publisher.results.values()})
-            message = f"Apply {', '.join(names[:5]) or ledger.header.examined[:10]}"
-            self._save(message, publisher.unsettled, self._index(publisher.live))
-        return self._outcome(publisher)._replace(repairs=repairs, to_run=publisher.with_new_rows), publisher.live
-
-    def _examine(self, publisher: Publisher | None = None) -> None:
-        workspace, examiner, baseline = self._workspace, self._examiner, self._options.baseline
-        if baseline:
-            self._take_baseline(baseline)
-        workspace.refs.refresh(HEADS + examiner.branch("dev"))
-        in_doubt = self._waiting(publisher.unsettled if publisher and not baseline else ())
-
-        def catch_up(publisher: Publisher) -> None:
-            nonlocal in_doubt
-            self._refuse_to_overtake(in_doubt)
-            publisher.publish()
-            in_doubt = self._waiting(publisher.unsettled)
-
-        examiner.examine(self._tip(), partial(catch_up, publisher) if publisher else None)
-        self._refuse_to_overtake(in_doubt)
-
-    def _waiting(self, ids: Collection[str]) -> dict[str, Waiting | None]:
-        return {id: self.ledger.waiting.get(id) for id in sorted(ids)}
-
-    def _refuse_to_overtake(self, in_doubt: dict[str, Waiting | None]) -> None:
-        # A newer version's renames lead from the live one. From the wrong one, they would put rows in other columns.
-        if overtaken := [id for id, was in in_doubt.items() if self.ledger.waiting.get(id) != was]:
-            raise CannotRun(
-                f"a newer release changes {', '.join(overtaken)}, and the database cannot be asked whether the last "
-                "one took effect",
-                "see `reconcile history` for its error, mend that and apply again; if the database is gone for good, "
-                "run `reconcile apply --rebaseline ID --reason TEXT`",
-            )
-
-    def _take_baseline(self, baseline: Baseline) -> None:
-        git, commit = self._workspace.git, _baseline_commit(self._workspace, baseline)
-        name = "bootstrap" if baseline.is_first else f"rebaseline-{commit[:10]}"
-        who = (git.config("user.email") or "unknown").lower()
-        self._examiner.take_as_approved(commit, name, who, baseline.reason)
-
-    def _to_retry(self, selectors: Sequence[str], release: str | None) -> set[str]:
-        ledger = self.ledger
-        edits = waiting_edits(ledger)
-        due = {*edits, *ledger.stale.keys()}
-        among = "object that failed or was cancelled"
-        chosen = select(selectors, due, lambda id: edits[id].versions if id in edits else (), among)
-        if release:
-            if not ledger.releases.parts(release):
-                raise CannotRun(f"there is no release {release!r}", "see `reconcile history` for their names")
-            chosen |= {id for id in due if release_of(ledger, id).name == release}
-        return chosen
-
-    def _intend(self, decision: Decision, unsettled: Collection[str]) -> None:
-        ids = [id for step in decision.order.steps for id in step]
-        if self._options.in_ci:
-            _refuse_throwaway_databases(self._workspace, decision, ids)
-        self._save("Record what is about to be published", {*ids, *unsettled})
-
-    def _save(self, message: str, intent: Collection[str], index: FileEdits | None = None) -> None:
-        ledger = self.ledger
-        ledger.header = replace(ledger.header, intent=tuple(sorted(intent)))
-        self._guard()
-        ledger.save(message, {**cache.files_of(MERGED_FOLDER, self._examiner.merged.maps), **(index or {})})
-        self._examiner.merged.maps = SourceMaps.stored_in(self._workspace.git, ledger.folder(MERGED_FOLDER))
-
-    def _index(self, live: Graph) -> FileEdits:
-        workspace, ledger, merged = self._workspace, self.ledger, self._examiner.merged
-        index = index_for_ledger(workspace, ledger, merged, live, {*ledger.waiting.keys(), *ledger.unapproved.keys()})
-        if dev := workspace.refs.last_seen(HEADS + self._examiner.branch("dev")):
-            with suppress(CannotRun):  # whatever is wrong with dev is no reason to lose these results
-                index |= Timeline(workspace, merged, dev, ledger.header.examined).for_ledger()
-        return index
-
-    def _outcome(self, publisher: Publisher | None) -> Outcome:
-        results = list(publisher.results.values()) if publisher else []
-        if self._options.retry:
-            return Outcome(results)
-        results += [record.result for _, record in self.ledger.unapproved.items()]
-        return Outcome(results, [each for problems in self._examiner.merged.unreadable().values() for each in problems])
+def _refuse_to_overtake(ledger: Ledger, in_doubt: dict[str, Waiting | None]) -> None:
+    # A newer version's renames lead from the live one. From the wrong one, they would put rows in other columns.
+    if overtaken := [id for id, was in in_doubt.items() if ledger.waiting.get(id) != was]:
+        raise CannotRun(
+            f"a newer release changes {', '.join(overtaken)}, and the database cannot be asked whether the last "
+            "one took effect",
+            "see `reconcile history` for its error, mend that and apply again; if the database is gone for good, "
+            "run `reconcile apply --rebaseline ID --reason TEXT`",
+        )
 
 
-def _refuse_throwaway_databases(workspace: Workspace, decision: Decision, ids: Collection[str]) -> None:
-    facts = (decision.candidate.facts(id) or facts_in(decision.base, id) for id in ids)
-    used = {key for each in facts for key, need in each.needs.items() if need.access and not key.startswith(TABLE)}
-    for connection in filter(None, map(decision.candidate.object, sorted(used))):
-        path = connection.spec.get("prod", {}).get("path")
-        if path and (workspace.root / Path(path).expanduser()).resolve().is_relative_to(workspace.git.directory):
-            raise CannotRun(
-                f"the database of {connection.id}, {path}, is inside the checkout, which this CI job throws away",
-                "give it an absolute path on a disk that lasts, or run `reconcile apply` on the production host",
-            )
+def _to_retry(ledger: Ledger, selectors: Sequence[str], release: str | None) -> set[str]:
+    edits = waiting_edits(ledger)
+    due = {*edits, *ledger.stale.keys()}
+    among = "object that failed or was cancelled"
+    chosen = select(selectors, due, lambda id: edits[id].versions if id in edits else (), among)
+    if release:
+        if not ledger.releases.parts(release):
+            raise CannotRun(f"there is no release {release!r}", "see `reconcile history` for their names")
+        chosen |= {id for id in due if release_of(ledger, id).name == release}
+    return chosen

@@ -3,32 +3,21 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from reconciler.catalog.documents import shown_document
-from reconciler.catalog.workspace import Workspace
+from reconciler.index.documents import shown_document
+from reconciler.ledger.ledger import Ledger
+from reconciler.ledger.records import from_store
 from reconciler.model.errors import CannotRun
 from reconciler.model.results import Result, VersionReport
 from reconciler.planning.selectors import Filters, id_named, nothing_named
-from reconciler.publishing.apply import open_ledger
-from reconciler.repo.git import GitFailed
-from reconciler.repo.ledger import Ledger
-from reconciler.repo.records import from_store
-
-
-def latest_ledger(workspace: Workspace) -> Ledger:
-    try:
-        return open_ledger(workspace, fetch=True)
-    except GitFailed as error:
-        workspace.tell(f"warning: this is the ledger as last fetched: {error.message}")
-        return open_ledger(workspace, fetch=False)
 
 
 def history(ledger: Ledger, name: str | None, filters: Filters) -> Iterator[Result]:
-    """Newest first."""
-    return filter(wanted(ledger, name, filters), ledger.results())
+    """Yield the ledger's results that pass the filters, newest first."""
+    return filter(result_filter(ledger, name, filters), ledger.results())
 
 
-def wanted(ledger: Ledger, name: str | None, filters: Filters) -> Callable[[Result], bool]:
-    """An object's history goes back through its former ids."""
+def result_filter(ledger: Ledger, name: str | None, filters: Filters) -> Callable[[Result], bool]:
+    """Return the test of whether a result passes the filters. An object's history includes its former ids."""
     ids: set[str] = set()
     if name:
         head = ledger.heads.get(id := _known_id(ledger, name))

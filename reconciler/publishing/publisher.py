@@ -1,142 +1,140 @@
-"""Moves live toward approved. A failure holds back what requires it, and nothing else."""
+"""Makes the approved versions live. A failure holds back what requires it, and nothing else."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import UTC, datetime
+from pathlib import Path
 from uuid import uuid4
 
 from msgspec.structs import replace
 
-from reconciler.catalog.graph import Graph
-from reconciler.catalog.workspace import Workspace
-from reconciler.model.errors import CannotRun
-from reconciler.model.graphs import reachable
-from reconciler.model.hashing import short_hash
-from reconciler.model.hiding import forms_of, hidden
-from reconciler.model.keys import connection_key
-from reconciler.model.objects import Object
-from reconciler.model.plans import Edit
-from reconciler.model.results import Release, Result
-from reconciler.model.retained import marks_of
-from reconciler.model.snapshot import Snapshot, facts_in
-from reconciler.model.tables import Relation
-from reconciler.model.work import WorkFailed
-from reconciler.planning.decision import Decision, Request, decide, with_all
-from reconciler.publishing.backlog import (
-    Setback,
+from reconciler.approval.backlog import (
+    Failure,
     ids_being_renamed,
-    record,
+    record_result,
     release_of,
     result_of,
     unapproved_edits,
     waiting_edits,
 )
-from reconciler.publishing.effects import Attempt, StepFailed, work_of
-from reconciler.publishing.gates import Notes, QuotaGate, plan_setbacks, release_setbacks, rule_setbacks
-from reconciler.publishing.once import changes_rows, owe_run
+from reconciler.environments import PROD
+from reconciler.index.graph import Graph
+from reconciler.index.index import live_snapshot
+from reconciler.index.workspace import Workspace
+from reconciler.ledger.ledger import Ledger
+from reconciler.masking.error_redaction import redactor_for
+from reconciler.masking.same_database import refuse_same_database
+from reconciler.masking.secrets import written_secrets
+from reconciler.model.errors import CannotRun
+from reconciler.model.graphs import reachable
+from reconciler.model.hashing import short_hash
+from reconciler.model.keys import TABLE, connection_key
+from reconciler.model.objects import Object
+from reconciler.model.plans import Edit
+from reconciler.model.redaction import redacted, spellings_of
+from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.model.results import Release, Result
+from reconciler.model.retained_marks import marks_of
+from reconciler.model.tables import Relation
+from reconciler.operations.interpreter import Interpreter
+from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
+from reconciler.planning.decision import Decision, Request, decide, with_all
+from reconciler.publishing.checks import Notes, QuotaGate, plan_failures, release_failures, rule_failures
+from reconciler.publishing.ledger_writer import LedgerWriter
+from reconciler.publishing.owed_runs import changes_rows, owe_run
 from reconciler.publishing.retained_marks import MarkRecorder
-from reconciler.repo.ledger import Ledger
-from reconciler.running.masking.messages import discretion_for
-from reconciler.running.same_database import refuse_same_database
-from reconciler.running.secrets import written_secrets
-from reconciler.running.sessions import Sessions
+from reconciler.sessions.held import HeldSessions
 
 _BATCH_SECONDS = 10
 _DOUBT = " It may have taken effect: the next apply finds out."
 
 
 class Publisher:
-    """`save` writes the ledger, with the intent to carry out a decision and to settle some objects.
+    """Publishes what the ledger has as approved, and records each result there."""
 
-    `guard` raises once the lease is lost.
-    """
-
-    def __init__(
-        self,
-        workspace: Workspace,
-        ledger: Ledger,
-        live: Graph,
-        save: Callable[[Decision, Collection[str]], None],
-        guard: Callable[[], None],
-    ) -> None:
-        self._workspace = workspace
-        self._ledger = ledger
-        self.live = live
-        self._save = save
-        self._guard = guard
+    def __init__(self, workspace: Workspace, writer: LedgerWriter, *, in_ci: bool = False) -> None:
+        self._workspace, self._writer, self._in_ci = workspace, writer, in_ci
+        self._ledger = ledger = writer.ledger
+        self.live = live_snapshot(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
-        self._held: dict[str, str] = {}  # id -> why it takes no further part
+        self._held_back: dict[str, str] = {}  # id -> why it takes no further part
         self._begun = set(ledger.header.intent)  # an earlier apply may have published these, and none has asked yet
-        self._doubted: set[str] = set()  # their databases could not say
+        self._in_doubt: set[str] = set()  # ids whose database could not say whether it had committed
         self.results: dict[str, Result] = {}
         self.with_new_rows: set[str] = set()  # the published objects whose next run may give other rows
 
     @property
     def unsettled(self) -> set[str]:
-        """Those whose waiting version may be in its database. What was to follow one in doubt is in doubt too."""
-        ids = self._doubted | self._begun if self._doubted else ()
+        """The ids whose publish may have committed without being recorded. The next apply checks their tokens first."""
+        ids = self._in_doubt | self._begun if self._in_doubt else ()
         return {id for id in ids if self._ledger.waiting.get(id)}
 
-    def publish(self, only: Collection[str] | None = None, *, was_cleared: bool = False) -> None:
-        """`was_cleared`: a killed apply had let these through, so their effects may be there already."""
-        self._held.clear()
+    def publish(self, only: Collection[str] | None = None, *, was_checked: bool = False) -> None:
+        """Publish `only` these ids, or all.
+
+        With `was_checked`, a killed apply had passed them, so no rule is checked.
+        """
+        self._held_back.clear()
         if only is not None:
             others = {*waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
-            self._held = dict.fromkeys(others, "it is not being retried")
-        while (cleared := self._cleared(was_cleared)) and cleared[0].order.steps:
-            decision, governing = cleared
+            self._held_back = dict.fromkeys(others, "it is not being retried")
+        while (checked := self._decide_and_check(was_checked)) and checked[0].order.steps:
+            decision, governing = checked
             marks = MarkRecorder(self._ledger, self.live)
             marks.before_publishing(decision.candidate, decision.edits.values())
-            self._save(decision, self.unsettled)
+            if self._in_ci:
+                _refuse_throwaway_databases(self._workspace, decision)
+            self._record_intent(decision)
             published = self._carry_out(decision, QuotaGate(decision, governing))
             marks.after_publishing(self.live, published)
         for old, new in ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
-                self._record(Edit(None, successor), Setback("cancelled", "conditions", "missing-dependency", why))
+                self._record(Edit(None, successor), Failure("cancelled", "conditions", "missing-dependency", why))
 
-    def rehearse(self) -> None:
-        """Give the results that `publish` would, if every database agreed."""
-        if cleared := self._cleared(False):
-            for id in (id for step in cleared[0].order.steps for id in step):
-                edit = self._edit(cleared[0], id)
-                self.results[id] = result_of(self._ledger, edit, None, self._notes[id])
-
-    def _cleared(self, was_cleared: bool) -> tuple[Decision, Snapshot] | None:
-        """Decide, hold back what fails a gate, and decide again without it."""
+    def _decide_and_check(self, was_checked: bool) -> tuple[Decision, RepoState] | None:
+        """Decide what to publish, hold back what fails a check, and decide again without it."""
         ledger, waiting = self._ledger, waiting_edits(self._ledger)
-        if not (waiting.keys() | set(ledger.stale.keys())) - self._held.keys():
+        if not (waiting.keys() | set(ledger.stale.keys())) - self._held_back.keys():
             return None
         unapproved = unapproved_edits(ledger)
         governing = with_all(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
-            barred |= {id: why for id, why in self._held.items() if id in waiting}
-            stale = reachable(set(ledger.stale.keys()) - self._held.keys(), self._copying)
+            barred |= {id: why for id, why in self._held_back.items() if id in waiting}
+            stale = reachable(set(ledger.stale.keys()) - self._held_back.keys(), self._star_readers)
             request = Request(unapproved | waiting, waiting, "required", barred, stale, self._submitters)
             decision = decide(self.live, request)
-            setbacks = {
-                left.id: Setback("cancelled", "conditions", "missing-dependency", left.why)
+            failures = {
+                left.id: Failure("cancelled", "conditions", "missing-dependency", left.why)
                 for left in decision.choice.left_out
                 if left.id not in barred
             }
-            if not was_cleared:
-                setbacks |= rule_setbacks(decision, governing, self._release, datetime.now(UTC), self._notes)
-            setbacks = setbacks or plan_setbacks(decision)
-            if not (setbacks or was_cleared):
-                setbacks = release_setbacks(decision, governing, self._release)
-            if not setbacks:
+            if not was_checked:
+                failures |= rule_failures(decision, governing, self._release, datetime.now(UTC), self._notes)
+            failures = failures or plan_failures(decision)
+            if not (failures or was_checked):
+                failures = release_failures(decision, governing, self._release)
+            if not failures:
                 return decision, governing
-            if setbacks.keys() <= self._held.keys():
+            if failures.keys() <= self._held_back.keys():
                 return None
-            for id in sorted(setbacks.keys() - self._held.keys()):
-                self._record(waiting.get(id) or self._edit(decision, id), setbacks[id])
+            for id in sorted(failures.keys() - self._held_back.keys()):
+                self._record(waiting.get(id) or self._edit(decision, id), failures[id])
 
-    def _copying(self, id: str) -> list[str]:
-        """Those that take their shape from an object. While its refresh was overdue, they took the old one."""
+    def _record_intent(self, decision: Decision) -> None:
+        """Save the ledger with the ids whose operations may commit from now on, for an apply that follows a kill."""
+        ids = {id for step in decision.order.steps for id in step}
+        self._writer.save("Record what is about to be published", ids | self.unsettled)
+
+    def _star_readers(self, id: str) -> list[str]:
+        """Return the objects that take columns from this one by `*`.
+
+        While its refresh was overdue, they took old ones.
+        """
         readers = (self.live.users(key).items() for key in facts_in(self.live, id).provides)
-        return [user for each in readers for user, need in each if need.star and user not in self._held]
+        return [user for each in readers for user, need in each if need.star and user not in self._held_back]
 
     def _carry_out(self, decision: Decision, quota: QuotaGate) -> list[Edit]:
         """Make one pass, and return the edits that it published. What requires a failed step waits for the next."""
@@ -153,7 +151,7 @@ class Publisher:
         def next_undeferred(id: str) -> set[str]:
             return following[id] - deferred
 
-        with Sessions(connection, self._workspace.root, self._workspace.tell) as sessions:
+        with HeldSessions(connection, PROD, self._workspace.root, self._workspace.tell) as sessions:
             for step in decision.order.steps:
                 if deferred.intersection(step):
                     continue
@@ -169,69 +167,69 @@ class Publisher:
                 else:
                     deferred |= reachable(step, next_undeferred)
                 if time.monotonic() - saved_at > _BATCH_SECONDS:
-                    self._save(decision, self.unsettled)
+                    self._record_intent(decision)
                     saved_at = time.monotonic()
         reached = decision.candidate if len(done) == len(decision.edits) else with_all(self.live, done)
         assert isinstance(reached, Graph)
         self.live = reached
         return done
 
-    def _attempt(self, decision: Decision, edits: list[Edit], quota: QuotaGate, sessions: Sessions) -> bool:
+    def _attempt(self, decision: Decision, edits: list[Edit], quota: QuotaGate, sessions: HeldSessions) -> bool:
+        """Publish one step's edits together, record their results, and return whether that succeeded."""
         ledger, step = self._ledger, tuple(edit.id for edit in edits)
-        culprit, setback = step[0], quota.setback(step)
-        if setback is None:
+        culprit, failure = step[0], quota.failure(step)
+        if failure is None:
             waiting = [ledger.waiting.get(id) for id in step if id in decision.edits]
             tokens = sorted(each.token for each in waiting if each)
             token = short_hash(tokens) + tokens[0] if tokens else uuid4().hex
-            attempt = Attempt(
-                sessions, token, self._guard, was_begun=any(id in self._begun or id in self._doubted for id in step)
-            )
+            was_begun = any(id in self._begun or id in self._in_doubt for id in step)
+            interpreter = Interpreter(sessions.engine, token, self._writer.guard, was_begun=was_begun)
             try:
-                self._refuse_same_database(decision, step, sessions)
-                pieces, holds = work_of(decision, edits, self._holds, self._included, datetime.now(UTC))
-                attempt.carry_out(pieces)
-            except StepFailed as failure:
-                cause, said = failure.cause, _discreet(ledger, decision, failure)
-                culprit, setback = (
-                    failure.id,
-                    Setback("failed", cause.stage, cause.code, said + _DOUBT * attempt.is_in_doubt),
-                )
+                transition = Transition(decision.base, decision.candidate, edits)
+                operations = operations_for(transition, PROD, datetime.now(UTC), self._included, self._owned)
+                if not self._writer.is_dry_run:
+                    self._refuse_same_database(decision, step, sessions)
+                    interpreter.publish(operations.listed)
+            except OperationFailed as error:
+                message = _redacted_message(ledger, decision, error) + _DOUBT * interpreter.is_in_doubt
+                culprit, failure = error.id, Failure("failed", error.stage, error.code, message)
             self._begun.difference_update(step)
-            self._doubted.difference_update(step)
-            self._doubted.update(step if attempt.is_in_doubt else ())
+            self._in_doubt.difference_update(step)
+            self._in_doubt.update(step if interpreter.is_in_doubt else ())
         for edit in edits:
-            if setback is None:
-                self._record(edit, None, holds[edit.id])
+            if failure is None:
+                self._record(edit, None, operations.owned_after[edit.id])
                 owe_run(ledger, decision, edit)
                 if changes_rows(decision, edit):
                     self.with_new_rows.add(edit.id)
             elif edit.id == culprit:
-                self._record(edit, setback)
+                self._record(edit, failure)
             else:
                 why = f"it is published together with {culprit}, which failed"
-                self._record(edit, Setback("cancelled", "conditions", "missing-dependency", why))
-        return setback is None
+                self._record(edit, Failure("cancelled", "conditions", "missing-dependency", why))
+        return failure is None
 
-    def _refuse_same_database(self, decision: Decision, step: Collection[str], sessions: Sessions) -> None:
+    def _refuse_same_database(self, decision: Decision, step: Collection[str], sessions: HeldSessions) -> None:
         ledger = self._ledger
         # A Connection that this release edits may lead elsewhere from now on.
         recorded = {k: v for k, v in ledger.header.databases.items() if connection_key(k) not in decision.edits}
         try:
             for id in step:
-                refuse_same_database(decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded)
-        except WorkFailed as failure:
-            raise StepFailed(id, failure) from failure
+                with blaming([id]):
+                    refuse_same_database(
+                        decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded
+                    )
         finally:
             ledger.header = replace(ledger.header, databases=recorded)
 
-    def _record(self, edit: Edit, setback: Setback | None, holds: tuple[Relation, ...] = ()) -> None:
-        result = result_of(self._ledger, edit, setback, self._notes[edit.id])
-        record(self._ledger, edit, result, holds)
+    def _record(self, edit: Edit, failure: Failure | None, holds: tuple[Relation, ...] = ()) -> None:
+        result = result_of(self._ledger, edit, failure, self._notes[edit.id])
+        record_result(self._ledger, edit, result, holds)
         if result.change != "refreshed" or edit.id not in self.results or self.results[edit.id].change == "refreshed":
             self.results.pop(edit.id, None)
             self.results[edit.id] = result
-        if setback:
-            self._held[edit.id] = f"it {'failed' if setback.status == 'failed' else 'was cancelled'}"
+        if failure:
+            self._held_back[edit.id] = f"it {'failed' if failure.status == 'failed' else 'was cancelled'}"
 
     @staticmethod
     def _edit(decision: Decision, id: str) -> Edit:
@@ -246,7 +244,7 @@ class Publisher:
     def _submitters(self, id: str) -> set[str]:
         return {self._release(id).publisher, *self._release(id).authors}
 
-    def _holds(self, id: str) -> tuple[Relation, ...]:
+    def _owned(self, id: str) -> tuple[Relation, ...]:
         head = self._ledger.heads.get(id)
         return head.holds if head else ()
 
@@ -261,9 +259,24 @@ class Publisher:
         return content
 
 
-def _discreet(ledger: Ledger, decision: Decision, failure: StepFailed) -> str:
+def _redacted_message(ledger: Ledger, decision: Decision, error: OperationFailed) -> str:
     """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
     base = decision.base.with_retained(marks_of(ledger.retained_marks()))
-    old, new = (discretion_for(snapshot, failure.id) for snapshot in (base, decision.candidate))
-    secrets = forms_of(written_secrets(decision.candidate, failure.id))
-    return hidden((old if new.words is None else new).message_of(failure.cause), secrets)
+    old, new = (redactor_for(snapshot, error.id) for snapshot in (base, decision.candidate))
+    secrets = spellings_of(written_secrets(decision.candidate, error.id))
+    return redacted((old if new.words is None else new).message_of(error), secrets)
+
+
+def _refuse_throwaway_databases(workspace: Workspace, decision: Decision) -> None:
+    """Refuse to publish to a database file inside the checkout, which a CI job throws away."""
+    facts = (
+        decision.candidate.facts(id) or facts_in(decision.base, id) for step in decision.order.steps for id in step
+    )
+    used = {key for each in facts for key, need in each.needs.items() if need.access and not key.startswith(TABLE)}
+    for connection in filter(None, map(decision.candidate.object, sorted(used))):
+        path = connection.spec.get("prod", {}).get("path")
+        if path and (workspace.root / Path(path).expanduser()).resolve().is_relative_to(workspace.git.directory):
+            raise CannotRun(
+                f"the database of {connection.id}, {path}, is inside the checkout, which this CI job throws away",
+                "give it an absolute path on a disk that lasts, or run `reconcile apply` on the production host",
+            )

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reconciler.catalog.index import state_at
-from reconciler.catalog.sources import Sources
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.settings import forge_of
 from reconciler.forges.local.merging import rebased
+from reconciler.git.branches import complete_history, shared_branch
+from reconciler.git.commits import FileEdits, user_identity, write_commit, write_shared_commit
+from reconciler.git.repository import Git
+from reconciler.git.trees import CommitTree
+from reconciler.index.id_lists import BACKPORTED, DISMISSED, backported_text, read_backported
+from reconciler.index.index import state_at
+from reconciler.index.sources import Sources
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import Refused
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
-from reconciler.publishing.forge import forge_of
 from reconciler.releasing.cutting import Carried, cut, push_branch
 from reconciler.releasing.pending import Comparison
 from reconciler.releasing.plan import named
-from reconciler.repo.branches import complete_history, shared_branch
-from reconciler.repo.commits import FileEdits, user_identity, write_commit, write_shared_commit
-from reconciler.repo.git import Git
-from reconciler.repo.notes import BACKPORTED, DISMISSED, backported_text, read_backported
-from reconciler.repo.trees import CommitTree
 from reconciler.views.markdown import backport_body
 
 BRANCH = "backport"

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.catalog.index import State, moved, state_at
-from reconciler.catalog.workspace import Workspace
-from reconciler.model.findings import Fault, Finding, in_order
+from reconciler.git.branches import complete_history, find_branch, revision
+from reconciler.index.id_lists import FOLDER
+from reconciler.index.index import State, moved, state_at
+from reconciler.index.workspace import Workspace
+from reconciler.model.findings import Fault, Finding, sorted_findings
 from reconciler.model.keys import TABLE, name_in
-from reconciler.model.plans import WORKING_TREE, Plan, Reading
-from reconciler.model.snapshot import Snapshot, facts_in, offer_of, source_of
+from reconciler.model.plans import WORKING_TREE, Plan, ReadCommit
+from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
 from reconciler.planning.decision import Decision, Request, decide
 from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
-from reconciler.repo.branches import complete_history, find_branch, revision
-from reconciler.repo.notes import FOLDER
 
 LONGEST_REMARK = 128
 # Whether these stop a release depends on prod and on what ships together, which a submission does not settle.
@@ -45,7 +45,7 @@ def check(
     edits = releasable(found)
     hidden = doubtful_deletes(edits, sources.unreadable_since(start.sources))
     offered = with_renames({id: edit for id, edit in edits.items() if id not in hidden})
-    people = {(workspace.git.config("user.email") or "").lower(), person or ""}
+    people = {workspace.git.user_email, person or ""}
     decision = decide(start.snapshot, Request(offered, offered, people=lambda _: people))
     more = [problem for problems in sources.unreadable().values() for problem in problems]
     if live:
@@ -58,29 +58,29 @@ def check(
         message = f"the title has {len(title)} characters, and becomes the remark in the pending list"
         more.append(Finding("remark", message, f"keep it to {LONGEST_REMARK}", "warning"))
     plan = describe(decision, Policy(decision.candidate.object), datetime.now(UTC), more)
-    findings = in_order(replace(f, severity="warning") if f.code in _AT_RELEASE else f for f in plan.findings)
+    findings = sorted_findings(replace(f, severity="warning") if f.code in _AT_RELEASE else f for f in plan.findings)
     committed = start.sources.moved(tree.head)[0] if tree.changes else sources
     files = [p for p in tree.changes if sources.concerns(p) or committed.concerns(p) or p.startswith(f"{FOLDER}/")]
-    readings = (Reading("head", WORKING_TREE, tree.commit), base)
+    readings = (ReadCommit("head", WORKING_TREE, tree.commit), base)
     return Checked(replace(plan, findings=findings, readings=readings), files)
 
 
-def _base(workspace: Workspace, name: str | None, prod: Reading | None) -> Reading:
+def _base(workspace: Workspace, name: str | None, prod: ReadCommit | None) -> ReadCommit:
     """Where the work in hand left its base: dev, or prod for a team with no dev and for a clean checkout of dev."""
     tree = workspace.working_tree()
     base = revision(workspace.refs, name, "base") if name else find_branch(workspace.refs, workspace.dev, "base")
     if not name and (base is None or (base.commit == tree.commit and not tree.changes)):
         base = prod
     if not (base and base.commit and tree.commit):
-        return Reading("base", "nothing", None)
-    return Reading("base", base.name, workspace.git.merge_base(base.commit, tree.commit))
+        return ReadCommit("base", "nothing", None)
+    return ReadCommit("base", base.name, workspace.git.merge_base(base.commit, tree.commit))
 
 
 def _against_prod(decision: Decision, prod: State) -> Iterator[Finding]:
-    candidate: Snapshot = decision.candidate
+    candidate: RepoState = decision.candidate
     for id, edit in decision.edits.items():
         for key, need in facts_in(candidate, id).needs.items():
-            here, there = source_of(candidate, key), offer_of(prod.snapshot, key)
+            here, there = provider_of(candidate, key), provision_of(prod.snapshot, key)
             if not key.startswith(TABLE) or here is None or here[0] in decision.edits:
                 continue
             table, fix = name_in(key), f"release {here[0]} first, or with it"

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from reconciler.catalog.parsing import content_of
-from reconciler.catalog.sources import Sources
-from reconciler.catalog.workspace import Workspace
+from reconciler.definitions import splice
+from reconciler.git.commits import FileEdits, is_signed, user_identity, write_shared_commit
+from reconciler.git.refs import HEADS
+from reconciler.git.trees import Tree
+from reconciler.index.parsing import content_of
+from reconciler.index.sources import Sources
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit
 from reconciler.planning.edits import meaningful
-from reconciler.repo.commits import FileEdits, is_signed, user_identity, write_shared_commit
-from reconciler.repo.definitions import splice
-from reconciler.repo.refs import HEADS
-from reconciler.repo.trees import Tree
 
 
 class Carried(NamedTuple):
@@ -90,7 +90,7 @@ def push_branch(workspace: Workspace, branch: str, commit: str) -> None:
 
     if old and content(old) == content(commit) and (is_signed(git, old) or not is_signed(git, commit)):
         return
-    if f"branch {ref}" in git.run("worktree", "list", "--porcelain").split("\n") and not workspace.refs.remote:
+    if not workspace.refs.remote and git.porcelain.checkout_of(ref):
         raise CannotRun(f"{branch} is checked out, and would be replaced", "switch to another branch first")
     if not workspace.refs.swap(ref, old, commit):
         raise CannotRun(f"someone else just pushed to {branch}", "run the command again, or choose another name")

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, time
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.language.zones import zone_named
+from reconciler.definitions import kind_names
+from reconciler.expressions.zones import zone_named
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
-from reconciler.model.objects import composed
+from reconciler.model.objects import normalized_name
 from reconciler.planning.selectors import Filters
-from reconciler.repo.definitions import kind_names
 
 
 class BadFilter(CannotRun):
@@ -40,11 +40,13 @@ def read_filters(workspace: Workspace, given: Mapping[str, Any]) -> Filters:
             parsed = datetime.combine(parsed, time_of_day)
         return parsed and parsed.replace(tzinfo=parsed.tzinfo or zone)
 
-    lists = {key: tuple(composed(v).lower() for v in each) for key, each in given.items() if isinstance(each, tuple)}
+    lists = {
+        key: tuple(normalized_name(v).lower() for v in each) for key, each in given.items() if isinstance(each, tuple)
+    }
     if unknown := set(lists["kind"]) - {kind.lower() for kind in kind_names()}:
         raise BadFilter("kind", f"{min(unknown)!r} is none of {', '.join(kind_names())}")
     if given.get("mine"):
-        if not (me := workspace.git.config("user.email")):
+        if not (me := workspace.git.porcelain.config("user.email")):
             raise BadFilter("mine", "git does not know who you are; set `git config user.email`")
         lists["person"] += (me.lower(),)
     since = moment("since", time.min)

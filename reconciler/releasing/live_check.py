@@ -1,33 +1,33 @@
-"""`check --live`: the production databases' word on a change that nobody has reviewed yet."""
+"""`check --live`: asks the production databases about a change that nobody has reviewed yet."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.engines.protocol import Engine
-from reconciler.kinds import kind_of
-from reconciler.kinds.protocol import Handover
-from reconciler.language.sql import normal_type
-from reconciler.model.drift import Found
-from reconciler.model.facts import Offer
+from reconciler.engines.base.protocol import Engine
+from reconciler.environments import PROD
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import Workspace
+from reconciler.model.drift import RelationInfo
+from reconciler.model.facts import Provision
 from reconciler.model.findings import Fault, Finding
-from reconciler.model.keys import TABLE, connection_key, name_in, place_in
-from reconciler.model.objects import Directives, Object
-from reconciler.model.snapshot import Snapshot, facts_in, source_of, value_of
-from reconciler.model.work import EnsureTable, EnsureView, VerifyQuery, VerifyScript, VerifyTable, Work, WorkFailed
+from reconciler.model.keys import TABLE, connection_key, name_in, split_table_key
+from reconciler.model.objects import Object
+from reconciler.model.operations import WorkFailed
+from reconciler.model.plans import Edit
+from reconciler.model.repo_state import facts_in, provider_of
+from reconciler.operations.interpreter import Interpreter
+from reconciler.operations.planner import Transition, operations_for
 from reconciler.planning.decision import Decision
-from reconciler.publishing.apply import open_ledger
-from reconciler.running.placing import placed_work
-from reconciler.running.sessions import Sessions
+from reconciler.sessions.held import HeldSessions
+from reconciler.sql.dialects.types import normal_type
 
 
 def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]:
-    """Only live Connections are opened, so that a change cannot send a secret to a host of its choice."""
+    """Yield the databases' objections. Only live Connections are opened, so a change cannot redirect a secret."""
     ledger = open_ledger(workspace, fetch=True)
     blocked = {finding.id for finding in decision.findings if finding.severity == "error"}
-    with Sessions(ledger.live, workspace.root, workspace.tell) as sessions:
+    with HeldSessions(ledger.live, PROD, workspace.root, workspace.tell) as sessions:
 
         def engine(name: str) -> Engine:
             if not ledger.live(connection_key(name)):
@@ -38,7 +38,8 @@ def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]
             try:
                 found = {key: list(_compared(decision, obj, key, engine)) for key in _tables(decision, obj)}
                 if not any(found.values()):  # or the database would only say the same again
-                    _judge(decision.candidate, obj, engine)
+                    creation = Transition(decision.base, decision.candidate, [Edit(None, obj)])
+                    Interpreter(engine).verify(operations_for(creation, PROD, datetime.now(UTC)).listed)
                 faults = [
                     fault for key, own in found.items() if not _is_published_with_it(decision, key) for fault in own
                 ]
@@ -50,7 +51,7 @@ def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]
 
 def _is_published_with_it(decision: Decision, key: str) -> bool:
     """Whether this change gives the table its shape. An external Table only describes one."""
-    source = source_of(decision.candidate, key)
+    source = provider_of(decision.candidate, key)
     return source is not None and source[0] in decision.edits and source[1].storage != "elsewhere"
 
 
@@ -60,8 +61,8 @@ def _tables(decision: Decision, obj: Object) -> list[str]:
 
 
 def _compared(decision: Decision, obj: Object, key: str, engine: Callable[[str], Engine]) -> Iterator[Fault]:
-    connection, table = place_in(key)
-    found, source = engine(connection).look_at(table), source_of(decision.candidate, key)
+    connection, table = split_table_key(key)
+    found, source = engine(connection).inspect(table), provider_of(decision.candidate, key)
     fix = f"release {source[0]} first, or with it" if source else "create it, or correct the name"
     field = facts_in(decision.candidate, obj.id).needs[key].field
     if found is None:
@@ -72,29 +73,14 @@ def _compared(decision: Decision, obj: Object, key: str, engine: Callable[[str],
         yield Fault("table-schema-differs", message, fix, "warning", field, table.name)
 
 
-def _differing(offer: Offer, found: Found) -> list[str]:
+def _differing(provision: Provision, found: RelationInfo) -> list[str]:
     actual: dict[str, str | None] = {column.name.lower(): None for column in found.columns}
     for column in found.columns:
         with suppress(ValueError):
-            actual[column.name.lower()] = normal_type(column.type, offer.dialect)
+            actual[column.name.lower()] = normal_type(column.type, provision.dialect)
     return [
         name
-        for name, type_ in offer.types().items()
-        if (name.lower() not in actual and not offer.open) or (type_ and actual.get(name.lower()) not in (None, type_))
+        for name, type_ in provision.types().items()
+        if (name.lower() not in actual and not provision.open)
+        or (type_ and actual.get(name.lower()) not in (None, type_))
     ]
-
-
-def _judge(candidate: Snapshot, obj: Object, engine: Callable[[str], Engine]) -> None:
-    handover = Handover((), Directives(), lambda _: b"", datetime.now(UTC))
-    publication = kind_of(obj).publish(obj, partial(value_of, candidate), handover)
-    for connection, placed in placed_work(publication, engine).items():
-        if work := [each for each in map(_looking, placed) if each]:
-            engine(connection).try_out(work)
-
-
-def _looking(work: Work) -> Work | None:
-    if isinstance(work, EnsureTable | EnsureView):
-        # An incremental query may read a target that only publishing will create.
-        is_whole = not work.relation.accumulates or work.relation.table.name.lower() not in (work.query or "").lower()
-        return VerifyQuery(work.query) if work.query and is_whole else None
-    return work if isinstance(work, VerifyQuery | VerifyScript | VerifyTable) else None

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from reconciler.catalog.index import State, moved, state_at
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.merge_diff import MergeDiff, diff_to
+from reconciler.approval.settings import prod_of
+from reconciler.git.branches import complete_history, find_branch, shared_branch
+from reconciler.git.commits import merge_commit
+from reconciler.git.log import Commit, commits_between
+from reconciler.index.id_lists import ADOPTED, read_listed
+from reconciler.index.index import State, moved, state_at
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.objects import digest_of
-from reconciler.model.plans import Edit, Plan, Reading
+from reconciler.model.plans import Edit, Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
-from reconciler.model.snapshot import Snapshot
+from reconciler.model.repo_state import RepoState
 from reconciler.planning.approval import Evidence, Judgement
 from reconciler.planning.decision import Request, decide
 from reconciler.planning.edits import meaningful, releasable, with_renames
-from reconciler.publishing.forge import prod_of
-from reconciler.publishing.steps import Step, step_to
 from reconciler.releasing.pending import Comparison
 from reconciler.releasing.plan import conflicts, described
 from reconciler.releasing.standing import Standing
-from reconciler.repo.branches import complete_history, find_branch, shared_branch
-from reconciler.repo.commits import merge_commit
-from reconciler.repo.log import Commit, commits_between
-from reconciler.repo.notes import ADOPTED, read_listed
 
 _PROPOSE = "release with `reconcile propose`, which takes each object as it is on dev"
 
@@ -36,7 +36,7 @@ class JudgedPlan(NamedTuple):
 
 class MergePlanner:
     def __init__(
-        self, workspace: Workspace, base: Reading, *, online: bool = False, known: State | None = None
+        self, workspace: Workspace, base: ReadCommit, *, online: bool = False, known: State | None = None
     ) -> None:
         complete_history(workspace.refs)
         self._workspace = workspace
@@ -50,26 +50,26 @@ class MergePlanner:
 
     def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
         """Later plans start from `commit`, to which a merge queue would move the base for this pull request."""
-        self.base = Reading("prod", f"the queue up to pull request {pull.number}", commit.id)
+        self.base = ReadCommit("prod", f"the queue up to pull request {pull.number}", commit.id)
         self.prod = state_at(self._workspace, commit.id, self.prod)
         self.standing.assume_merged(pull, commit)
 
-    def plan(self, head: Reading, pull: PullRequest | None = None, *, require_approval: bool = False) -> Plan:
+    def plan(self, head: ReadCommit, pull: PullRequest | None = None, *, require_approval: bool = False) -> Plan:
         return self.judged_plan(head, pull, require_approval=require_approval).plan
 
-    def judged_plan(self, head: Reading, pull: PullRequest | None, *, require_approval: bool = False) -> JudgedPlan:
+    def judged_plan(self, head: ReadCommit, pull: PullRequest | None, *, require_approval: bool = False) -> JudgedPlan:
         workspace, standing = self._workspace, self.standing
         assert self.base.commit and head.commit
         merged, clashes = merge_commit(workspace.git, self.base.commit, head.commit)
         start = self._as_apply_reads_it()
-        step = step_to(start.sources, merged)
+        step = diff_to(start.sources, merged)
         edits = {id: edit for id, edit in releasable(step.edits).items() if id not in step.hidden}
         snapshot, adopted = self._with_adoptions(start.snapshot, step, edits)
         offered = with_renames(edits)
         dev = find_branch(workspace.refs, standing.branch("dev"), "dev")
 
         @cache
-        def dev_snapshot() -> Snapshot | None:
+        def dev_snapshot() -> RepoState | None:
             return moved(self.prod, workspace.tree(dev.commit)).snapshot if dev else None
 
         @cache
@@ -91,7 +91,7 @@ class MergePlanner:
             message = f"git cannot merge {head.name} into {self.base.name}: both changed {path}"
             findings.append(Finding(code, message, fix, file=path.removeprefix(workspace.prefix), line=1))
         judgement, evidence = Judgement(), None
-        if pull and (require_approval or standing.examiner):
+        if pull and (require_approval or standing.verifier):
             judgement, evidence = self._judged(merged, pull)
             if (refusal := judgement.refusal) and require_approval:
                 fix = "get the approval that it lacks; this check runs again on every review"
@@ -101,25 +101,25 @@ class MergePlanner:
 
     def _as_apply_reads_it(self) -> State:
         """Prod under the approved `paths`, so that adopting other ones shows what they add and drop."""
-        examiner = self.standing.examiner
-        if examiner is None or examiner.merged.paths == self.prod.sources.paths:
+        verifier = self.standing.verifier
+        if verifier is None or verifier.merged.paths == self.prod.sources.paths:
             return self.prod
-        sources, _ = examiner.merged.moved(self.prod.sources.history, keep_paths=True)
+        sources, _ = verifier.merged.moved(self.prod.sources.history, keep_paths=True)
         differing = meaningful(sources.moved(sources.history)[1])
         return State(sources, self.prod.snapshot.with_edits({id: edit.before for id, edit in differing.items()}))
 
-    def _with_adoptions(self, prod: Snapshot, step: Step, edits: dict[str, Edit]) -> tuple[Snapshot, set[str]]:
+    def _with_adoptions(self, prod: RepoState, step: MergeDiff, edits: dict[str, Edit]) -> tuple[RepoState, set[str]]:
         """An adopted object is planned as the change from its approved version. Adds those to `edits`."""
-        if self.standing.examiner is None:
+        if self.standing.verifier is None:
             return prod, set()
-        ledger = self.standing.examiner.ledger
+        ledger = self.standing.verifier.ledger
         approved = {entry.id: ledger.approved(entry.id) for entry in step.adopted}
         for id, version in approved.items():
             edits.pop(id, None)
             edits |= meaningful({id: Edit(version, step.after.object(id))})
         return prod.with_edits(approved) if approved else prod, set(approved)
 
-    def _differences_from_dev(self, head: Reading, step: Step) -> Iterator[Finding]:
+    def _differences_from_dev(self, head: ReadCommit, step: MergeDiff) -> Iterator[Finding]:
         comparison = Comparison(self._workspace, self.prod, self._workspace.tree(head.commit))
         yield from conflicts(comparison.having("conflict").values())
         states = {name: comparison.states[id] for id, edit in comparison.edits.items() for name in edit.by_id()}
@@ -135,21 +135,21 @@ class MergePlanner:
                 yield obj.report(Fault("merge-differs", f"git's own merge {what}", _PROPOSE))
 
     def _judged(self, merged: str, pull: PullRequest) -> tuple[Judgement, Evidence | None]:
-        examiner = self.standing.examiner
-        if examiner is None:
+        verifier = self.standing.verifier
+        if verifier is None:
             raise CannotRun(
                 "there is no ledger yet, so there is no approved state to judge this pull request by",
                 "run `reconcile apply --bootstrap COMMIT` once, with a commit of prod that you trust",
             )
-        if pull.base != (prod := examiner.branch("prod")):
+        if pull.base != (prod := verifier.branch("prod")):
             return Judgement(refusal=f"it goes into {pull.base}, and only merges into {prod} are published"), None
-        if examiner.ledger.header.examined != self.base.commit:
+        if verifier.ledger.header.examined != self.base.commit:
             refusal = f"{self.base.name} does not continue from the commit that apply last examined"
             return Judgement(refusal=refusal), None
-        return examiner.judge(step_to(examiner.merged, merged), examiner.review_of(pull))[1:]
+        return verifier.judge(diff_to(verifier.merged, merged), verifier.review_of(pull))[1:]
 
 
-def _void_adoptions(step: Step) -> Iterator[Finding]:
+def _void_adoptions(step: MergeDiff) -> Iterator[Finding]:
     for entry in step.lapsed:
         message = f"{entry.id} has changed on prod since its adoption was proposed, so this does not adopt it"
         fix = "run `reconcile propose --adopt` again"

@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from reconciler.catalog.parsing import parse_or_last_readable
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.verifier import ApprovalVerifier
+from reconciler.index.parsing import parse_or_last_readable
+from reconciler.index.workspace import Workspace
+from reconciler.ledger.ledger import Ledger
+from reconciler.ledger.records import ReleasedChange
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Plan
-from reconciler.model.snapshot import Snapshot
+from reconciler.model.repo_state import RepoState
 from reconciler.planning.decision import Request, decide, with_all
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
-from reconciler.publishing.examiner import Examiner
-from reconciler.repo.ledger import Ledger
-from reconciler.repo.records import ReleasedChange
 
 
 def released_edit(workspace: Workspace, ledger: Ledger, commit: str, change: ReleasedChange) -> Edit:
@@ -27,7 +27,7 @@ def released_edit(workspace: Workspace, ledger: Ledger, commit: str, change: Rel
     return Edit(before, after)
 
 
-def replanned(prod: Snapshot, edits: Sequence[Edit]) -> Plan:
+def replanned(prod: RepoState, edits: Sequence[Edit]) -> Plan:
     """The waves and the impact of these edits among what prod has now, which costs less than going back in time."""
     offered = {edit.id: edit for edit in edits}
     base = with_all(prod, (Edit(edit.after, edit.before) for edit in edits))
@@ -43,4 +43,4 @@ def _version_in(workspace: Workspace, ledger: Ledger, commit: str, id: str) -> O
         for obj in parse_or_last_readable(known.file, tree, tree).objects:
             if obj.id == id:
                 return obj
-    return Examiner(workspace, ledger).merged.moved(tree)[0].object(id)
+    return ApprovalVerifier(workspace, ledger).merged.moved(tree)[0].object(id)

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 
-from reconciler.catalog.index import State
-from reconciler.catalog.timeline import Timeline, Turn
-from reconciler.catalog.workspace import Workspace
+from reconciler.git.trees import CommitTree, WorkingTree
+from reconciler.index.id_lists import DISMISSED, Listed, read_listed
+from reconciler.index.index import State
+from reconciler.index.timeline import Timeline, Turn
+from reconciler.index.workspace import Workspace
 from reconciler.model.findings import Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Pending, Submission
@@ -14,8 +16,6 @@ from reconciler.model.plans import State as PendingState
 from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.selectors import Filters
 from reconciler.planning.states import Version, three_way_state
-from reconciler.repo.notes import DISMISSED, Listed, read_listed
-from reconciler.repo.trees import CommitTree, WorkingTree
 
 
 class Comparison:
@@ -56,7 +56,7 @@ class Comparison:
 
     @cached_property
     def _user(self) -> str:
-        return (self._workspace.git.config("user.email") or "").lower()
+        return self._workspace.git.user_email
 
     def was_rolled_back(self, id: str) -> bool:
         digests = [turn.digest for turn in self._turns("prod", id)]

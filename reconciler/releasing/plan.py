@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.catalog.index import State, state_at
-from reconciler.catalog.workspace import Workspace
+from reconciler.git.branches import complete_history
+from reconciler.index.index import State, state_at
+from reconciler.index.workspace import Workspace
+from reconciler.ledger.records import to_store
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.findings import Fault, Finding
-from reconciler.model.plans import WORKING_TREE, Edit, Plan, Reading, Scope
+from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit, Scope
 from reconciler.planning.decision import Decision, Prospect, Request, decide, prospect_of
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
@@ -18,8 +20,6 @@ from reconciler.planning.selectors import NO_FILTERS, Filters, id_named, select
 from reconciler.releasing.pending import Comparison
 from reconciler.releasing.standing import Standing
 from reconciler.releasing.states import dev_and_prod, prod_or_nothing
-from reconciler.repo.branches import complete_history
-from reconciler.repo.records import to_store
 
 
 class Wish(NamedTuple):
@@ -39,7 +39,7 @@ class PendingPlanner:
             prod = prod_or_nothing(workspace)
             complete_history(workspace.refs)
             tree = workspace.working_tree()
-            dev = Reading("dev", WORKING_TREE, tree.commit)
+            dev = ReadCommit("dev", WORKING_TREE, tree.commit)
         else:
             dev, prod = dev_and_prod(workspace, fetch=online)
         self.readings = (dev, prod)
@@ -147,14 +147,14 @@ def described(
     decision: Decision,
     standing: Standing,
     findings: Iterable[Finding],
-    readings: tuple[Reading, ...],
+    readings: tuple[ReadCommit, ...],
     approvers: Sequence[str] | None = (),
     *,
     with_reach: bool = True,
 ) -> Plan:
     # Before the first release, prod has no settings, and the release's own are all there is to show.
     policy = standing.policy if standing.policy.config else Policy(decision.candidate.object)
-    retained = standing.examiner.ledger.retained_marks() if standing.examiner else {}
+    retained = standing.verifier.ledger.retained_marks() if standing.verifier else {}
     decision, now = standing.guarded(decision), datetime.now(UTC)
     plan = describe(decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained)
     changes = (

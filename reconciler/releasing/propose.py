@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.verifier import RELEASE_BRANCH
+from reconciler.index.id_lists import ADOPTED, Listed, listed_text
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import Refused
 from reconciler.model.objects import CONFIG_ID, digest_of
-from reconciler.model.plans import Plan, Reading
+from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
 from reconciler.planning.policy import scopes_of
 from reconciler.planning.selectors import NO_FILTERS, select
-from reconciler.publishing.examiner import RELEASE_BRANCH
 from reconciler.releasing.cutting import Carried, branch_name, cut, push_branch
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.plan import PendingPlanner, Wish
 from reconciler.releasing.standing import Standing
-from reconciler.repo.notes import ADOPTED, Listed, listed_text
 from reconciler.views.markdown import release_body
 
 
@@ -67,9 +67,9 @@ def propose(workspace: Workspace, wish: Wish, name: str, remarks: str, seen: str
 
 def adopt(workspace: Workspace, selectors: Sequence[str], name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
-    examiner = planner.standing.examiner
-    unapproved = dict(examiner.ledger.unapproved.items()) if examiner else {}
-    if unreadable := sorted(examiner.merged.unreadable() if examiner else ()):
+    verifier = planner.standing.verifier
+    unapproved = dict(verifier.ledger.unapproved.items()) if verifier else {}
+    if unreadable := sorted(verifier.merged.unreadable() if verifier else ()):
         unapproved = {id: record for id, record in unapproved.items() if not record.hidden}  # perhaps no deletes
         if not unapproved:
             raise Refused(
@@ -101,7 +101,7 @@ def propose_commit(
 ) -> Proposal:
     """For a release that is best planned from its branch."""
     commit = make(_message(name, remarks))
-    plan = planner.plan(Reading("head", branch_name(workspace, RELEASE_BRANCH, name), commit))
+    plan = planner.plan(ReadCommit("head", branch_name(workspace, RELEASE_BRANCH, name), commit))
     return open_release(workspace, planner.standing, plan, name, remarks, lambda _: commit)
 
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.settings import prod_of
 from reconciler.forges.ci import CiJob
 from reconciler.forges.protocol import Forbidden, Forge
+from reconciler.git.branches import branch, revision, shared_branch
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
-from reconciler.model.plans import Plan, Reading
+from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
-from reconciler.publishing.forge import prod_of
 from reconciler.releasing.comment import keep_plan
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.queue_plan import plan_queue
 from reconciler.releasing.standing import Standing
-from reconciler.repo.branches import branch, revision, shared_branch
 from reconciler.views.markdown import plan_markdown
-from reconciler.views.plan import plan_summary
+from reconciler.views.plan_words import plan_summary
 
 
 class MergeWish(NamedTuple):
@@ -84,10 +84,10 @@ def planned_merge(workspace: Workspace, wish: MergeWish, job: CiJob | None) -> P
     return PlannedMerge(plan, planner.standing, head.commit or "", pull, in_job.summary_file if in_job else None)
 
 
-def fetched_head(workspace: Workspace, forge: Forge, number: int, commit: str) -> Reading:
+def fetched_head(workspace: Workspace, forge: Forge, number: int, commit: str) -> ReadCommit:
     if not (workspace.git.resolve(commit) or workspace.refs.obtain(commit, forge.head_ref(number))):
         raise CannotRun(f"commit {commit[:10]} of pull request {number} cannot be fetched", "check git's credentials")
-    return Reading("head", f"pull request {number}", commit)
+    return ReadCommit("head", f"pull request {number}", commit)
 
 
 def _pull(forge: Forge, number: int | None, branch: str | None, base: str) -> PullRequest:

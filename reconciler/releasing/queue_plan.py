@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from reconciler.catalog.workspace import Workspace
 from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protocol import Forge
+from reconciler.git.branches import shared_branch
+from reconciler.git.log import commits_between
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding, in_order
-from reconciler.model.plans import Plan, Reading
+from reconciler.model.findings import Finding, sorted_findings
+from reconciler.model.plans import Plan, ReadCommit
 from reconciler.releasing.merge_plan import MergePlanner
-from reconciler.repo.branches import shared_branch
-from reconciler.repo.log import commits_between
 
 
 def plan_queue(workspace: Workspace, base: str, commit: str, *, require_approval: bool) -> tuple[Plan, Forge]:
@@ -29,7 +29,7 @@ def plan_queue(workspace: Workspace, base: str, commit: str, *, require_approval
         )
 
     def plan_entry(id: str) -> Plan:
-        head = Reading("head", f"pull request {queued[id]} in the merge queue", id)
+        head = ReadCommit("head", f"pull request {queued[id]} in the merge queue", id)
         return planner.plan(head, forge.pull(queued[id]), require_approval=require_approval)
 
     errors_ahead: list[Finding] = []
@@ -38,4 +38,4 @@ def plan_queue(workspace: Workspace, base: str, commit: str, *, require_approval
             errors_ahead += (finding for finding in plan_entry(entry.id).findings if finding.severity == "error")
             planner.assume_merged(forge.pull(queued[entry.id]), entry)
     plan = plan_entry(commit)
-    return replace(plan, findings=in_order([*plan.findings, *errors_ahead])), forge
+    return replace(plan, findings=sorted_findings([*plan.findings, *errors_ahead])), forge

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from reconciler.catalog.index import State
-from reconciler.catalog.workspace import Workspace
+from reconciler.git.branches import shared_branch
+from reconciler.index.index import State
+from reconciler.index.workspace import Workspace
 from reconciler.model.plans import Plan
 from reconciler.model.pulls import PullRequest, Verdict
 from reconciler.planning.approval import disqualification, objection_to
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.pull_plan import fetched_head
-from reconciler.repo.branches import shared_branch
 
 
 class UnderReview(NamedTuple):
@@ -25,7 +25,7 @@ def under_review(workspace: Workspace, pull: PullRequest, known: State | None = 
     planner = MergePlanner(workspace, base, online=True, known=known)
     head = fetched_head(workspace, planner.standing.forge, pull.number, pull.head)
     plan, judgement, evidence = planner.judged_plan(head, pull)
-    is_judged = planner.standing.examiner is not None
+    is_judged = planner.standing.verifier is not None
     if evidence is None:
         return UnderReview(plan, is_judged, judgement.refusal, {}, {})
     listed = {person for approval in plan.approvals for person in approval.any_of}

@@ -5,27 +5,27 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from reconciler.catalog.documents import document_of
-from reconciler.catalog.sources import Sources
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.backlog import is_stalled
+from reconciler.definitions import dump_definition, read_file
+from reconciler.index.documents import document_of
+from reconciler.index.sources import Sources
+from reconciler.index.workspace import Workspace
+from reconciler.ledger.records import ReleasedChange
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.objects import Directives, digest_of
 from reconciler.model.plans import Edit
+from reconciler.model.repo_state import facts_in
 from reconciler.model.results import Release
-from reconciler.model.snapshot import facts_in
 from reconciler.planning.undoing import undone
-from reconciler.publishing.backlog import is_stalled
 from reconciler.releasing.cutting import Carried, cut
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.propose import Proposal, propose_commit
-from reconciler.repo.definitions import dump_definition, read_file
-from reconciler.repo.records import ReleasedChange
 
 
 def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
-    examiner, prod = planner.standing.examiner, planner.prod.sources
-    records = [r for r in examiner.ledger.releases.parts(release).values() if not r.refusal] if examiner else []
+    verifier, prod = planner.standing.verifier, planner.prod.sources
+    records = [r for r in verifier.ledger.releases.parts(release).values() if not r.refusal] if verifier else []
     if not records:
         raise CannotRun(f"no approved release is named {release!r}", "see `reconcile history` for their names")
     record = max(records, key=lambda record: record.release.number)
@@ -55,8 +55,8 @@ def _undoing(
     if not (now and then) or now.problems or then.problems:
         return Carried(Edit(now, then), earlier.tree)
     released = sources_at(release.commit).object(now.id) or now  # its spent directives may be gone from prod
-    examiner = planner.standing.examiner
-    has_rows = not (examiner and is_stalled(examiner.ledger, now.id))  # columns that never came about hold none
+    verifier = planner.standing.verifier
+    has_rows = not (verifier and is_stalled(verifier.ledger, now.id))  # columns that never came about hold none
     restored = undone(then, released, facts_in(planner.prod.snapshot, now.id).owned_table() if has_rows else None)
     if restored == replace(then, directives=Directives()):
         return Carried(Edit(now, then), earlier.tree)

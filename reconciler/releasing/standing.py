@@ -4,26 +4,26 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
-from reconciler.catalog.index import State
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.backlog import edit_from_live, is_stalled
+from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.forges import open_forge
 from reconciler.forges.protocol import Forge
+from reconciler.git.log import Commit
+from reconciler.git.refs import HEADS
+from reconciler.index.index import State
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.ledger import Ledger
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
-from reconciler.model.snapshot import facts_in, suppliers
+from reconciler.model.repo_state import facts_in, providers_for
 from reconciler.planning.approval import needs_pull_request
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import meaningful
 from reconciler.planning.guards import guard_findings
 from reconciler.planning.policy import Policy
-from reconciler.publishing.backlog import edit_from_live, is_stalled
-from reconciler.publishing.examiner import Examiner
-from reconciler.repo import ledger as ledger_branch
-from reconciler.repo.ledger import Ledger
-from reconciler.repo.log import Commit
-from reconciler.repo.refs import HEADS
 
 
 class Standing:
@@ -34,22 +34,22 @@ class Standing:
         refs, tip = workspace.refs, prod.sources.history.commit
         commit = refs.current(ledger_branch.REF) if online else refs.last_seen(ledger_branch.REF)
         ledger = Ledger.at(refs, commit, workspace.prefix)
-        self.examiner = Examiner(workspace, ledger) if ledger else None
-        self.policy = self.examiner.policy if self.examiner else Policy(prod.snapshot.object)
+        self.verifier = ApprovalVerifier(workspace, ledger) if ledger else None
+        self.policy = self.verifier.policy if self.verifier else Policy(prod.snapshot.object)
         self._unexamined: Collection[str] = ()
-        if self.examiner and ledger and tip and tip != (examined := ledger.header.examined):
+        if self.verifier and ledger and tip and tip != (examined := ledger.header.examined):
             shared = refs.last_seen(HEADS + self.branch("prod")) or tip
             if not (workspace.git.is_ancestor(examined, tip) and workspace.git.is_ancestor(tip, shared)):
                 return  # another branch, or this clone's prod is not the team's, or prod was rewritten
             if online or (self.policy.config["forge"]["type"] == "local" and not refs.remote):
-                self.examiner.examine(tip)
-                self.policy = self.examiner.policy
+                self.verifier.verify(tip)
+                self.policy = self.verifier.policy
             else:
                 self._unexamined = meaningful(prod.sources.moved(workspace.tree(examined))[1])
 
     @cached_property
     def forge(self) -> Forge:
-        return self.examiner.forge if self.examiner else open_forge(self._settings["forge"], self._workspace.refs)
+        return self.verifier.forge if self.verifier else open_forge(self._settings["forge"], self._workspace.refs)
 
     def branch(self, role: str) -> str:
         return str(self._settings["branches"][role])
@@ -59,15 +59,15 @@ class Standing:
         return self.policy.config or self._workspace.config
 
     def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
-        if self.examiner:
-            self.examiner.assume_merged(pull, commit)
-            self.policy = self.examiner.policy
+        if self.verifier:
+            self.verifier.assume_merged(pull, commit)
+            self.policy = self.verifier.policy
 
     def guarded(self, decision: Decision) -> Decision:
         """Where prod's version did not go live, it is the live one that has data to lose and protection to keep."""
-        if self.examiner is None:
+        if self.verifier is None:
             return decision
-        ledger, base, candidate = self.examiner.ledger, decision.base, decision.candidate
+        ledger, base, candidate = self.verifier.ledger, decision.base, decision.candidate
         stalled = [edit for edit in decision.edits.values() if is_stalled(ledger, edit.old_id)]
         if not stalled:
             return decision
@@ -79,9 +79,9 @@ class Standing:
         return decision._replace(findings=findings)
 
     def findings(self, decision: Decision, adopted: Collection[str] = ()) -> Iterator[Finding]:
-        if self.examiner is None:
+        if self.verifier is None:
             return
-        ledger = self.examiner.ledger
+        ledger = self.verifier.ledger
         behind = {*ledger.waiting.keys(), *ledger.unapproved.keys(), *self._unexamined}
         for id, edit in decision.edits.items() if behind else ():
             record = ledger.unapproved.get(edit.old_id) or ledger.unapproved.get(id)
@@ -93,7 +93,9 @@ class Standing:
                     fix = "first have it reviewed with `reconcile propose --adopt`, or return prod to the approved one"
                     yield edit.latest.report(Fault("unapproved-base", message, fix))
             for key, need in facts_in(decision.candidate, id).needs.items():
-                for other in behind.intersection(suppliers(decision.candidate, id, key, need)) - decision.edits.keys():
+                for other in (
+                    behind.intersection(providers_for(decision.candidate, id, key, need)) - decision.edits.keys()
+                ):
                     if need.absent != "fine" and other not in adopted:
                         message = f"{id} needs {other}, whose version on prod is not live"
                         fix = f"run `reconcile apply`, and see `reconcile history {other}`"

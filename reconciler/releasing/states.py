@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-from reconciler.catalog.index import live_snapshot, state_at, working_state
-from reconciler.catalog.workspace import Workspace
-from reconciler.model.plans import Reading, UnitUse
-from reconciler.model.snapshot import Snapshot
+from reconciler.git.branches import branch, complete_history, find_branch, shared_branch
+from reconciler.git.refs import HEADS
+from reconciler.index.index import live_snapshot, state_at, working_state
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.model.plans import ReadCommit, UnitUse
+from reconciler.model.repo_state import RepoState
 from reconciler.planning.quota import uses_in
-from reconciler.repo import ledger as ledger_branch
-from reconciler.repo.branches import branch, complete_history, find_branch, shared_branch
-from reconciler.repo.refs import HEADS
 
 
-def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[Reading, Reading]:
+def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[ReadCommit, ReadCommit]:
     """With `fetch`, prod is the team's: a branch cut from it must carry nothing that this clone has not pushed."""
     refs = workspace.refs
     if fetch:
@@ -23,18 +23,18 @@ def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[Reading,
     return dev, prod
 
 
-def prod_or_nothing(workspace: Workspace) -> Reading:
+def prod_or_nothing(workspace: Workspace) -> ReadCommit:
     """A repo that is just being started has no prod, and all of it is new. Once there is a ledger, prod is missing."""
     refs = workspace.refs
     if refs.last_seen(ledger_branch.REF):
         return branch(refs, workspace.prod, "prod")
-    return find_branch(refs, workspace.prod, "prod") or Reading("prod", "nothing", None)
+    return find_branch(refs, workspace.prod, "prod") or ReadCommit("prod", "nothing", None)
 
 
-def snapshot_of(workspace: Workspace, env: Literal["dev", "prod"]) -> Snapshot:
+def snapshot_of(workspace: Workspace, env: Literal["dev", "prod"]) -> RepoState:
     """Of dev, or where there is none of the working tree; or of what is live."""
     if env == "prod":
-        from reconciler.publishing.apply import open_ledger  # slow to import, and a plan has no use for it
+        from reconciler.index.latest_ledger import open_ledger  # slow to import, and a plan has no use for it
 
         return live_snapshot(workspace, open_ledger(workspace, fetch=False))
     dev = find_branch(workspace.refs, workspace.dev, "dev")

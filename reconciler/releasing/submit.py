@@ -4,15 +4,15 @@ import re
 from typing import NamedTuple
 from uuid import uuid4
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.settings import forge_of
+from reconciler.git.branches import shared_branch
+from reconciler.git.commits import user_identity
+from reconciler.git.refs import HEADS
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.plans import Plan
 from reconciler.model.pulls import PullRequest
-from reconciler.publishing.forge import forge_of
 from reconciler.releasing.check import LONGEST_REMARK, check
-from reconciler.repo.branches import shared_branch
-from reconciler.repo.commits import user_identity
-from reconciler.repo.refs import HEADS
 from reconciler.views.check import check_markdown
 
 
@@ -39,18 +39,15 @@ def submit(workspace: Workspace, remark: str) -> Submitted:
             f"edit a definition first; they are the .yaml and .yml files under {folders} that git does not ignore",
         )
     user_identity(git)
-    branch = git.run("branch", "--show-current")
+    branch = git.porcelain.current_branch()
     if branch in ("", workspace.dev, workspace.prod):
         words = re.findall(r"[a-z0-9]+", remark.lower())[:6]
         branch = f"submit/{'-'.join([*words, uuid4().hex[:4]])}"
-        git.run("switch", "--quiet", "--create", branch)
+        git.porcelain.switch_to_new(branch)
     if files:
-        paths = "\0".join(workspace.prefix + path for path in files).encode()
-        listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=paths + b"\0")
-        git.run("commit", "--quiet", f"--message={remark}", *listed, stdin=paths)
+        git.porcelain.commit((workspace.prefix + path for path in files), remark)
     if refs.remote:
-        output = git.attempt("push", "--quiet", "--set-upstream", refs.remote, f"{HEADS}{branch}:{HEADS}{branch}")
+        output = git.porcelain.push(refs.remote, f"{HEADS}{branch}:{HEADS}{branch}", "--quiet", "--set-upstream")
         if output.status:
             raise CannotRun(
                 f"your commit is on {branch}, but the push failed: {output.stderr}", "mend that, and submit again"

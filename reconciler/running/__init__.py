@@ -1,1 +1,1 @@
-"""Runs tasks: by hand, over past periods, and on their schedules."""
+"""Runs tasks: by hand, over past periods, and for Airflow."""

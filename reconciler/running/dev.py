@@ -1,34 +1,34 @@
-"""Runs of the working tree on the connections' dev settings. Each first gives its tables their shape."""
+"""Runs the working tree's tasks in dev. Each run first creates or alters the tables that it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from reconciler.catalog.index import State, live_snapshot
-from reconciler.catalog.workspace import Workspace
-from reconciler.kinds import kind_of
-from reconciler.kinds.protocol import Handover
-from reconciler.model.copying import Copy, WriteFile
+from reconciler.environments import DEV, PROD
+from reconciler.index.index import State, live_snapshot
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.ledger import Ledger
 from reconciler.model.errors import Refused
 from reconciler.model.keys import TABLE, connection_key, table_key
 from reconciler.model.objects import Directives, Object
+from reconciler.model.operations import RunWork, WorkFailed
+from reconciler.model.plans import Edit
+from reconciler.model.repo_state import RepoState, facts_in, provider_of
 from reconciler.model.runs import Job
-from reconciler.model.snapshot import Snapshot, facts_in, source_of
 from reconciler.model.tables import TableName
-from reconciler.model.work import Publication, RunSql, WorkFailed
-from reconciler.repo import ledger as ledger_branch
-from reconciler.repo.ledger import Ledger
-from reconciler.running.addresses import whereabouts
-from reconciler.running.tasks import Tasks, connections_in
+from reconciler.operations.planner import Operations, Transition, operations_for
+from reconciler.running.task_set import TaskSet, connections_in
+from reconciler.sessions.addresses import resolved_address
 from reconciler.views.findings import findings_text
 
 _SEPARATE = "Give its Connection a `dev` database of its own, or a `schema_map` that moves that schema."
 
 
-class DevTasks(Tasks):
-    env = "dev"
+class DevTasks(TaskSet):
+    environment = DEV
 
     def __init__(self, workspace: Workspace, state: State) -> None:
         refs = workspace.refs
@@ -43,43 +43,45 @@ class DevTasks(Tasks):
     def included(self, id: str, path: str) -> bytes:
         return self._tree.read(path) or b""
 
-    def preparation(self, id: str, job: Job, at: datetime) -> tuple[Publication, ...]:
-        if isinstance(job.work, Copy):
-            self._refuse_prods_files(job.work)
-            writes = job.work.tables()
-        elif job.connection:
-            writes = [(job.connection, table) for table in job.writes]
-        else:
+    def preparation(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
+        if not (job.work and (job.connection or job.work.connections())):
             return ()
+        self._refuse_prods_files(job.work)
+        writes = [*job.work.tables(), *((job.connection or "", table) for table in job.writes)]
         facts = facts_in(self.snapshot, id)
         for connection, table in writes:
             if self._is_prods(connection, table):
                 raise WorkFailed("prod-write", f"In dev it would write to {table}, a table of prod. {_SEPARATE}")
-        is_script = isinstance(job.work, RunSql) and job.work.mode == "script"
+        is_script = job.work.sql and job.work.sql.target is None
         if is_script and facts.opaque and self._prod_names_of(job.connection or ""):
             raise WorkFailed("prod-write", "Dev shares prod's database, and not all that this script writes is known.")
-        owners = (source_of(self.snapshot, key) for key in facts.needs if key.startswith(TABLE))
+        owners = (provider_of(self.snapshot, key) for key in facts.needs if key.startswith(TABLE))
         declared = sorted({found[0] for found in owners if found and not self.runs(found[0])})
-        return tuple(publication for each in (*declared, id) for publication in self._shaping(each, at))
+        planned = {each: self._operations(each, at) for each in (*declared, id)}
+        # A table of prod is only read, and keeps its shape.
+        return [
+            operations
+            for each, operations in planned.items()
+            if (owned := operations.owned_after[each]) and not any(self._is_prods(r.connection, r.table) for r in owned)
+        ]
 
-    def _shaping(self, id: str, at: datetime) -> Iterable[Publication]:
+    def _operations(self, id: str, at: datetime) -> Operations:
+        """Dev has no ledger, so whatever is at an object's tables is its own. Column renames are for prod alone."""
         obj = self.snapshot.object(id)
         assert obj is not None
-        directives = Directives(allow_data_loss=obj.directives.allow_data_loss)
-        publish = partial(kind_of(obj).publish, obj, self.settings)
-        handover = Handover((), directives, partial(self.included, id), at, "dev")
-        held = publish(handover).holds
-        if held and not any(self._is_prods(each.connection, each.table) for each in held):  # else it is only read
-            yield publish(replace(handover, held=held))  # dev has no ledger: what is there is its own
+        allowed = Directives(allow_data_loss=obj.directives.allow_data_loss)
+        edit = Edit(replace(obj, directives=Directives()), replace(obj, directives=allowed))
+        transition = Transition(self.snapshot, self.snapshot, [edit])
+        return operations_for(transition, self.environment, at, lambda _, path: self.included(id, path))
 
-    def _refuse_prods_files(self, copy: Copy) -> None:
+    def _refuse_prods_files(self, work: RunWork) -> None:
         root = self.workspace.root
-        for output in (output for output in copy.outputs if isinstance(output, WriteFile)):
-            store = self.snapshot.object(connection_key(output.connection))
-            here = store and whereabouts(store, "dev", root)
-            if here and any(whereabouts(each, "prod", root) == here for each in self._prod_connections):
+        for connection, path in work.written_files():
+            store = self.snapshot.object(connection_key(connection))
+            here = store and resolved_address(store, DEV, root)
+            if here and any(resolved_address(each, PROD, root) == here for each in self._prod_connections):
                 fix = "Give its Connection a `dev` base of its own."
-                raise WorkFailed("prod-write", f"In dev it would write to {output.path}, a file of prod. {fix}")
+                raise WorkFailed("prod-write", f"In dev it would write to {path}, a file of prod. {fix}")
 
     def _is_prods(self, connection: str, table: TableName) -> bool:
         # A catalog's name may stand for any database that a script has attached.
@@ -88,14 +90,16 @@ class DevTasks(Tasks):
         return any(snapshot.providers(key) or snapshot.users(key) for snapshot in self._prods for key in keys)
 
     def _prod_names_of(self, name: str) -> list[str]:
-        """The connections whose prod database is this one's dev database."""
+        """Return the Connections whose prod database is this Connection's dev database."""
         own, root = self.snapshot.object(connection_key(name)), self.workspace.root
-        here = own and whereabouts(own, "dev", root)
-        return [obj.name.lower() for obj in self._prod_connections if here and whereabouts(obj, "prod", root) == here]
+        here = own and resolved_address(own, DEV, root)
+        return [
+            obj.name.lower() for obj in self._prod_connections if here and resolved_address(obj, PROD, root) == here
+        ]
 
     @cached_property
-    def _prods(self) -> list[Snapshot]:
-        """What is live, and what would be."""
+    def _prods(self) -> list[RepoState]:
+        """The live definitions, and those that would be live if the working tree were released."""
         return [self.snapshot, *([live_snapshot(self.workspace, self._ledger)] if self._ledger else [])]
 
     @cached_property

@@ -6,18 +6,20 @@ from datetime import date, datetime
 from functools import partial
 from typing import Any
 
+from reconciler.environments import ENVIRONMENTS
+from reconciler.expressions.literal_secrets import literal_secrets, without_secrets
+from reconciler.expressions.scheduled_times import DAY, bounds_of, period_of
 from reconciler.kinds import kind_of
-from reconciler.language.literal_secrets import literal_secrets, without_secrets
+from reconciler.kinds.protocol import RunContext
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.keys import variable_key
 from reconciler.model.objects import Object
-from reconciler.model.runs import Job, Occasion, Timing
-from reconciler.model.snapshot import Snapshot, value_of
-from reconciler.model.work import WorkFailed
-from reconciler.running.periods import DAY, bounds_of, period_of
+from reconciler.model.operations import WorkFailed
+from reconciler.model.repo_state import RepoState, value_of
+from reconciler.model.runs import Job, Timing
 
 
-def timing_of(obj: Object, snapshot: Snapshot) -> Timing:
+def timing_of(obj: Object, snapshot: RepoState) -> Timing:
     with _refusing():
         timing = kind_of(obj).timing(obj, partial(value_of, snapshot))
     if timing is None:
@@ -25,23 +27,24 @@ def timing_of(obj: Object, snapshot: Snapshot) -> Timing:
     return timing
 
 
-def job_of(obj: Object, snapshot: Snapshot, occasion: Occasion) -> Job:
+def job_of(obj: Object, snapshot: RepoState, context: RunContext) -> Job:
     """Return the job as it may be shown: with its literal secrets hidden."""
     with _refusing():
-        job = kind_of(obj).run(without_secrets(obj), partial(_shown_setting, snapshot), occasion)
+        job = kind_of(obj).run(without_secrets(obj), partial(_shown_setting, snapshot), context)
     assert job is not None
     return job
 
 
-def _shown_setting(snapshot: Snapshot, key: str) -> Any:
+def _shown_setting(snapshot: RepoState, key: str) -> Any:
     value, variable = value_of(snapshot, key), snapshot.object(key) if key.startswith(variable_key("")) else None
     if variable and literal_secrets(variable):
         spec = without_secrets(variable).spec
-        return value | {env: spec.get(env, spec.get("value")) for env in ("dev", "prod")}
+        return value | {env: spec.get(env, spec.get("value")) for env in ENVIRONMENTS}
     return value
 
 
 def first_run_for(business_date: str, timing: Timing) -> datetime:
+    """Return the first scheduled time whose run has this business date."""
     with suppress(ValueError, OverflowError):
         day = date.fromisoformat(business_date) + DAY
         return period_of(Timing(timing.cron, timing.timezone), bounds_of(timing, day, day)[0])

@@ -1,4 +1,4 @@
-"""The runs of this machine and the scheduler's place in each schedule, in a SQLite file. For one thread."""
+"""The run history of this machine and the scheduler's cursors, in a SQLite file. Use it from one thread only."""
 
 import os
 import sqlite3
@@ -12,13 +12,12 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.expressions.scheduled_times import iso
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.results import Run
-from reconciler.model.runs import Env
-from reconciler.running.performing import Outcome
-from reconciler.running.periods import iso
-from reconciler.running.waiting import Slot
+from reconciler.running.dependencies import TaskInstance
+from reconciler.running.job_executor import RunOutcome
 
 FORMAT = 1
 PATH_VARIABLE = "RECONCILE_RUN_STORE"
@@ -96,14 +95,14 @@ class RunStore:
         with self._connection:
             yield
 
-    def begin(self, slot: Slot, period: datetime, env: Env, trigger: str, version: str) -> int:
-        """`version` tells runs that did the same work from those that did not."""
+    def begin(self, instance: TaskInstance, period: datetime, env: str, trigger: str, version: str) -> int:
+        """Record the start of a run, and return its number. `version` is equal for runs that do the same work."""
         fields = "id, at, period, env, trigger, version, process, started"
-        values = (*slot, period, env, trigger, version, os.getpid(), time.time())
+        values = (*instance, period, env, trigger, version, os.getpid(), time.time())
         self._ask(f"INSERT INTO runs ({fields}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
         return int(self._ask("SELECT last_insert_rowid()")[0][0])
 
-    def end(self, number: int, outcome: Outcome) -> Run:
+    def end(self, number: int, outcome: RunOutcome) -> Run:
         fields = "status = ?, rows = ?, message = ?, attempts = ?, outputs = ?, log = ?, ended = ?"
         message, log = (text.encode(errors="replace").decode() for text in (outcome.message, outcome.log))
         values = (outcome.status, outcome.rows, message, outcome.attempts, _json(outcome.outputs), log, time.time())
@@ -111,7 +110,7 @@ class RunStore:
         return _run(*self._ask(f"SELECT {_RUN} FROM runs WHERE number = ?", number)[0])
 
     def close_abandoned(self, trigger: str = "") -> None:
-        """Those whose process is gone, and all of `trigger`."""
+        """Mark as cancelled the unfinished runs whose process is gone, and all unfinished runs of `trigger`."""
         for number, process, started_by in self._ask(
             "SELECT number, process, trigger FROM runs WHERE status='running'"
         ):
@@ -120,7 +119,7 @@ class RunStore:
                 self._ask(f"UPDATE runs SET {change} WHERE number = ? AND status = 'running'", number)
 
     def runs(self, limit: int, **allowed: Collection[object]) -> list[Run]:
-        """Newest first. Each keyword names a column and its allowed values; none allows all."""
+        """Return runs, newest first. Each keyword names a column and its allowed values; an empty list allows all."""
         given = {column: values for column, values in allowed.items() if values}
         where = " AND ".join(["1", *(f"{column} IN (SELECT value FROM json_each(?))" for column in given)])
         lists = (_json(list(values)) for values in given.values())
@@ -133,20 +132,23 @@ class RunStore:
     def log(self, number: int) -> str:
         return "".join(log for (log,) in self._ask("SELECT log FROM runs WHERE number = ?", number))
 
-    def outputs(self, id: str, env: Env, period: datetime) -> dict[str, str]:
-        """Of its last good run for that period, or else for the latest one before."""
+    def outputs(self, id: str, env: str, period: datetime) -> dict[str, str]:
+        """Return the outputs of a task's last good run for that period, or else for the latest period before."""
         order = "ORDER BY period DESC, number DESC LIMIT 1"
         rows = self._ask(f"SELECT outputs {_OF_TASK} AND period <= ? AND {_FINE} {order}", id, env, period)
         return msgspec.json.decode(rows[0][0], type=dict[str, str]) if rows else {}
 
     def verdicts(self, id: str, periods: Sequence[datetime]) -> dict[datetime, bool]:
-        """Whether prod's periods went well. A run by hand can mend one; if it fails, the rows are as they were."""
+        """Say for each period that has run in prod whether it succeeded.
+
+        A manual run can fix one, and never fails one.
+        """
         counts = f"(trigger = 'schedule' AND ended IS NOT NULL OR {_FINE})"
         query = f"SELECT period, {_FINE} {_OF_TASK} AND period BETWEEN ? AND ? AND {counts} ORDER BY number"
         return {_time(period): bool(fine) for period, fine in self._ask(query, id, "prod", periods[0], periods[-1])}
 
-    def failed_periods(self, since: datetime) -> frozenset[Slot]:
-        """Those whose scheduled run has failed since then, and that no later run has mended."""
+    def failed_periods(self, since: datetime) -> frozenset[TaskInstance]:
+        """Return the periods whose scheduled run has failed since then, and that no later run has fixed."""
         same = "(later.id, later.env, later.period) = (runs.id, runs.env, runs.period) AND later.number > runs.number"
         # Runs are numbered as they start, so a walk back from the newest finds where to begin.
         first = "SELECT number FROM runs WHERE started < ? ORDER BY number DESC LIMIT 1"
@@ -155,9 +157,9 @@ class RunStore:
             f"AND trigger = 'schedule' AND NOT EXISTS (SELECT 1 FROM runs later WHERE {same} AND later.{_FINE})",
             since,
         )
-        return frozenset(Slot(id, _time(at)) for id, at in rows)
+        return frozenset(TaskInstance(id, _time(at)) for id, at in rows)
 
-    def is_backfilled(self, id: str, env: Env, period: datetime, version: str) -> bool:
+    def is_backfilled(self, id: str, env: str, period: datetime, version: str) -> bool:
         query = f"SELECT {_FINE} AND version = ? {_OF_TASK} AND period = ? AND trigger = 'backfill'"
         return self._ask(f"{query} ORDER BY number DESC LIMIT 1", version, id, env, period) == [(1,)]
 
@@ -165,7 +167,7 @@ class RunStore:
         self._ask("UPDATE runs SET id = ? WHERE id = ? AND env = 'prod'", new, old)
 
     def forget_before(self, moment: datetime) -> None:
-        """Each task keeps its last good run, for its outputs."""
+        """Delete older runs. Each task keeps its last good run, for the sake of its outputs."""
         last = f"SELECT max(number) FROM runs WHERE {_FINE} GROUP BY id, env"
         self._ask(f"DELETE FROM runs WHERE started < ? AND status != 'running' AND number NOT IN ({last})", moment)
 
@@ -173,7 +175,7 @@ class RunStore:
         return dict(self._ask("SELECT key, value FROM state"))
 
     def put_state(self, changes: Mapping[str, object]) -> None:
-        """As JSON. None removes a key."""
+        """Store each value as JSON. None removes its key."""
         for key, value in changes.items():
             if value is None:
                 self._ask("DELETE FROM state WHERE key = ?", key)

@@ -8,47 +8,47 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.hashing import short_hash
-from reconciler.model.snapshot import facts_in
-from reconciler.model.work import WorkFailed
-from reconciler.running.orders import Order, Request, order_for, period_for
-from reconciler.running.performing import STOPPED, Outcome, Performer
+from reconciler.model.operations import WorkFailed
+from reconciler.model.repo_state import facts_in
+from reconciler.running.dependencies import TaskInstance
+from reconciler.running.job_executor import STOPPED, JobExecutor, RunOutcome
+from reconciler.running.run_request import PreparedRun, RunRequest, period_for, prepare_run
 from reconciler.running.run_store import RunStore
-from reconciler.running.tasks import Tasks
-from reconciler.running.waiting import Slot
-from reconciler.running.watch import Stopped
+from reconciler.running.task_set import TaskSet
+from reconciler.sessions.watchdog import Stopped
 from reconciler.views.runs import progress_line
 
 DEFAULT_JOBS = min(8, max(4, os.cpu_count() or 1))
 _STOP_SECONDS = 15
 
 
-class Ended(NamedTuple):
-    slot: Slot
-    number: int  # in the store, which has yet to be told
-    outcome: Outcome
+class EndedRun(NamedTuple):
+    instance: TaskInstance
+    number: int  # in the run store, which does not have the outcome yet
+    outcome: RunOutcome
 
 
 class Runner:
-    """For the thread that made it, but for `wake`. Leaving it cancels what still runs."""
+    """Only `wake` may be called from another thread. Leaving the `with` block cancels the runs that are under way."""
 
-    def __init__(self, workspace: Workspace, store: RunStore, request: Request, jobs: int = DEFAULT_JOBS) -> None:
+    def __init__(self, workspace: Workspace, store: RunStore, request: RunRequest, jobs: int = DEFAULT_JOBS) -> None:
         self.store = store
         self.request = request
-        self.under_way: dict[int, Slot] = {}
+        self.under_way: dict[int, TaskInstance] = {}
         self._jobs = jobs
         self._tell = workspace.tell
-        self._performer = Performer(workspace.root, workspace.tell)
-        self._ended: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
+        self._executor = JobExecutor(workspace)
+        self._ended: queue.SimpleQueue[EndedRun | None] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         runs = [self.store.end(ended.number, ended.outcome) for ended in self.cancel_all()]
-        self.rest()
+        self.close_idle()
         for run in runs:
             self._tell(progress_line(run))
 
@@ -56,30 +56,35 @@ class Runner:
     def has_room(self) -> bool:
         return len(self.under_way) < self._jobs
 
-    def version(self, tasks: Tasks, id: str) -> str:
+    def version(self, tasks: TaskSet, id: str) -> str:
         facts = facts_in(tasks.snapshot, id)
         return short_hash(facts.meaning, facts.rendered, self.request.overrides)
 
-    def start(self, tasks: Tasks, slot: Slot, above: Collection[Slot]) -> None:
-        """`above` are the runs that it waited for."""
-        number = self._begin(tasks, slot)
+    def start(self, tasks: TaskSet, instance: TaskInstance, above: Collection[TaskInstance]) -> None:
+        """Start a run on a thread. `above` are the runs that it waited for."""
+        number = self._begin(tasks, instance)
         try:
-            order = order_for(tasks, slot, self.request, self._outputs_for(tasks, slot, above), self._performer.pool)
+            run = prepare_run(
+                tasks, instance, self.request, self._outputs_for(tasks, instance, above), self._executor.pool
+            )
         except (WorkFailed, CannotRun) as failure:
-            self._ended.put(Ended(slot, number, Outcome("failed", message=failure.message, log=f"{failure.message}\n")))
+            self._ended.put(
+                EndedRun(instance, number, RunOutcome("failed", message=failure.message, log=f"{failure.message}\n"))
+            )
         except Stopped:
-            self._ended.put(Ended(slot, number, STOPPED))
+            self._ended.put(EndedRun(instance, number, STOPPED))
         except BaseException:  # such as Ctrl-C: no thread will report, so leaving must not wait for one
-            self._ended.put(Ended(slot, number, STOPPED))
+            self._ended.put(EndedRun(instance, number, STOPPED))
             raise
         else:
-            threading.Thread(target=self._perform, args=(slot, number, order), daemon=True).start()
+            threading.Thread(target=self._execute, args=(instance, number, run), daemon=True).start()
 
-    def give_up(self, tasks: Tasks, slot: Slot, why: str) -> None:
-        self._ended.put(Ended(slot, self._begin(tasks, slot), Outcome("cancelled", message=why)))
+    def cancel_before_start(self, tasks: TaskSet, instance: TaskInstance, why: str) -> None:
+        """Record a run as cancelled, without starting it."""
+        self._ended.put(EndedRun(instance, self._begin(tasks, instance), RunOutcome("cancelled", message=why)))
 
-    def ended(self, timeout: float | None = None) -> list[Ended]:
-        """Wait for a run to end, or for `wake`, and give all that have."""
+    def ended(self, timeout: float | None = None) -> list[EndedRun]:
+        """Wait for a run to end, or for `wake`, and return all the runs that have ended."""
         found = []
         with suppress(queue.Empty):
             found.append(self._ended.get(timeout=timeout))
@@ -90,39 +95,43 @@ class Runner:
         return list(filter(None, found))
 
     def wake(self) -> None:
-        """Safe in any thread, and in a signal handler."""
+        """Make `ended` return. It is safe in any thread, and in a signal handler."""
         self._ended.put(None)
 
-    def cancel_all(self) -> list[Ended]:
-        """Some may succeed meanwhile."""
-        self._performer.watch.stopping.set()
-        found, deadline = list[Ended](), time.monotonic() + _STOP_SECONDS
+    def cancel_all(self) -> list[EndedRun]:
+        """Stop every run under way, and return their outcomes. Some may succeed meanwhile."""
+        self._executor.watchdog.stopping.set()
+        found, deadline = list[EndedRun](), time.monotonic() + _STOP_SECONDS
         while self.under_way and (left := deadline - time.monotonic()) > 0:
             found += self.ended(left)
-        found += [Ended(slot, number, STOPPED) for number, slot in self.under_way.items()]
+        found += [EndedRun(instance, number, STOPPED) for number, instance in self.under_way.items()]
         self.under_way.clear()
         return found
 
-    def rest(self) -> None:
-        self._performer.pool.rest()
+    def close_idle(self) -> None:
+        self._executor.pool.close_idle()
 
-    def _begin(self, tasks: Tasks, slot: Slot) -> int:
-        version = self.version(tasks, slot.id)
-        number = self.store.begin(slot, period_for(tasks, slot), tasks.env, self.request.trigger, version)
-        self.under_way[number] = slot
+    def _begin(self, tasks: TaskSet, instance: TaskInstance) -> int:
+        version = self.version(tasks, instance.id)
+        number = self.store.begin(
+            instance, period_for(tasks, instance), tasks.environment.name, self.request.trigger, version
+        )
+        self.under_way[number] = instance
         return number
 
-    def _outputs_for(self, tasks: Tasks, slot: Slot, above: Collection[Slot]) -> dict[str, dict[str, str]]:
+    def _outputs_for(
+        self, tasks: TaskSet, instance: TaskInstance, above: Collection[TaskInstance]
+    ) -> dict[str, dict[str, str]]:
         outputs = {}
-        for parent in tasks.timing_or_manual(slot.id).uses_outputs_of:
-            source = max((each for each in above if each.id == parent), default=Slot(parent, slot.at))
-            outputs[parent] = self.store.outputs(parent, tasks.env, period_for(tasks, source))
+        for parent in tasks.timing_or_manual(instance.id).uses_outputs_of:
+            source = max((each for each in above if each.id == parent), default=TaskInstance(parent, instance.at))
+            outputs[parent] = self.store.outputs(parent, tasks.environment.name, period_for(tasks, source))
         return outputs
 
-    def _perform(self, slot: Slot, number: int, order: Order) -> None:
+    def _execute(self, instance: TaskInstance, number: int, run: PreparedRun) -> None:
         try:
-            outcome = self._performer.perform(order)
+            outcome = self._executor.execute(run)
         except Exception as error:  # a full disk or a driver's fault must fail one run, and leave nobody waiting
-            said = str(error) if isinstance(error, OSError) else order.discretion.without_values(str(error))
-            outcome = Outcome("failed", message=order.secrets.hidden_in(f"{type(error).__name__}: {said}"))
-        self._ended.put(Ended(slot, number, outcome))
+            said = str(error) if isinstance(error, OSError) else run.redactor.without_values(str(error))
+            outcome = RunOutcome("failed", message=run.secrets.hidden_in(f"{type(error).__name__}: {said}"))
+        self._ended.put(EndedRun(instance, number, outcome))

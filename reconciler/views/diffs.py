@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.language.literal_secrets import without_secrets
+from reconciler.expressions.literal_secrets import without_secrets
 from reconciler.model.plans import Change, FieldChange
 from reconciler.views.words import harmless, harmless_lines
 

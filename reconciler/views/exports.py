@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconciler.model.exporting import Entity, EntityPreview, Preview
+from reconciler.model.exports import Entity, EntityPreview, Preview
 from reconciler.views.terminal import aligned, bold, dim, indented, paint, paragraphs, titled
 from reconciler.views.words import clipped, counted
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reconciler.model.stores import Entry
+from reconciler.model.stores import FolderEntry
 from reconciler.views.words import harmless
 
 
-def folder_json(location: str, entries: Sequence[Entry]) -> dict[str, Any]:
+def folder_json(location: str, entries: Sequence[FolderEntry]) -> dict[str, Any]:
     return {"location": location, "entries": [entry._asdict() for entry in entries]}
 
 
-def folder_text(location: str, entries: Sequence[Entry]) -> str:
+def folder_text(location: str, entries: Sequence[FolderEntry]) -> str:
     """Folders first, then files with their sizes."""
     width = max((len(f"{entry.size:,} bytes") for entry in entries), default=0)
     folders = [f"{'':{width}}  {entry.name}/" for entry in entries if entry.is_folder]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from reconciler.model.findings import Finding
-from reconciler.model.plans import Approval, Change, Plan, Remark
+from reconciler.model.plans import Approval, Change, ObjectReason, Plan
 from reconciler.views.diffs import Line, diff_lines
 from reconciler.views.findings import place_of
 from reconciler.views.inert import code, fenced_line, html_code, prose, row
@@ -85,7 +85,7 @@ def _change_row(change: Change) -> str:
     )
 
 
-def _remark(remark: Remark) -> str:
+def _remark(remark: ObjectReason) -> str:
     return f"- {code(remark.id)}: {prose(remark.why)}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reconciler.model.findings import Finding
-from reconciler.model.plans import Pending, Reading, State
+from reconciler.model.plans import Pending, ReadCommit, State
 from reconciler.views.findings import finding_json, findings_lines
 from reconciler.views.readings import readings_json, readings_words
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, sign, toned
@@ -30,7 +30,7 @@ _STATES: dict[State, tuple[str, str]] = {
 }
 
 
-def pending_text(objects: Sequence[Pending], readings: Sequence[Reading], findings: Sequence[Finding]) -> str:
+def pending_text(objects: Sequence[Pending], readings: Sequence[ReadCommit], findings: Sequence[Finding]) -> str:
     counts = Counter(pending.state for pending in objects)
     total = ", ".join(f"{counts[state]:,} {words}" for state, (words, _) in _STATES.items() if counts[state])
     ids = {p.state: shlex.quote(p.edit.id) if counts[p.state] == 1 else "ID" for p in objects}
@@ -46,7 +46,7 @@ def pending_text(objects: Sequence[Pending], readings: Sequence[Reading], findin
 
 
 def pending_json(
-    objects: Sequence[Pending], readings: Sequence[Reading], findings: Sequence[Finding]
+    objects: Sequence[Pending], readings: Sequence[ReadCommit], findings: Sequence[Finding]
 ) -> dict[str, Any]:
     return {
         "objects": [_object_json(pending) for pending in objects],

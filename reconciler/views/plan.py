@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from reconciler.model.plans import WORKING_TREE, Change, Plan, Remark
+from reconciler.model.plans import WORKING_TREE, Change, ObjectReason, Plan
 from reconciler.views.diffs import Line, diff_lines
 from reconciler.views.findings import finding_json, findings_lines
 from reconciler.views.plan_words import approval_words, notes, plan_summary, quota_words, reason_words
@@ -110,5 +110,5 @@ def _signed(line: Line) -> str:
     return toned(line.sign, f"{line.sign} {line.text}".rstrip())
 
 
-def _remarks(remarks: Sequence[Remark]) -> list[str]:
+def _remarks(remarks: Sequence[ObjectReason]) -> list[str]:
     return aligned([paint(remark.id), dim(remark.why)] for remark in remarks)

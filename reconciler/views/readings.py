@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reconciler.model.plans import Reading
+from reconciler.model.plans import ReadCommit
 
 
-def readings_words(readings: Sequence[Reading]) -> str:
+def readings_words(readings: Sequence[ReadCommit]) -> str:
     return f"Read {' and '.join(map(_words, readings))}." if readings else ""
 
 
-def readings_json(readings: Sequence[Reading]) -> list[dict[str, Any]]:
+def readings_json(readings: Sequence[ReadCommit]) -> list[dict[str, Any]]:
     return [{"role": reading.role, "name": reading.name, "commit": reading.commit} for reading in readings]
 
 
-def _words(reading: Reading) -> str:
+def _words(reading: ReadCommit) -> str:
     role = "" if reading.name == reading.role else f" as {reading.role}"
     return f"{reading.name}{f' at {reading.commit[:8]}' if reading.commit else ''}{role}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from reconciler.model.rehearsals import ColumnChange, Rehearsal, Row, Sample, TableChange, Unbuilt
+from reconciler.model.rehearsals import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
 from reconciler.views.inert import code, fenced_line, html_code, prose, row
 from reconciler.views.markdown import COMMENT_LIMIT, table_head
 from reconciler.views.size_limit import Fitted, Part, fixed, fold, listing, page, stacked
@@ -26,7 +26,7 @@ def rehearsal_json(rehearsal: Rehearsal) -> dict[str, Any]:
 
 
 def rehearsal_text(rehearsal: Rehearsal) -> str:
-    def unbuilt(all: tuple[Unbuilt, ...]) -> list[str]:
+    def unbuilt(all: tuple[UnbuiltObject, ...]) -> list[str]:
         return [line for each in all for line in hanging(f"{bold(each.id)}  ", each.why)]
 
     return paragraphs(
@@ -46,7 +46,7 @@ def _table_lines(table: TableChange) -> list[str]:
 
 
 def rehearsal_markdown(rehearsal: Rehearsal, limit: int = COMMENT_LIMIT) -> str:
-    def unbuilt(title: str, all: tuple[Unbuilt, ...]) -> Part:
+    def unbuilt(title: str, all: tuple[UnbuiltObject, ...]) -> Part:
         return listing(f"#### {title}\n", all, lambda each: f"- {code(each.id)}: {prose(each.why)}", "object")
 
     tables = sorted(rehearsal.tables, key=lambda table: table.change == "same")

@@ -10,8 +10,8 @@ from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
+from reconciler.git.sharded_map import Damaged
 from reconciler.model.errors import CannotRun, Refused
-from reconciler.repo.shards import Damaged
 from reconciler.views import plan_words, words
 from reconciler.views.exports import loads_words
 from reconciler.web import visit, wording

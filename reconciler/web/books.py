@@ -3,14 +3,16 @@
 from collections import defaultdict
 from functools import cached_property
 
-from reconciler.catalog.index import live_snapshot
-from reconciler.catalog.workspace import Workspace
+from reconciler.approval.backlog import release_of
+from reconciler.definitions.schemas import kind_names
+from reconciler.index.index import live_snapshot
+from reconciler.index.workspace import Workspace
+from reconciler.kinds import kind_called
+from reconciler.ledger.ledger import Ledger
+from reconciler.ledger.records import ReleaseRecord
+from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Release, Result
-from reconciler.model.snapshot import Snapshot
-from reconciler.publishing.backlog import release_of
-from reconciler.repo.ledger import Ledger
-from reconciler.repo.records import ReleaseRecord
-from reconciler.running.tasks import LiveTasks
+from reconciler.running.task_set import LiveTasks
 
 
 class Books:
@@ -25,7 +27,7 @@ class Books:
         self.results: list[Result] = [*known, *reversed(list(ledger.results(batches)))]  # oldest first
 
     @cached_property
-    def live(self) -> Snapshot:
+    def live(self) -> RepoState:
         return live_snapshot(self.workspace, self.ledger)
 
     @cached_property
@@ -40,7 +42,8 @@ class Books:
 
     @cached_property
     def stream_ids(self) -> list[str]:
-        return sorted(self.live_ids.intersection(result.id for result in self.results if result.kind == "Stream"))
+        kinds = {name for name in kind_names() if kind_called(name).replication}
+        return sorted(self.live_ids.intersection(result.id for result in self.results if result.kind in kinds))
 
     @cached_property
     def tasks(self) -> LiveTasks:

@@ -4,16 +4,16 @@ import time
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from reconciler.catalog.index import State, moved, state_at
-from reconciler.catalog.workspace import Workspace
 from reconciler.forges.address import edit_url
+from reconciler.git.branches import find_branch
+from reconciler.index.index import State, moved, state_at
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.plans import Pending, Plan
 from reconciler.model.pulls import PullRequest, Verdict
 from reconciler.releasing.filters import repo_zone
 from reconciler.releasing.plan import PendingPlanner, Wish
 from reconciler.releasing.reviewing import UnderReview, under_review
-from reconciler.repo.branches import find_branch
 
 
 class Preview(NamedTuple):
@@ -26,7 +26,7 @@ class Branches:
         self.workspace = workspace
         self._known: State | None = earlier._known if earlier else None  # dev moves far more often than prod
         self.zone = repo_zone(workspace)
-        self.me = (workspace.git.config("user.email") or "").lower()
+        self.me = workspace.git.user_email
         found = ((role, find_branch(workspace.refs, getattr(workspace, role), role)) for role in ("dev", "prod"))
         self.readings = {role: reading for role, reading in found if reading}
         self._previews = lru_cache(32)(self._preview)

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from reconciler.catalog.documents import shown_document
+from reconciler.definitions import dump_definition
+from reconciler.index.documents import shown_document
 from reconciler.model.objects import Object
-from reconciler.repo.definitions import dump_definition
 
 _CONTEXT = 4  # lines
 _LONGEST_MARKED = 500  # characters in a line whose words are compared

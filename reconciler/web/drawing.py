@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from reconciler.model.graphs import components
+from reconciler.model.graphs import strong_components
 
 WIDTH, HEAD, ROW = 204, 52, 24
 _ACROSS, _DOWN, _MARGIN, _HEADING = 60, 14, 20, 30
@@ -61,7 +61,7 @@ def columns_for(keys: Collection[str], links: Iterable[Link]) -> dict[str, int]:
     below = defaultdict(list)
     for link in links:
         below[link.source].append(link.target)
-    groups = list(components(list(keys), below.__getitem__))
+    groups = list(strong_components(list(keys), below.__getitem__))
     columns = dict.fromkeys(keys, 0)
     for group in reversed(groups):
         columns |= dict.fromkeys(group, at := max(columns[key] for key in group))

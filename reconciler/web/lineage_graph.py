@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from reconciler.model.keys import TABLE, connection_key
 from reconciler.model.plans import LineageEdge
-from reconciler.model.snapshot import Snapshot, facts_in, offer_of, source_of
+from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
 from reconciler.model.stores import STORE_TYPES
 from reconciler.planning.lineage import Node, columns_of, lineage_of, source, target, with_columns
 from reconciler.web.drawing import Box, Drawing, Link, Row, columns_for, lay_out
@@ -30,7 +30,7 @@ class LineageGraph(NamedTuple):
 
 
 def lineage_graph(
-    snapshot: Snapshot, id: str, column: str, opened: Collection[str], links: Links
+    snapshot: RepoState, id: str, column: str, opened: Collection[str], links: Links
 ) -> LineageGraph | None:
     """With a `column`, only its trail is drawn. None for an object that neither makes nor reads a table."""
     facts = facts_in(snapshot, id)
@@ -67,8 +67,8 @@ def lineage_graph(
     columns = columns_for([*map(_name, tables), *([] if own else [id])], drawn)
 
     def box(table: Node) -> Box:
-        name, speaker, offer = _name(table), source_of(snapshot, table.key), offer_of(snapshot, table.key)
-        owner, types = id if table in own else speaker and speaker[0], offer.types() if offer else {}
+        name, speaker, provision = _name(table), provider_of(snapshot, table.key), provision_of(snapshot, table.key)
+        owner, types = id if table in own else speaker and speaker[0], provision.types() if provision else {}
         listed = [
             Row(each, types.get(each) or "", (owner and links.to_object(owner, column=each)) or "", is_lit(table, each))
             for each in rows.get(table, ())
@@ -97,7 +97,7 @@ def lineage_graph(
     return LineageGraph(lay_out(boxes, drawn), list(map(_name, tables)), any(beyond.values()), sorted(opaque))
 
 
-def _split(snapshot: Snapshot, table: Node) -> tuple[str, str]:
+def _split(snapshot: RepoState, table: Node) -> tuple[str, str]:
     """A table's schema and name, or a file's store and path."""
     connection = snapshot.object(connection_key(table.connection))
     if connection and connection.spec.get("type") in STORE_TYPES:

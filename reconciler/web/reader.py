@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.git.refs import HEADS
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.ledger import Ledger
 from reconciler.model.errors import CannotRun
 from reconciler.model.hashing import short_hash
 from reconciler.model.objects import CONFIG_FILE
-from reconciler.model.snapshot import downstream, upstream
-from reconciler.repo import ledger as ledger_branch
-from reconciler.repo.ledger import Ledger
-from reconciler.repo.refs import HEADS
+from reconciler.model.repo_state import downstream, upstream
 from reconciler.web.books import Books
 from reconciler.web.branches import Branches
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from flask import request
 
+from reconciler.definitions.schemas import kind_named, kind_names, schema_of
+from reconciler.kinds import kind_called, kind_of
 from reconciler.model.keys import connection_key
 from reconciler.model.objects import Object, digest_of
+from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Result
-from reconciler.model.snapshot import Snapshot
-from reconciler.model.stores import STORE_TYPES
-from reconciler.repo.definitions.schemas import kind_named, schema_of
 from reconciler.web.visit import Missing, moment
 
 
@@ -31,7 +31,7 @@ class Setting(NamedTuple):
 
     name: str
     object: Object
-    snapshot: Snapshot
+    snapshot: RepoState
     read: Callable[[str], bytes]  # a file that it includes
 
 
@@ -71,9 +71,13 @@ class Subject:
     def has_folders(self) -> bool:
         """It is a file store, or exports to one."""
         obj: Object | None = self.latest
-        if self.latest.kind == "Export" and (setting := self.setting()):
-            obj = setting.snapshot.object(connection_key(setting.object.spec.get("target", "")))
-        return obj is not None and obj.kind == "Connection" and obj.spec.get("type") in STORE_TYPES
+        if self.has_preview and (setting := self.setting()):
+            obj = setting.snapshot.object(connection_key(kind_of(setting.object).file_store(setting.object) or ""))
+        return obj is not None and kind_of(obj).file_store(obj) == obj.name and not kind_of(obj).has_preview
+
+    @property
+    def has_preview(self) -> bool:
+        return self.latest.kind in kind_names() and kind_called(self.latest.kind).has_preview
 
     @property
     def edit_url(self) -> str | None:
@@ -103,7 +107,7 @@ class Subject:
         state = None if name == "live" else self._branches.dev if name == "dev" else self._branches.prod
         read: Callable[[str], bytes]
         if state:
-            snapshot: Snapshot = state.snapshot
+            snapshot: RepoState = state.snapshot
             read = lambda path: state.sources.tree.read(path) or b""  # noqa: E731
         else:
             assert self._books

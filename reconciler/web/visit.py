@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from flask import current_app, flash, g, request
 from werkzeug.datastructures import MultiDict
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.planning.selectors import Filters
 from reconciler.releasing.filters import read_filters

@@ -6,9 +6,9 @@ import pytest
 
 from reconciler.model.errors import CannotRun
 from reconciler.model.runs import Wait
-from reconciler.running.airflow.clones import clone_for
-from reconciler.running.airflow.manifest import MANIFEST_FILE, Source, read_manifest
+from reconciler.running.airflow.manifest import MANIFEST_FILE, SourceClone, read_manifest
 from reconciler.running.airflow.sync import DAG_FILE
+from reconciler.running.airflow.worker import clone_for
 from tests.support.team import Team, task
 
 
@@ -59,7 +59,7 @@ def test_a_sync_that_cannot_be_done_says_why_and_keeps_the_manifest(start, tmp_p
 
 def test_a_worker_uses_the_clone_it_is_given_or_keeps_its_own(start, tmp_path):
     team = start(bootstrap=False)
-    source = Source(str(tmp_path / "another-host"), "", "prod")
+    source = SourceClone(str(tmp_path / "another-host"), "", "prod")
     with pytest.raises(CannotRun, match="no clone"):
         clone_for(source, {})
     assert clone_for(source, {"RECONCILE_CLONE": str(team.path)}) == team.path

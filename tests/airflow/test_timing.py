@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from reconciler.model.runs import Timing, Wait
-from reconciler.running.airflow.manifest import Entry, dag_id_of, task_id_of
+from reconciler.running.airflow.manifest import ManifestTask, dag_id_of, task_id_of
 from reconciler.running.airflow.timing import edges_in, next_time, shared_timing, since_for, why_not_due
-from reconciler.running.airflow.upstreams import Obstacle, Outlook, output_sources
-from reconciler.running.waiting import Slot
+from reconciler.running.airflow.upstreams import Blocker, UpstreamView, output_sources
+from reconciler.running.dependencies import TaskInstance
 
 HOURLY, DAILY = "0 * * * *", "30 2 * * *"
 
@@ -17,7 +17,7 @@ def at(day, hour=0, minute=0):
 
 
 def entry(cron=HOURLY, since=None, waits=(), **keys):
-    return Entry(Timing(cron, **keys), since or at(1), tuple(waits))
+    return ManifestTask(Timing(cron, **keys), since or at(1), tuple(waits))
 
 
 def first_times(*entries, last=None, now=None, count=3):
@@ -104,36 +104,36 @@ def test_only_a_wait_within_one_run_is_an_edge():
 
 def blocked_by(upstream, wait, standings, otherwise="succeeded"):
     tasks = {"up": upstream, "down": entry(DAILY, waits=[wait])}
-    outlook = Outlook(tasks, lambda slot: standings.get(slot.at, otherwise), at(10, 2, 30), at(10, 2, 31))
-    return outlook.obstacle(Slot("down", at(10, 2, 30)))
+    outlook = UpstreamView(tasks, lambda slot: standings.get(slot.at, otherwise), at(10, 2, 30), at(10, 2, 31))
+    return outlook.blocker(TaskInstance("down", at(10, 2, 30)))
 
 
 def test_a_run_waits_for_the_upstream_runs_of_its_period_and_policy():
     standings = {at(9, 7): "failed", at(9, 23): "skipped", at(10, 23): "absent"}
-    assert blocked_by(entry(), Wait("up"), standings) == Obstacle(Slot("up", at(10, 23)))
-    assert "2026-03-09T07:00" in blocked_by(entry(), Wait("up", "previous"), standings).setback
+    assert blocked_by(entry(), Wait("up"), standings) == Blocker(TaskInstance("up", at(10, 23)))
+    assert "2026-03-09T07:00" in blocked_by(entry(), Wait("up", "previous"), standings).cancellation
     assert blocked_by(entry(), Wait("up", "previous", "last"), standings) is None
 
 
 def test_nothing_waits_for_a_run_that_will_never_be():
     yesterday = Wait("up", "previous")
-    assert blocked_by(entry(), yesterday, {}, "absent") == Obstacle(Slot("up", at(9, 23)))
+    assert blocked_by(entry(), yesterday, {}, "absent") == Blocker(TaskInstance("up", at(9, 23)))
     assert blocked_by(entry(since=at(10)), yesterday, {}, "absent") is None
-    assert "is paused" in blocked_by(entry(state="paused"), yesterday, {}, "skipped").setback
+    assert "is paused" in blocked_by(entry(state="paused"), yesterday, {}, "skipped").cancellation
     assert blocked_by(entry(state="paused"), yesterday, {}) is None
 
 
 def test_the_latest_run_stands_for_those_that_it_dropped():
     latest, yesterday = entry(catch_up="latest"), Wait("up", "previous")
-    assert blocked_by(latest, yesterday, {at(10, 2): "pending"}, "absent") == Obstacle(Slot("up", at(10, 2)))
+    assert blocked_by(latest, yesterday, {at(10, 2): "pending"}, "absent") == Blocker(TaskInstance("up", at(10, 2)))
     assert blocked_by(latest, yesterday, {at(10, 2): "succeeded"}, "absent") is None
 
 
-@pytest.mark.parametrize(("policy", "reader"), [("nearest", Slot("down", at(10, 2, 30))), ("all", None)])
+@pytest.mark.parametrize(("policy", "reader"), [("nearest", TaskInstance("down", at(10, 2, 30))), ("all", None)])
 def test_rows_are_read_before_they_are_replaced_unless_the_reader_waits_for_that(policy, reader):
     tasks = {"up": replace(entry(), readers=("down",)), "down": entry(DAILY, waits=[Wait("up", policy=policy)])}
-    outlook = Outlook(tasks, lambda slot: "succeeded" if slot.at <= at(10, 2) else "pending", at(11), at(11))
-    assert outlook.reader(Slot("up", at(10, 3))) == reader
+    outlook = UpstreamView(tasks, lambda slot: "succeeded" if slot.at <= at(10, 2) else "pending", at(11), at(11))
+    assert outlook.reader(TaskInstance("up", at(10, 3))) == reader
 
 
 def test_outputs_come_from_the_last_awaited_run_or_else_the_parents_latest():
@@ -142,4 +142,7 @@ def test_outputs_come_from_the_last_awaited_run_or_else_the_parents_latest():
         "weekly": entry("0 0 * * 0"),
         "down": entry(DAILY, waits=[Wait("hourly", "previous"), Wait("weekly")], uses_outputs_of=("hourly", "weekly")),
     }
-    assert list(output_sources(tasks, Slot("down", at(10, 2, 30)))) == [("hourly", at(9, 23)), ("weekly", at(8))]
+    assert list(output_sources(tasks, TaskInstance("down", at(10, 2, 30)))) == [
+        ("hourly", at(9, 23)),
+        ("weekly", at(8)),
+    ]

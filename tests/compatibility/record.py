@@ -12,9 +12,9 @@ import msgspec
 import pytest
 
 from reconciler import __version__
-from reconciler.engines.replication.postgres import slot_name
-from reconciler.repo.definitions import read_file
-from reconciler.repo.lease import hold_lease
+from reconciler.definitions import read_file
+from reconciler.engines.postgres.change_log import slot_name
+from reconciler.ledger.lease import hold_lease
 from reconciler.running.airflow.manifest import MANIFEST_FILE, dag_id_of, read_manifest, task_id_of
 from tests.compatibility import dumps, servers_story
 from tests.compatibility.story import Story

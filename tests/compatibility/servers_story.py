@@ -4,9 +4,9 @@ from contextlib import closing, suppress
 
 import pytest
 
-from reconciler.catalog.index import working_state
-from reconciler.catalog.workspace import Workspace
-from reconciler.engines.mysql_journal import Journal
+from reconciler.engines.mysql.journal import Journal
+from reconciler.index.index import working_state
+from reconciler.index.workspace import Workspace
 from reconciler.kinds import kind_of
 from reconciler.running.dev import DevTasks
 from tests.compatibility.story import AT

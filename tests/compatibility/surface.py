@@ -11,14 +11,14 @@ import msgspec
 import yaml
 
 from reconciler.cli import main
-from reconciler.engines.replication.target import Mark
-from reconciler.engines.state import Note
+from reconciler.definitions import json_schema, kind_names
+from reconciler.engines.base.state_tables import RelationRecord
 from reconciler.forges.local.store import Pull
-from reconciler.model.work import Loaded
-from reconciler.repo import records
-from reconciler.repo.definitions import json_schema, kind_names
+from reconciler.ledger import records
+from reconciler.model.operations import LoadResult
 from reconciler.running.airflow.manifest import Manifest
-from reconciler.running.serving.cursors import Cursor
+from reconciler.serving.timetable import Cursor
+from reconciler.transfer.streams.target import StreamCheckpoint
 from reconciler.web.app import create_app
 from reconciler.web.guards import Access
 
@@ -31,9 +31,9 @@ _STORED = {
     "ledger/unapproved": records.Unapproved,
     "ledger/releases": records.ReleaseRecord,
     "pulls": Pull,
-    "relations": Note,
-    "loads": Loaded,
-    "mark": Mark,
+    "relations": RelationRecord,
+    "loads": LoadResult,
+    "mark": StreamCheckpoint,
     "cursor": Cursor,
     "airflow": Manifest,
 }

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from reconciler.engines.replication.target import Target
-from reconciler.engines.transfer import port_of
-from reconciler.repo import notes
+from reconciler.engines.registry import bulk_transfer_of
+from reconciler.index import id_lists
+from reconciler.transfer.streams.target import StreamTarget
 from tests.compatibility import dumps
 from tests.compatibility.story import AT
 from tests.support import work
@@ -57,7 +57,7 @@ def test_definitions(team, command):
     refuses(team, command)
 
 
-@pytest.mark.parametrize("path", [notes.DISMISSED, notes.BACKPORTED])
+@pytest.mark.parametrize("path", [id_lists.DISMISSED, id_lists.BACKPORTED])
 def test_the_notes_on_dev(team, path):
     team.commit({path: "version: 99\n"})
     refuses(team, "pending")
@@ -65,7 +65,7 @@ def test_the_notes_on_dev(team, path):
 
 def test_the_adopted_list_adopts_nothing_and_stops_no_release(team):
     with team.on("adopting", "prod"):
-        team.commit({notes.ADOPTED: "version: 99\n"})
+        team.commit({id_lists.ADOPTED: "version: 99\n"})
     [finding] = team.json("plan", "--head", "adopting")["findings"]
     assert (finding["code"], finding["fix"]) == ("adoption-lapsed", "upgrade reconcile")
 
@@ -100,7 +100,7 @@ def test_a_streams_position(recording, server):
     dumps.load_server(server, recording.text(f"{server.type}.sql"))
     server.sql(f"update _reconcile.loads set loaded = '{json.dumps({'outputs': {'format': '99'}})}'")
     with server.session() as engine, work.refused("newer-format", "Upgrade"):
-        Target(port_of(engine)).mark(work.name("raw.orders"))
+        StreamTarget(bulk_transfer_of(engine)).mark(work.name("raw.orders"))
 
 
 @pytest.mark.parametrize(

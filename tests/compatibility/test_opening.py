@@ -9,22 +9,23 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.engines.replication.target import Mark, Target
-from reconciler.engines.state import Note, State
-from reconciler.engines.transfer import port_of
+from reconciler.definitions import read_yaml
+from reconciler.engines.base.state_tables import RelationRecord, StateTables
+from reconciler.engines.registry import bulk_transfer_of
 from reconciler.forges.local.store import REF, Pull
+from reconciler.index import id_lists
+from reconciler.index.latest_ledger import latest_ledger
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import lease
+from reconciler.model.operations import LoadResult
 from reconciler.model.results import Result
-from reconciler.model.work import Loaded
-from reconciler.publishing.history import latest_ledger
-from reconciler.repo import lease, notes
-from reconciler.repo.definitions import read_yaml
 from reconciler.running.airflow.manifest import MANIFEST_FILE, Manifest
-from reconciler.running.orders import Request
+from reconciler.running.run_request import RunRequest
 from reconciler.running.run_store import open_run_store
 from reconciler.running.runner import Runner
-from reconciler.running.serving.cursors import Cursor
-from reconciler.running.serving.scheduler import Scheduler
+from reconciler.serving.scheduler import Scheduler
+from reconciler.serving.timetable import Cursor
+from reconciler.transfer.streams.target import StreamCheckpoint, StreamTarget
 from tests.compatibility import dumps
 from tests.compatibility.comparing import as_json, lost, lost_in_reading
 from tests.compatibility.record import PLACE, names_given_to_others
@@ -68,12 +69,15 @@ def test_pull_requests_keep_all_their_fields(team):
 
 def test_the_notes_that_travel_in_pull_requests_are_read(team):
     with closing((workspace := Workspace(team.path)).git):
-        for branch, path in (("dev", notes.DISMISSED), ("prod", notes.ADOPTED)):
+        for branch, path in (("dev", id_lists.DISMISSED), ("prod", id_lists.ADOPTED)):
             written = read_yaml(path, team.git("show", f"{branch}:{path}").encode())["objects"]
-            read = notes.read_listed(workspace.tree(team.git("rev-parse", branch)), path)
+            read = id_lists.read_listed(workspace.tree(team.git("rev-parse", branch)), path)
             assert written
             assert lost(written, [entry._asdict() for entry in sorted(read)]) == []
-        assert notes.read_backported(workspace.working_tree()) == (team.path / notes.BACKPORTED).read_text().split()[-1]
+        assert (
+            id_lists.read_backported(workspace.working_tree())
+            == (team.path / id_lists.BACKPORTED).read_text().split()[-1]
+        )
 
 
 def test_an_apply_publishes_nothing_anew_and_an_open_release_can_be_finished(team):
@@ -106,7 +110,7 @@ def test_the_scheduler_goes_on_with_the_period_after_its_last(team):
     with (
         live_tasks(team) as tasks,
         open_run_store(tasks.workspace) as store,
-        Runner(tasks.workspace, store, Request("schedule", {}, False), 1) as runner,
+        Runner(tasks.workspace, store, RunRequest("schedule", {}, False), 1) as runner,
     ):
         due = Scheduler(tasks, runner, timedelta(days=90), print).timetable.cursors["default/alarm"].next_time()
     assert due - datetime.fromisoformat(last["at"]) == timedelta(seconds=1)
@@ -153,13 +157,13 @@ def assert_own_tables_are_read(database):
         for table, columns in (("tokens", "token"), ("relations", "name, note"), ("loads", "loaded"))
     )
     assert tokens and relations and loads
-    assert [each for (loaded,) in loads for each in lost_in_reading(loaded, Loaded)] == []
+    assert [each for (loaded,) in loads for each in lost_in_reading(loaded, LoadResult)] == []
     with database.session() as engine:
-        state = State(engine.database)
+        state = StateTables(engine.database)
         assert all(state.is_done(token) for (token,) in tokens)
         for name, note in relations:
-            assert state.note(work.name(name)) != Note()
-            assert lost(json.loads(note), as_json(state.note(work.name(name)))) == []
+            assert state.record_of(work.name(name)) != RelationRecord()
+            assert lost(json.loads(note), as_json(state.record_of(work.name(name)))) == []
 
 
 def test_the_own_tables_in_duckdb_are_read(recording, tmp_path):
@@ -174,8 +178,8 @@ def test_a_server_keeps_its_loads_and_its_streams_position(recording, server, st
     assert_own_tables_are_read(server)
     [(loaded,)] = server.sql("select loaded from _reconcile.loads where name = 'stream'")
     with server.session() as engine:
-        mark = Target(port_of(engine)).mark(work.name("raw.orders"))
-    assert mark != Mark()
+        mark = StreamTarget(bulk_transfer_of(engine)).mark(work.name("raw.orders"))
+    assert mark != StreamCheckpoint()
     assert lost(json.loads(json.loads(loaded)["outputs"]["mark"]), as_json(mark)) == []
 
     assert "already" in start_on(server, **DEFINITIONS).run("run", "log", "--at", AT, status=None).text

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from reconciler.repo.definitions import with_defaults, without_defaults
+from reconciler.definitions import with_defaults, without_defaults
 from tests.support.definitions import TABLE, TASK, valid_object
 
 FULL = """\

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconciler.definitions import dump_definition, json_schema, kind_names, with_defaults, without_defaults
+from reconciler.definitions.validation import validator_of
 from reconciler.model import limits
-from reconciler.repo.definitions import dump_definition, json_schema, kind_names, with_defaults, without_defaults
-from reconciler.repo.definitions.validation import validator_of
 from tests.support.definitions import TABLE, TASK, only_object, parse, valid_object
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

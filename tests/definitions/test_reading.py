@@ -2,10 +2,10 @@ import hashlib
 
 import pytest
 
+from reconciler.definitions import ParsedFile, Unsafe, read_file, read_yaml
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Fault
 from reconciler.model.objects import Directives
-from reconciler.repo.definitions import ParsedFile, Unsafe, read_file, read_yaml
 from tests.support.definitions import TABLE, TASK, only_object, parse, valid_object
 
 

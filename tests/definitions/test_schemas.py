@@ -7,9 +7,9 @@ import yaml
 from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
+from reconciler.definitions import json_schema, kind_names, read_file
+from reconciler.definitions.shipped import SCHEMAS
 from reconciler.model.errors import CannotRun
-from reconciler.repo.definitions import json_schema, kind_names, read_file
-from reconciler.repo.shipped import SCHEMAS
 from tests.support.definitions import TABLE, TASK
 
 ROOT = Path(__file__).parents[2]

@@ -3,8 +3,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconciler.definitions import dump_definition, read_yaml, splice
 from reconciler.model.errors import CannotRun
-from reconciler.repo.definitions import dump_definition, read_yaml, splice
 from tests.support.definitions import parse
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from reconciler.engines.shapes import Shape
-from reconciler.engines.transfer.data_file import read_rows
-from reconciler.model.work import LoadRows
+from reconciler.engines.base.data_file import read_rows
+from reconciler.engines.base.table_schema import TableSchema
+from reconciler.model.operations import LoadRows
 from tests.support.work import columns, name, refused, table
 
-SHAPE = Shape(columns("id INTEGER!; unit_price DECIMAL(6,3); day DATE; note VARCHAR"), ("id",))
+SHAPE = TableSchema(columns("id INTEGER!; unit_price DECIMAL(6,3); day DATE; note VARCHAR"), ("id",))
 HEADER = "id,unit_price,day,note\n"
 CLEAN = HEADER + '1,1.5,2026-01-31,"a, ""é""\nb"\n2,,,\n'
 ROWS = [
@@ -77,9 +77,9 @@ def test_anything_doubtful_is_refused_with_its_line(content, words):
 
 def test_a_time_zone_is_kept_or_refused_but_never_dropped():
     content = "at\n2026-01-31T16:00:00+02:00\n"
-    assert read(content, Shape(columns("at TIMESTAMP WITH TIME ZONE"))) == [{"at": "2026-01-31 14:00:00.000000"}]
+    assert read(content, TableSchema(columns("at TIMESTAMP WITH TIME ZONE"))) == [{"at": "2026-01-31 14:00:00.000000"}]
     with refused("bad-data-file", "time zone"):
-        read(content, Shape(columns("at TIMESTAMP")))
+        read(content, TableSchema(columns("at TIMESTAMP")))
 
 
 def test_a_format_mends_what_is_doubtful_and_every_engine_reads_the_result_alike(db):

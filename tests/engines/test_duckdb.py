@@ -7,8 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from reconciler.engines import duck_file, turns
-from reconciler.engines.transfer import port_of
+from reconciler.engines.base import file_lock
+from reconciler.engines.duckdb import file
+from reconciler.engines.registry import bulk_transfer_of
 from reconciler.model.tables import Index, TableName
 from tests.support.servers import wait_until
 from tests.support.work import built, refused, run, table
@@ -29,7 +30,7 @@ def test_a_folder_that_cannot_be_made_is_named(duck):
 
 
 def test_sessions_take_turns_in_the_order_that_they_came(duck, monkeypatch):
-    monkeypatch.setattr(turns, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(file_lock, "_SILENT_SECONDS", 0)
     duck.publish(table("raw.t", "n int; place int"))
     duck.told.clear()
     with ThreadPoolExecutor(4) as pool, duck.session():
@@ -50,7 +51,7 @@ def test_another_program_is_waited_for_but_not_for_ever(duck, monkeypatch):
     ) as holder:
         holder.stdout.readline()
         with monkeypatch.context() as patch, refused("connection", "another program", str(holder.pid)):
-            patch.setattr(duck_file, "FOREIGN_HOLDER_SECONDS", 0)
+            patch.setattr(file, "FOREIGN_HOLDER_SECONDS", 0)
             duck.publish()
         with ThreadPoolExecutor() as pool:
             waiting = pool.submit(duck.publish, table("raw.t", "n int"))
@@ -147,8 +148,8 @@ def test_an_export_caps_memory_only_while_it_is_alone_and_fits(duck):
     with duck.session() as holder, holder.sibling(None) as other, ThreadPoolExecutor(1) as threads:
         holder.database.execute("set threads = 2")
         usual, seen = limit(holder), []
-        assert port_of(holder).frugally(joined) == ["244.1 MiB", usual, usual]
-        assert port_of(holder).frugally(large) == 40_000_000
+        assert bulk_transfer_of(holder).with_capped_memory(joined) == ["244.1 MiB", usual, usual]
+        assert bulk_transfer_of(holder).with_capped_memory(large) == 40_000_000
         assert [*seen, limit(holder)] == ["244.1 MiB", usual, usual]
 
 
@@ -158,7 +159,7 @@ def test_an_export_sets_no_cap_while_another_streams_rows(duck):
 
     with duck.session() as holder, holder.sibling(None) as other:
         usual = limit()
-        with port_of(other).reading("select [1] as list") as reader:
-            assert port_of(holder).frugally(limit) == usual
+        with bulk_transfer_of(other).reading("select [1] as list") as reader:
+            assert bulk_transfer_of(holder).with_capped_memory(limit) == usual
             assert reader.read_all().to_pylist() == [{"list": [1]}]
-        assert port_of(holder).frugally(limit) != usual
+        assert bulk_transfer_of(holder).with_capped_memory(limit) != usual

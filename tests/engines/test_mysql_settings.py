@@ -40,7 +40,7 @@ def test_a_table_is_filled_and_reshaped_as_its_primary_key_comes_and_goes(demand
         demanding.run(run("raw.t", query))
         assert (demanding.rows("raw.t"), drift(demanding, work)) == (rows, [])
         with demanding.session() as engine:
-            assert engine.look_at(name("raw.t")).primary_key == key
+            assert engine.inspect(name("raw.t")).primary_key == key
 
 
 def test_a_key_that_the_server_generated_is_no_column_and_gives_way_to_a_declared_one(oracle_mysql):

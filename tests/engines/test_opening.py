@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from reconciler.engines import open_engine
+from reconciler.engines.registry import open_engine
 from tests.support.work import built, refused, run, table
 
 
@@ -19,7 +19,7 @@ def test_a_type_that_is_only_a_dialect_names_the_missing_engine(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "reconciler.engines.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "reconciler.engines.postgres.database", raising=False)
     with refused("missing-engine", "reconcile[postgres]", stage="conditions"):
         open_engine("postgres", {}, tmp_path, print)
 

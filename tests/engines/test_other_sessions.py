@@ -5,8 +5,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from reconciler.engines import lock_waits
-from reconciler.model.work import LoadRows
+from reconciler.engines.base import lock_retries
+from reconciler.model.operations import LoadRows
 from tests.support.servers import wait_until
 from tests.support.work import built, name, refused, run, table, view
 
@@ -54,7 +54,7 @@ def idle_reader(db, relation):
 
 
 def test_an_unchanged_view_is_run_and_published_while_a_reader_holds_it(server, monkeypatch):
-    monkeypatch.setattr(lock_waits, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(lock_retries, "_PATIENCE_SECONDS", 0)
     shown = view("marts.v", "select id from marts.t")
     server.publish(table("marts.t", "id int"))
     server.publish(shown)

@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
+from reconciler.model.operations import DropRelation, EnsureTable, LoadRows, VerifyQuery, VerifyScript, VerifyTable
 from reconciler.model.tables import ColumnSpec, Index, Relation, TableName
-from reconciler.model.work import DropRelation, EnsureTable, LoadRows, VerifyQuery, VerifyScript, VerifyTable
 from tests.support.work import built, columns, name, refused, run, table, view
 
 

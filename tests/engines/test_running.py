@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reconciler.model.work import DataTest
+from reconciler.model.operations import DataTest
 from tests.support.work import refused, run, table, view
 
 OLD = [(1, 1, "a"), (1, 2, "b"), (2, 3, "c"), (None, 4, "d")]

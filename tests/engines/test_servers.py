@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pytest
 
-from reconciler.engines import open_engine
-from reconciler.model.work import DropRelation
+from reconciler.engines.registry import open_engine
+from reconciler.model.operations import DropRelation
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.work import built, refused, run, table, view

@@ -7,7 +7,7 @@ import stat
 import duckdb
 import pytest
 
-from reconciler.engines.files.formats import read_batches
+from reconciler.storage.formats import read_batches
 from tests.support.exports import STORE, dataset, delivered, export, files_in, written
 from tests.support.team import STARTING_FILES, table, task
 

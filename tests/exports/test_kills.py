@@ -13,7 +13,7 @@ from tests.support.team import table
 KILLED_AT_STEP = """
 import itertools, os, signal, sys
 from reconciler.cli import main
-from reconciler.engines.files.local import _Local
+from reconciler.storage.local import _Local
 
 steps, last = itertools.count(1), int(sys.argv[1])
 

@@ -7,10 +7,11 @@ import psycopg
 import pymysql
 import pytest
 
-from reconciler.engines.database import refusal
-from reconciler.engines.duck import DuckDB
-from reconciler.repo.git import Git, Output
-from reconciler.repo.reader import Reader
+from reconciler.engines.base.database import database_error
+from reconciler.engines.duckdb.database import DuckDB
+from reconciler.git.batch_reader import Reader
+from reconciler.git.commands import Output
+from reconciler.git.repository import Git
 
 ONCE = "once"  # it is refused, and the next one works
 PERSISTS = "persists"  # it and all after it fail
@@ -160,7 +161,7 @@ def database(patch, fault):
 
     def fail_duckdb(_):
         # It runs in this process, so there is no connection to lose.
-        raise refusal("an injected fault")
+        raise database_error("an injected fault")
 
     wrap(psycopg.Connection, "execute", lambda sql: sql if isinstance(sql, str) else sql.decode(), fail_postgres)
     wrap(pymysql.cursors.Cursor, "execute", str, fail_mysql)

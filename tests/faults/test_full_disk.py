@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 from tests.faults.injection import GIT_WRITES, Fault, Tripwire, everything, injected
 from tests.faults.world import on
 from tests.support.work import table

@@ -8,10 +8,11 @@ import time
 
 import pytest
 
-from reconciler.repo import lease
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git, GitFailed, Unrelated
-from reconciler.repo.refs import SharedRefs
+from reconciler.git.commands import GitFailed
+from reconciler.git.commits import write_commit
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git, Unrelated
+from reconciler.ledger import lease
 from tests.faults import injection
 from tests.faults.injection import LOST, ONCE, PERSISTS, Fault, injected
 

@@ -11,10 +11,10 @@ from itertools import pairwise
 
 import pytest
 
+from reconciler.git.commits import write_commit
+from reconciler.git.repository import Git
+from reconciler.ledger import lease, ledger
 from reconciler.publishing import publisher
-from reconciler.repo import lease, ledger
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
 from tests.faults import injection
 from tests.faults.injection import Fault, Tripwire, everything, injected
 from tests.faults.processes import applying
@@ -53,7 +53,7 @@ def timed_operations(world, is_eager):
 )
 def test_sigkill_at_a_random_instant(world, kills, cases, monkeypatch):
     """The instant is a random delay into a random operation, so that it is inside the apply on any machine."""
-    monkeypatch.setattr("reconciler.repo.refs._ABANDONED_AFTER", 1)
+    monkeypatch.setattr("reconciler.git.refs._ABANDONED_AFTER", 1)
     timings = [timed_operations(world, is_eager) for is_eager in (False, True)]
     for seed in cases(range(kills), 2):
         chance = random.Random(seed)

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
+from reconciler.model.operations import DropRelation, LoadRows
 from reconciler.model.tables import Index
-from reconciler.model.work import DropRelation, LoadRows
 from tests.support.work import built, name, run, table, view
 
 pytestmark = pytest.mark.slow
@@ -125,7 +125,7 @@ def test_a_process_killed_in_a_run_leaves_the_old_rows_and_no_lock(db):
 import os, pathlib, signal
 from reconciler.engines import open_engine
 from reconciler.model.tables import TableName
-from reconciler.model.work import RunSql
+from reconciler.model.operations import RunSql
 with open_engine({db.type!r}, {db.settings!r}, pathlib.Path({str(db.root)!r}), print) as engine:
     execute = engine.database.execute
     engine.database.execute = lambda sql: os.kill(os.getpid(), signal.SIGKILL) if sql == "COMMIT" else execute(sql)

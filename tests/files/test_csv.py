@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.engines.files.formats import read_batches, write_batches
-from reconciler.engines.files.formulas import FormulaGuard
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
+from reconciler.storage.formats import read_batches, write_batches
+from reconciler.storage.formulas import FormulaGuard
 
 CLEAN = "id,day,amount,city\n1,2026-01-31,1234.50,Zürich\n2,2026-02-01,,Bern\n"
 SCHEMA = pa.schema({"id": pa.int32(), "day": pa.date32(), "amount": pa.decimal128(9, 2), "city": pa.string()})

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.engines.files import format_for, suffix_of
-from reconciler.engines.files.formats import read_batches, write_batches
-from reconciler.engines.files.formulas import FormulaGuard
-from reconciler.engines.files.queries import write_query
+from reconciler.engines.duckdb.bulk_transfer import write_query
+from reconciler.model.operations import WorkFailed
 from reconciler.model.stores import COMPRESSIONS
-from reconciler.model.work import WorkFailed
+from reconciler.storage import format_for, suffix_of
+from reconciler.storage.formats import read_batches, write_batches
+from reconciler.storage.formulas import FormulaGuard
 
 TEXT = st.text() | st.text('",;\t\r\n \\=\ufeff\0é北😀NA', max_size=5) | st.sampled_from(["null", "NULL", "c0"])
 MICROSECONDS = st.integers(-(9 * 10**15), 9 * 10**15)

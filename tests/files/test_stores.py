@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from reconciler.engines.files import open_store
+from reconciler.storage import open_store
 from tests.files.using import content, everything, failure_of, refusal
 from tests.support.servers import free_port
 from tests.support.stores import EVERY_STORE, SECRET, secret_in
@@ -268,7 +268,7 @@ def test_azure_takes_a_connection_string_and_a_signature(new_store, put, tmp_pat
 
 
 def test_a_missing_driver_names_its_extra(monkeypatch, tmp_path):
-    monkeypatch.delitem(sys.modules, "reconciler.engines.files.sftp", raising=False)
+    monkeypatch.delitem(sys.modules, "reconciler.storage.sftp", raising=False)
     monkeypatch.setitem(sys.modules, "paramiko", None)
 
     failure = refusal(open_store("sftp", {}, tmp_path).__enter__)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 
 
 def content(store, path):

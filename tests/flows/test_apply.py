@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
+from reconciler.git.commits import write_commit
+from reconciler.git.repository import Git
 from tests.support.team import ANA, BEN, STARTING_FILES, Team, table, task
 from tests.support.warehouses import Change
 

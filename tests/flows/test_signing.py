@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from reconciler.catalog.workspace import Workspace
+from reconciler.index.workspace import Workspace
 from reconciler.releasing.dismiss import propose_dismissal
 from tests.support.team import ANA, BEN, table
 

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
+from reconciler.git.commits import write_commit
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
+from reconciler.ledger import lease
 from reconciler.model.errors import CannotRun
-from reconciler.repo import lease
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
 from tests.support.team import table
 
 pytestmark = pytest.mark.slow

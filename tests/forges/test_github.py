@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.repo.commits import write_commit
+from reconciler.git.commits import write_commit
 from tests.support import fake_github_spec as spec
 from tests.support.forge_sites import on
 from tests.support.servers import unavailable

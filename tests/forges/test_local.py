@@ -5,9 +5,9 @@ import pytest
 
 from reconciler.forges.local import forge as local_forge
 from reconciler.forges.local.store import REF
+from reconciler.git.commits import write_commit
+from reconciler.git.refs import SharedRefs
 from reconciler.model.errors import CannotRun, Refused
-from reconciler.repo.commits import write_commit
-from reconciler.repo.refs import SharedRefs
 from tests.support.forge_site import run_git
 from tests.support.forge_sites import on
 
@@ -161,7 +161,7 @@ def test_clones_that_write_at_once_lose_nothing(site, ana):
 def test_merged_as_starts_no_process_until_the_base_moves(ana, ben, pull, monkeypatch):
     assert ana.forge.merged_as(pull.head, "prod") is None
     with monkeypatch.context() as patch:
-        patch.delattr("reconciler.repo.git.Git.attempt")
+        patch.delattr("reconciler.git.repository.Git.attempt")
         assert [ana.forge.merged_as(pull.head, "prod") for _ in range(300)] == [None] * 300
     merged = ben.forge.merge(pull.number, "merge")
     assert ana.forge.merged_as(ana.refs.current("refs/heads/prod"), "prod") == merged

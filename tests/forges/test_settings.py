@@ -5,9 +5,9 @@ import pytest
 
 from reconciler.forges import open_forge
 from reconciler.forges.github import api_root
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
 from tests.support.servers_http import Loopback, Reply
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from reconciler.language.conditions import parse_condition
+from reconciler.expressions.conditions import parse_condition
 from reconciler.model import limits
 from tests.fuzz.inputs import joined, texts
 

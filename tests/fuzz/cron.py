@@ -3,7 +3,7 @@
 from datetime import UTC, timedelta
 from itertools import islice, pairwise
 
-from reconciler.language.cron import parse_cron
+from reconciler.expressions.cron import parse_cron
 from tests.fuzz.inputs import joined, moment, texts
 
 SEEDS = [

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from reconciler.language.dates import expand_dates
+from reconciler.expressions.dates import expand_dates
 from tests.fuzz.inputs import joined, moment, texts
 
 SEEDS = [

@@ -2,8 +2,8 @@
 
 import yaml
 
-from reconciler.repo.definitions import read_file
-from reconciler.repo.definitions.nodes import Node, documents
+from reconciler.definitions import read_file
+from reconciler.definitions.nodes import Node, documents
 
 SEEDS = [
     b"kind: Table\nname: t\ntable: raw.t\ncolumns:\n- &c {name: id, type: int}\n- {<<: *c, name: 'b'}\n",

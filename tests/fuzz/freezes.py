@@ -3,7 +3,7 @@
 import re
 from datetime import date, datetime, time, timedelta
 
-from reconciler.language.freezes import parse_freeze
+from reconciler.expressions.freezes import parse_freeze
 from tests.fuzz.inputs import joined, moment, texts
 
 SEEDS = [

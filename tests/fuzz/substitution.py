@@ -6,7 +6,7 @@ import sqlglot
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import TokenType
 
-from reconciler.language.parameters import PLACEHOLDER, UnsafeValue, names_in_sql, render_sql
+from reconciler.expressions.parameters import PLACEHOLDER, UnsafeValue, names_in_sql, render_sql
 from tests.fuzz.inputs import choice, joined, texts
 
 _DIALECTS = ("duckdb", "postgres", "mysql", "bigquery", "snowflake", "spark", "tsql")

@@ -7,7 +7,8 @@ import yaml
 from reconciler.importers.drafts import Destination
 from reconciler.importers.placing import place_drafts
 from reconciler.importers.sql import convert_scripts
-from reconciler.language.sql import default_schema, normal_type
+from reconciler.sql.dialects.types import normal_type
+from reconciler.sql.names import default_schema
 
 
 class Imported:

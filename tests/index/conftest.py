@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.catalog import index, timeline
+from reconciler.index import index, timeline
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ from collections import Counter
 
 import pytest
 
-from reconciler.catalog import analysis, parsing
-from reconciler.repo import git, reader
+from reconciler.git import batch_reader
+from reconciler.index import analysis, parsing
+from reconciler.git import repository
 from tests.support import index_damage as damage
 from tests.support.team import Team, table, task
 
@@ -33,8 +34,8 @@ def work_of(monkeypatch):
 
     count(parsing, "read_file", "files")
     count(analysis, "outline_all", "outlines", lambda objects, *_: len(objects))
-    count(reader.Reader, "ask", "git objects", lambda _, __, names: len(names))
-    count(git, "_start", "git processes")
+    count(batch_reader.Reader, "ask", "git objects", lambda _, __, names: len(names))
+    count(repository, "_start", "git processes")
 
     def run(team, *arguments):
         counts.clear()

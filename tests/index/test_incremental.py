@@ -6,11 +6,11 @@ from concurrent import futures
 
 import pytest
 
-from reconciler.catalog import progress, workers
-from reconciler.catalog.graph import Graph
-from reconciler.catalog.index import state_at
-from reconciler.catalog.workspace import Workspace
-from reconciler.repo.definitions import read_file
+from reconciler.definitions import read_file
+from reconciler.index import progress, workers
+from reconciler.index.graph import Graph
+from reconciler.index.index import state_at
+from reconciler.index.workspace import Workspace
 from tests.support.random_repos import first_files, random_files
 from tests.support.team import STARTING_FILES, table, task
 

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from reconciler.catalog import cache, graph
-from reconciler.repo.notes import backported_text
+from reconciler.index import cache, graph
+from reconciler.index.id_lists import backported_text
 from tests.support import index_damage as damage
 from tests.support.random_repos import first_files, random_files
 from tests.support.team import Team, table, task

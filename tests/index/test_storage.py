@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from reconciler.repo import shards
-from reconciler.repo.commits import write_tree
-from reconciler.repo.git import Git, MissingObject
-from reconciler.repo.shards import ShardedMap, subtree
+from reconciler.git import sharded_map
+from reconciler.git.commits import write_tree
+from reconciler.git.repository import Git, MissingObject
+from reconciler.git.sharded_map import ShardedMap, subtree
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def saved(git, stored):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sharded_map_and_its_forks_behave_as_dicts_do(git, monkeypatch, seed):
-    monkeypatch.setattr(shards, "_FILE_LIMIT", 40)
+    monkeypatch.setattr(sharded_map, "_FILE_LIMIT", 40)
     chance = random.Random(seed)
     keys, parts = ["crowded", 'é "\n/', *(f"key{n}" for n in range(40))], ["", *(f"part{n}" for n in range(30))]
     pairs = [(ShardedMap(int, git), {})]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconciler.language.literal_secrets import literal_secrets, without_secrets
-from reconciler.repo.definitions import read_file
+from reconciler.definitions import read_file
+from reconciler.expressions.literal_secrets import literal_secrets, without_secrets
 from tests.support.team import document, table, task
 
 SECRET = "MADEUP_4f9x"

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from reconciler.catalog.graph import Graph
+from reconciler.index.graph import Graph
+from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import TableName
-from reconciler.model.work import WorkFailed
 from tests.support.kinds import Defined, define
 from tests.support.planning import affects, codes, field, objects_of, plan_of
 from tests.support.tasks import output_of

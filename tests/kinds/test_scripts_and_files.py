@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.catalog.documents import document_of
+from reconciler.index.documents import document_of
 from reconciler.model.tables import TableName
 from tests.support.definitions import only_object, valid_object
 from tests.support.kinds import Defined, define

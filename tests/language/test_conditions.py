@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.language.conditions import parse_condition
+from reconciler.expressions.conditions import parse_condition
 
 VALUES = {"n": "10", "day": "2026-01-31", "empty": "", "yes": "True", "odd": "1' or '1' = '1", "zip": "010"}
 

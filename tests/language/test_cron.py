@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.language.cron import parse_cron
+from reconciler.expressions.cron import parse_cron
 
 QUARTZ = json.loads((Path(__file__).parents[1] / "vectors" / "quartz.json").read_text())
 NEW_YORK = "America/New_York"

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from reconciler.language.dates import expand_dates
+from reconciler.expressions.dates import expand_dates
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "dates.json").read_text())
 CASES = [(each["at"], *case) for each in VECTORS["published"] + VECTORS["chosen"] for case in each["values"].items()]

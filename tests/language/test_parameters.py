@@ -4,7 +4,7 @@ import sqlglot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.language.parameters import UnsafeValue, names_in, names_in_sql, render_sql
+from reconciler.expressions.parameters import UnsafeValue, names_in, names_in_sql, render_sql
 
 AWKWARD = ["'", '"', "`", "\\", ";", "--", "/*", "*/", "$", "$$", "$q$", "${v}", "\n", "\r", "#", "n", "é", " "]
 values = st.lists(st.sampled_from(AWKWARD), max_size=6).map("".join) | st.text(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.growth_cases import CASES, root
-from reconciler.model.graphs import gatherer, reachable
+from reconciler.model.graphs import memoized_closure, reachable
 from tests.limits.capped import capped, needs_caps
 from tests.support.team import table, task
 
@@ -41,7 +41,7 @@ def test_gathering_visits_each_node_once_and_gives_what_a_walk_does(edges, start
         visited.append(node)
         return [-node], edges[node]
 
-    gathered = gatherer(visit)
+    gathered = memoized_closure(visit)
     for start in starts:
         assert gathered(start) == {-node for node in reachable([start], edges.__getitem__)}
     assert sorted(visited) == list(range(8))

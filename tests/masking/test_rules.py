@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconciler.masking.methods import masked_type, masked_values
 from reconciler.model.masks import Mask
-from reconciler.running.masking.rules import masked_type, masked_values
 
 KEY = b"a key that only the tests know"
 METHODS = ("nullify", "constant", "redact", "dictionary", "digest", "characters", "numeric")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.model.connections import written_address
+from reconciler.environments import written_address
 from tests.support.exports import STORE, customers, dataset, export, team_on, written
 from tests.support.team import document, table, task
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 from tests.models.shop import MODELS, ORDER_COLUMNS, RAW, atomic, composite, derived, dimension, fact
 from tests.support.kinds import Defined, define
 from tests.support.planning import affects, codes, field, order, plan_of, short

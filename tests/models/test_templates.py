@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 from tests.support.kinds import Defined, define
 from tests.support.planning import affects, codes, field, order, plan_of, short
 from tests.support.team import table, task

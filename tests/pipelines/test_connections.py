@@ -78,7 +78,7 @@ def killed_at(team, folder, method, condition):
     stalling = f"""
 import pathlib, time
 from reconciler.cli import main
-from reconciler.engines.files.local import _Local
+from reconciler.storage.local import _Local
 real = _Local.{method}
 def stalled(self, path, other):
     if {condition}:

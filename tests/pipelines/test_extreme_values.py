@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconciler.model.copying import ReadQuery, WriteFile, WriteTable
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
+from reconciler.model.pipelines import ReadQuery, WriteFile, WriteTable
 from tests.support.copies import copy_rows
 from tests.support.work import name
 

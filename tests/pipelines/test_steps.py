@@ -3,8 +3,9 @@
 import pyarrow.parquet as pq
 import pytest
 
-from reconciler.engines.transfer.duck import DuckPort
-from reconciler.model.copying import (
+from reconciler.engines.duckdb.bulk_transfer import DuckDBTransfer
+from reconciler.model.operations import DataTest, WorkFailed
+from reconciler.model.pipelines import (
     Derive,
     Filter,
     Join,
@@ -17,7 +18,6 @@ from reconciler.model.copying import (
     WriteTable,
 )
 from reconciler.model.tables import TableName
-from reconciler.model.work import DataTest, WorkFailed
 from tests.support.copies import copy_rows
 
 OUT = TableName("dst", "t")
@@ -78,14 +78,14 @@ def test_a_server_is_joined_with_a_file_and_another_database(server, duck, tmp_p
 
 
 def test_only_the_rows_and_columns_that_are_used_leave_a_source(duck, tmp_path, monkeypatch):
-    left, real = [], DuckPort.read
+    left, real = [], DuckDBTransfer.read
 
     def recording(port, query, columns):
         for batch in real(port, query, columns):
             left.append(batch.to_pydict())
             yield batch
 
-    monkeypatch.setattr(DuckPort, "read", recording)
+    monkeypatch.setattr(DuckDBTransfer, "read", recording)
     (tmp_path / "wanted.csv").write_text("id\n2\n")
     steps = {"o": read("orders_1"), "late": Filter(("o",), "name = 'b'"), "wanted": ReadFiles("files", "wanted.csv")}
     steps |= {"both": Join(("late", "wanted"), using=("id",)), "last": Select(("both",), ("id",))}

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from reconciler.cli import TOPICS, main
-from reconciler.repo.definitions import json_schema, kind_names
+from reconciler.definitions import json_schema, kind_names
 
 DOCS = Path(__file__).parents[2] / "docs"
 _MADE = "<!-- Written by `make reference`. Edit {} instead. -->"

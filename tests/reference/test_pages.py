@@ -4,7 +4,7 @@ import click
 import pytest
 
 from reconciler.cli import main
-from reconciler.repo.definitions import json_schema, kind_names
+from reconciler.definitions import json_schema, kind_names
 from tests.reference.pages import DOCS, pages
 
 

@@ -10,7 +10,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from reconciler.model.plans import Plan
-from reconciler.model.rehearsals import ColumnChange, Rehearsal, Sample, TableChange, Unbuilt
+from reconciler.model.rehearsals import ColumnChange, Rehearsal, Sample, TableChange, UnbuiltObject
 from reconciler.releasing.comment import MARKER, keep_plan, keep_rehearsal
 from tests.rehearsal.conftest import PAGE
 from tests.support.crew import HostedCrew, daily
@@ -82,7 +82,7 @@ def test_a_huge_rehearsal_of_hostile_text_fits_beside_a_huge_plan_and_stays_text
         samples=(Sample("changed", row, row, (HOSTILE,)),) * 9,
         notes=(HOSTILE,),
     )
-    unbuilt = (Unbuilt(HOSTILE, HOSTILE),) * 500
+    unbuilt = (UnbuiltObject(HOSTILE, HOSTILE),) * 500
     rehearsal = Rehearsal("sha256:0", "2026-03-03T00:00:00Z", False, (table,) * 500, unbuilt, unbuilt)
     plan = Plan("sha256:0", tuple(samples.change(None, samples.task(f"sales/t{n}")) for n in range(1500)))
     forge = Mock(comment_limit=60_000, **{"comment.return_value": None, "pull.return_value.head": "a"})

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from reconciler.engines.scratch import open_scratch
-from reconciler.model.objects import Object
-from reconciler.model.work import WorkFailed
+from reconciler.engines.registry import engine_spec
+from reconciler.model.operations import WorkFailed
 from tests.support.rehearsals import COLUMNS, counts, rehearse, sales, sampled, tables
 from tests.support.team import BEN, table, task
 
@@ -64,9 +63,7 @@ def test_the_database_itself_refuses_what_the_parser_might_miss(db, shop, tmp_pa
     shop(db, role=False, rows=setup)
     queries += ["set enable_external_access = true", "load httpfs"] * (db.type == "duckdb")
     prod = db.contents()
-    connection = Object("connection:w", "Connection", "w", None, "", {"type": db.type, "prod": db.settings}, "", 1)
-
-    with open_scratch(connection, db.root, print, 60) as scratch:
+    with engine_spec(db.type).scratch(db.settings, db.root, print, 60) as scratch:
         for query in [*queries, "delete from raw.orders"]:
             with pytest.raises(WorkFailed), scratch.attempt():
                 if "outfile" in query:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.running.one_task import run_task
+from reconciler.running.airflow.worker import run_task
 from tests.support.tasks import output_of, script
 from tests.support.team import table, task
 

@@ -7,9 +7,8 @@ from functools import partial
 import pytest
 
 from reconciler.model.runs import Timing, Wait
-from reconciler.running.serving.cursors import cursor_for
-from reconciler.running.serving.timetable import Scheduled, Timetable
-from reconciler.running.waiting import Slot, awaited_times
+from reconciler.running.dependencies import TaskInstance, awaited_times
+from reconciler.serving.timetable import ScheduledTask, Timetable, cursor_for
 
 SIX_HOURLY, DAILY = Timing("0 */6 * * *"), Timing("0 13 * * *")
 
@@ -59,20 +58,20 @@ class Clockwork:
         return Timetable(self.tasks, self.cursors, verdicts)
 
     def end(self, timetable, step):
-        self.verdicts[step.slot] = not step.cancelled and step.slot not in self.failing
-        self.cursors[step.slot.id] = timetable.ended(step.slot)
-        self.ended.append(step.slot)
+        self.verdicts[step.instance] = not step.cancelled and step.instance not in self.failing
+        self.cursors[step.instance.id] = timetable.ended(step.instance)
+        self.ended.append(step.instance)
 
     def until(self, now):
         timetable, steps = self.start(), []
         while step := timetable.next_step(now):
             self.end(timetable, step)
-            steps.append((*step.slot, step.cancelled) if step.cancelled else step.slot)
+            steps.append((*step.instance, step.cancelled) if step.cancelled else step.instance)
         return steps
 
 
 def scheduled(cron, *waits, replaces=False, **keys):
-    return Scheduled(Timing(cron, **keys), waits, replaces)
+    return ScheduledTask(Timing(cron, **keys), waits, replaces)
 
 
 def test_downtime_is_caught_up_in_order_or_skipped_to_the_latest():
@@ -143,7 +142,7 @@ def test_whatever_the_order_and_the_kills_each_period_runs_once_and_after_what_i
             else:
                 clock.end(timetable, running.pop(chance.randrange(len(running))))
 
-    due = [Slot(id, at(day, hour)) for id in tasks for day in (2, 3, 4, 5) for hour in hours[id]]
+    due = [TaskInstance(id, at(day, hour)) for id in tasks for day in (2, 3, 4, 5) for hour in hours[id]]
     assert sorted(clock.ended) == due
     for place, (id, time) in enumerate(clock.ended):
         for wait in tasks[id].waits:
@@ -152,11 +151,11 @@ def test_whatever_the_order_and_the_kills_each_period_runs_once_and_after_what_i
 
 
 def test_a_period_that_waits_for_room_or_for_its_database_is_overdue_and_is_not_lost():
-    tasks = {id: Scheduled(DAILY, (), False) for id in ("a", "b")}
+    tasks = {id: ScheduledTask(DAILY, (), False) for id in ("a", "b")}
     timetable = Timetable(tasks, {id: cursor_for(DAILY, None, at(1)) for id in tasks}, lambda *_: {})
-    a, b = Slot("a", at(1, 13)), Slot("b", at(1, 13))
-    assert (timetable.overdue(at(1, 12)), timetable.next_step(at(1, 13)).slot) == ([], a)
+    a, b = TaskInstance("a", at(1, 13)), TaskInstance("b", at(1, 13))
+    assert (timetable.overdue(at(1, 12)), timetable.next_step(at(1, 13)).instance) == ([], a)
     assert timetable.overdue(at(1, 13)) == [b]
     timetable.postpone("a", until=at(1, 15))
-    assert (timetable.next_step(at(1, 14)).slot, timetable.next_step(at(1, 14))) == (b, None)
-    assert (timetable.overdue(at(1, 13)), timetable.next_step(at(1, 15)).slot) == ([a], a)
+    assert (timetable.next_step(at(1, 14)).instance, timetable.next_step(at(1, 14))) == (b, None)
+    assert (timetable.overdue(at(1, 13)), timetable.next_step(at(1, 15)).instance) == ([a], a)

@@ -8,7 +8,7 @@ from decimal import Decimal
 import duckdb
 import pytest
 
-from reconciler.repo.shipped import EXAMPLE_REPO
+from reconciler.definitions.shipped import EXAMPLE_REPO
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_the_demo_ends_on_real_rows_whatever_the_machine_is_set_to(reconcile, gi
 def test_the_demo_fails_when_a_command_does_not_exit_as_expected(reconcile, tmp_path, monkeypatch):
     broken = shutil.copytree(EXAMPLE_REPO, tmp_path / "broken")
     (broken / "definitions/sales/products.csv").write_text("sku,name,category,price\nA,b,c,cheap\n")
-    monkeypatch.setattr("reconciler.starting.demo.EXAMPLE_REPO", broken)
+    monkeypatch.setattr("reconciler.scaffold.demo.EXAMPLE_REPO", broken)
     result = reconcile("demo", status=1)
     assert "exited with 1, not 0" in result.stderr
     assert "$ reconcile pending" not in result.output

@@ -104,7 +104,7 @@ def test_a_connection_that_is_not_live_is_opened_only_on_request(start, monkeypa
     team.write(
         drop=document("Connection", "drop", type="s3", prod={"endpoint": "http://127.0.0.1:1", "base": "s3://drop"})
     )
-    monkeypatch.setitem(sys.modules, "reconciler.engines.files.s3", None)
+    monkeypatch.setitem(sys.modules, "reconciler.storage.s3", None)
     assert messages(team) == []
     team.write(typo=document("Connection", "typo", type="postgres", prod={"hots": "127.0.0.1"}))
     no_driver, no_secret, faulty = messages(team, "--worktree")

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from reconciler.repo.definitions import kind_names
+from reconciler.definitions import kind_names
 
 GITHUB = ("--forge", "github", "--repo", "acme/warehouse")
 

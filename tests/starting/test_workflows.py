@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from reconciler.cli import main
-from reconciler.starting.workflows import workflow_files
+from reconciler.scaffold.workflows import workflow_files
 from tests.support.servers import tool
 
 PROJECT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from reconciler.engines.replication.binlog import may_change
+from reconciler.engines.mysql.binlog import may_change
 from reconciler.model.tables import TableName
 from tests.support.servers import wait_until
 from tests.support.streams import ORDERS, start_between, stream
@@ -65,7 +65,7 @@ def test_ten_writers_never_hold_it_up_and_each_round_shows_one_moment(start, ora
 def test_a_commit_that_mysql_has_logged_and_not_yet_shown_is_not_lost(start, oracle_source, duck, by_hand, monkeypatch):
     live = by_hand(start_between(start, oracle_source, duck, live=stream()), oracle_source, duck)
     live.catch_up()
-    monkeypatch.setattr("reconciler.engines.replication.mysql_commits._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("reconciler.engines.mysql.change_log._PATIENCE_SECONDS", 0)
     before = oracle_source.sql("show binary logs")
     oracle_source.sql("set global binlog_group_commit_sync_delay = 1000000")
     try:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 from tests.support.servers import wait_until
 from tests.support.streams import ORDERS, start_between, stream
 
@@ -133,7 +133,7 @@ def test_a_table_that_a_repair_made_again_is_filled_though_its_source_is_idle(
     live.catch_up()
     duck.sql("drop table raw.orders")
     team.json("apply", "--repair")
-    monkeypatch.setattr("reconciler.running.streaming.rounds._IDLE_MARK_SECONDS", 0)
+    monkeypatch.setattr("reconciler.transfer.streams.sync._IDLE_MARK_SECONDS", 0)
     with pytest.raises(WorkFailed, match="A publish"):
         live.catch_up()
     live.catch_up()

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from reconciler.running.run_store import open_run_store
-from reconciler.running.streaming import fleet
+from reconciler.serving import stream_supervisor
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.streams import ORDERS, connection, live_tasks, start_between, statuses, stream
@@ -75,14 +75,16 @@ def test_the_manuals_stream_is_served_paused_stopped_and_deleted(start, postgres
 
 
 def test_a_deletion_between_two_reads_of_the_ledger_raises_no_alarm(start, postgres_source, duck, monkeypatch):
-    monkeypatch.setattr(fleet, "_NOTING_SECONDS", 0)
+    monkeypatch.setattr(stream_supervisor, "_NOTING_SECONDS", 0)
     postgres_source.sql("create table shop.orders (id int primary key)")
     team, alarms = start_between(start, postgres_source, duck), []
     team.publish(live=stream())
     with (
         live_tasks(team) as tasks,
         open_run_store(tasks.workspace) as store,
-        closing(fleet.Fleet(store, lambda _: None, lambda *alarm: alarms.append(alarm))) as streams,
+        closing(
+            stream_supervisor.StreamSupervisor(store, lambda _: None, lambda *alarm: alarms.append(alarm))
+        ) as streams,
     ):
         streams.tick(tasks)
         wait_until(lambda: streams.statuses()[0].state == "streaming", "it to stream")

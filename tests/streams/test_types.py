@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pytest
 
-from reconciler.model.work import WorkFailed
+from reconciler.model.operations import WorkFailed
 from tests.support.streams import ORDERS, start_between, stream
 
 pytestmark = pytest.mark.slow

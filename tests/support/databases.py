@@ -9,7 +9,7 @@ import duckdb
 import psycopg
 import pymysql
 
-from reconciler.engines import open_engine
+from reconciler.engines.registry import open_engine
 from tests.support.servers import free_port, running, server_directory, tool, unprivileged
 
 PASSWORD = "hunter2-p@ss/word"

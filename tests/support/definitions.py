@@ -1,6 +1,6 @@
 """Reads definitions from text."""
 
-from reconciler.repo.definitions import read_file
+from reconciler.definitions import read_file
 
 TASK = "kind: SqlTask\nname: t\ntarget: a.t\nsql: select 1\n"
 TABLE = "kind: Table\nname: t\ntable: a.t\ncolumns: [{name: id, type: int}]\n"

@@ -6,8 +6,8 @@ from functools import cached_property
 from unittest.mock import patch
 
 from reconciler.forges import open_forge
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
 
 WRITERS = ("bot", "ana", "ben", "carla")
 USERS = (*WRITERS, "eve")  # eve is a stranger, who can read and review but not push

@@ -3,8 +3,8 @@
 import re
 from contextlib import contextmanager
 
-from reconciler.repo.commits import write_commit
-from reconciler.repo.git import Git
+from reconciler.git.commits import write_commit
+from reconciler.git.repository import Git
 
 LEDGER = "refs/heads/reconcile/ledger"
 LOCAL = "refs/reconcile-cache"

@@ -4,12 +4,12 @@ import json
 from datetime import UTC, datetime
 from functools import partial
 
-from reconciler.catalog.graph import Graph
+from reconciler.environments import ENVIRONMENTS
+from reconciler.index.graph import Graph
 from reconciler.kinds import kind_of
-from reconciler.kinds.protocol import Handover
+from reconciler.kinds.protocol import PublishContext, RunContext
 from reconciler.model.objects import Directives
-from reconciler.model.runs import Occasion
-from reconciler.model.snapshot import value_of
+from reconciler.model.repo_state import value_of
 from tests.support.planning import full_id, objects_of
 
 AT = datetime(2026, 3, 1, 2, tzinfo=UTC)
@@ -28,11 +28,11 @@ class Defined:
         assert obj.problems == ()
         return getattr(kind_of(obj), question)(obj, partial(value_of, self.snapshot), *arguments)
 
-    def job(self, name, at=AT, **occasion):
-        return self._ask("run", name, Occasion(at, **occasion))
+    def job(self, name, at=AT, **context):
+        return self._ask("run", name, RunContext(at, ENVIRONMENTS[context.pop("env", "prod")], **context))
 
     def timing(self, name):
         return self._ask("timing", name)
 
     def work(self, name, env="prod"):
-        return self._ask("publish", name, Handover((), Directives(), None, AT, env)).work
+        return self._ask("publish", name, PublishContext((), Directives(), None, AT, ENVIRONMENTS[env])).work

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from reconciler.catalog.graph import Graph
+from reconciler.definitions import read_file
+from reconciler.index.graph import Graph
 from reconciler.model.plans import Edit
 from reconciler.planning.decision import Request, decide
 from reconciler.planning.edits import meaningful, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
-from reconciler.repo.definitions import read_file
 from tests.support.team import STARTING_FILES
 
 A_FRIDAY_EVENING = datetime(2026, 12, 4, 18, tzinfo=UTC)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from reconciler.engines.files import STORE_TYPES, open_store
+from reconciler.storage import STORE_TYPES, open_store
 from tests.support.servers import TOOLS, free_port, reachable, running, server_directory, tool, unavailable
 
 SECRET = "c2VjcmV0LWZvci10ZXN0cw=="

@@ -3,14 +3,13 @@
 import json
 from contextlib import ExitStack, closing, contextmanager
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.engines.replication.log import log_of
-from reconciler.engines.transfer import port_of
+from reconciler.engines.registry import bulk_transfer_of, change_log_of
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import Workspace
 from reconciler.kinds import kind_of
-from reconciler.publishing.apply import open_ledger
-from reconciler.running.streaming.rounds import Rounds
-from reconciler.running.streaming.status import stream_statuses
-from reconciler.running.tasks import LiveTasks
+from reconciler.running.task_set import LiveTasks
+from reconciler.serving.stream_status import stream_statuses
+from reconciler.transfer.streams.sync import StreamSync
 from tests.support.databases import PASSWORD
 from tests.support.team import document
 
@@ -61,9 +60,9 @@ class ByHand(ExitStack):
         before = len(self.copied)
         try:
             if self._rounds is None:
-                port = port_of(self.enter_context(self._source.session()))
-                log = self.enter_context(closing(log_of(port, self._stream.id)))
-                self._rounds = Rounds(self._stream, log, self._target.session, lambda _: None, self.copied.append)
+                port = bulk_transfer_of(self.enter_context(self._source.session()))
+                log = self.enter_context(closing(change_log_of(port, self._stream.id)))
+                self._rounds = StreamSync(self._stream, log, self._target.session, lambda _: None, self.copied.append)
             self._rounds.catch_up()
         except BaseException:
             self._rounds = None

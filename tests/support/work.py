@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from reconciler.model.operations import EnsureTable, EnsureView, RunSql, WorkFailed
 from reconciler.model.tables import ColumnSpec, Relation, TableName
-from reconciler.model.work import EnsureTable, EnsureView, RunSql, WorkFailed
 
 
 def name(text):

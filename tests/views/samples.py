@@ -2,10 +2,10 @@
 
 from reconciler.model.findings import Finding
 from reconciler.model.objects import Object
-from reconciler.model.plans import Affected, Approval, Change, Edit, Plan, Quota, Reading, Remark
+from reconciler.model.plans import Affected, Approval, Change, Edit, ObjectReason, Plan, Quota, ReadCommit
 from reconciler.planning.fields import field_changes
 
-READINGS = (Reading("dev", "dev", "a" * 40), Reading("prod", "origin/prod", "b" * 40))
+READINGS = (ReadCommit("dev", "dev", "a" * 40), ReadCommit("prod", "origin/prod", "b" * 40))
 BROKEN = Finding(
     "broken-column",
     "finance/margin reads marts.daily.tax, which sales/daily removes",
@@ -38,8 +38,8 @@ def sample_plan(findings=()):
             change(task("sales/old", on_delete="drop"), None, "breaking"),
             change(old, new, wave=2, affects=(Affected("finance/margin", ("revenue",)),)),
         ),
-        (Remark("sales/wide", "its `*` now gives other columns"),),
-        (Remark("hr/pay", "only carla may publish in hr"),),
+        (ObjectReason("sales/wide", "its `*` now gives other columns"),),
+        (ObjectReason("hr/pay", "only carla may publish in hr"),),
         tuple(findings),
         Quota(100, 41, 43, 42),
         (Approval("sales", ("carla", "dan")),),
@@ -57,10 +57,10 @@ def plan_saying(text):
     return Plan(
         "sha256:0",
         (change(old, new, reason="required", **related), change(None, fresh)),
-        (Remark(id, text),),
-        (Remark(id, text),),
+        (ObjectReason(id, text),),
+        (ObjectReason(id, text),),
         (Finding("rule", text, text, id=id, file=text, line=1), Finding("rule", text, text, "warning", id)),
         approvals=(Approval(text, (text,)),),
         links=((id, text),),
-        readings=(Reading("head", text, None),),
+        readings=(ReadCommit("head", text, None),),
     )

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.language.cron import parse_cron
+from reconciler.expressions.cron import parse_cron
 from reconciler.web.picker import DAYS, MONTHS, ORDINALS, WEEKDAYS, Picked, expression
 
 YEAR = [date(2028, 1, 1) + timedelta(n) for n in range(366)]

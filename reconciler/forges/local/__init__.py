@@ -5,7 +5,7 @@ from typing import Any
 
 from reconciler.forges.local.forge import LocalForge
 from reconciler.forges.protocol import Forge
-from reconciler.repo.refs import SharedRefs
+from reconciler.git.refs import SharedRefs
 
 
 def connect(settings: Mapping[str, Any], refs: SharedRefs) -> Forge:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from reconciler.forges.local.merging import advance, merged_commit
 from reconciler.forges.local.store import REF, Edit, Merge, Pull, Records, Review, Store, pull_path
 from reconciler.forges.verdicts import standing, utc
+from reconciler.git.branches import push_if_ahead
+from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
-from reconciler.repo.branches import push_if_ahead
-from reconciler.repo.refs import HEADS, SharedRefs
 
 _MERGE_ATTEMPTS = 10
 
@@ -28,7 +28,7 @@ class LocalForge:
         self._merges_as_of: tuple[str | None, ...] = ()
 
     def whoami(self) -> str:
-        email = self._git.config("user.email")
+        email = self._git.porcelain.config("user.email")
         if not email:
             raise CannotRun("the local forge does not know who you are", "set `git config user.email`")
         return email.lower()

@@ -1,18 +1,18 @@
 """The three ways to merge, in plumbing, and moving the base branch to the result."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from reconciler.git.commits import commit_tree
+from reconciler.git.porcelain import Porcelain
+from reconciler.git.refs import HEADS, SharedRefs
+from reconciler.git.repository import Git
 from reconciler.model.errors import Refused
 from reconciler.model.pulls import MergeMethod, PullRequest
-from reconciler.repo.commits import commit_tree
-from reconciler.repo.git import Git
-from reconciler.repo.refs import HEADS, SharedRefs
 
 
 def merged_commit(git: Git, pull: PullRequest, onto: str, method: MergeMethod) -> str:
     """The base's next tip. No ref moves."""
-    sign = git.signs_commits
+    sign = git.porcelain.signs_commits
     if method == "rebase":
         result, conflicts = rebased(git, onto, pull.head, sign=sign)
     else:
@@ -38,26 +38,16 @@ def merged_commit(git: Git, pull: PullRequest, onto: str, method: MergeMethod) -
 
 def advance(refs: SharedRefs, branch: str, old: str, new: str) -> bool:
     """Move a branch, with the working tree that has it checked out. False: someone else moved it first."""
-    checkout = None if refs.remote else _checkout_of(refs.git, branch)
+    checkout = None if refs.remote else refs.git.porcelain.checkout_of(HEADS + branch)
     if checkout is None:
         return refs.swap(HEADS + branch, old, new)
-    careful = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--no-squash")
-    output = Git(checkout).attempt("merge", "--quiet", *careful, new)
+    output = Porcelain(checkout).fast_forward(new)
     if output.status and refs.last_seen(HEADS + branch) == old:
         raise Refused(
             f"{branch} is checked out in {checkout}, where local edits are in the way of the merge:\n{output.stderr}",
             "commit or stash them, or switch to another branch, then merge again",
         )
     return not output.status
-
-
-def _checkout_of(git: Git, branch: str) -> Path | None:
-    for worktree in git.run("worktree", "list", "--porcelain", "-z").split("\0\0"):
-        first, *attributes = worktree.split("\0")
-        path = Path(first.removeprefix("worktree "))
-        if f"branch {HEADS}{branch}" in attributes and path.is_dir():
-            return path
-    return None
 
 
 def rebased(git: Git, onto: str, head: str, *, sign: bool = False) -> tuple[str, Sequence[str]]:

@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
+from reconciler.git.commits import user_identity, write_shared_commit
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun
 from reconciler.model.pulls import MergeMethod
-from reconciler.repo.commits import user_identity, write_shared_commit
-from reconciler.repo.git import Git
-from reconciler.repo.refs import SharedRefs
 
 REF = "refs/reconcile/forge"
 FORMAT = 1
@@ -126,7 +126,7 @@ class Store:
             if records.commit and all(self._git.file(records.commit, path) == files[path] for path in files):
                 return records
             previous = records.commit or write_shared_commit(self._git, [], {}, "Start the local forge")
-            author = user_identity(self._git) if self._git.config("user.email") else None
+            author = user_identity(self._git) if self._git.porcelain.config("user.email") else None
             commit = write_shared_commit(self._git, [previous, *edit.keeps], files, edit.message, author)
             if self._refs.swap(REF, shared, commit):
                 return Records(self._git, commit)

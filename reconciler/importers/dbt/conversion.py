@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
+from reconciler.expressions.parameters import names_in_sql
 from reconciler.importers.dbt import data_tests, losses
 from reconciler.importers.dbt.manifest import Node, Project
 from reconciler.importers.dbt.ordering import Order
 from reconciler.importers.dbt.relations import Relations
 from reconciler.importers.dbt.tables import fill_draft, why_dbt_keeps
 from reconciler.importers.drafts import Destination, Draft
-from reconciler.language.parameters import names_in_sql
-from reconciler.language.sql import quote_table
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding, has_errors
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects import dialect_named
+from reconciler.sql.names import quote_table
 
-_DIALECTS = {"mariadb": "mysql", "sqlserver": "tsql", "synapse": "tsql", "alloydb": "postgres"}
 _HAVE_ROWS = ("model", "seed", "snapshot", "source")  # a source last, as it may name the table of another
 
 
 def convert_project(project: Project, destination: Destination) -> tuple[list[Draft], list[Finding]]:
-    if project.adapter and _DIALECTS.get(project.adapter, project.adapter) != destination.dialect:
+    if project.adapter and dialect_named(project.adapter) != destination.dialect:
         raise CannotRun(
             f"dbt compiled this project for {project.adapter}, and the connection here is {destination.dialect}",
             f"run `dbt compile --target NAME` for a {destination.dialect} target, or choose another --project",

@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.importers.dbt.manifest import Manifest, Node
 from reconciler.importers.dbt.relations import Relations
-from reconciler.language.sql import outline_sql
+from reconciler.sql.outline import outline_sql
 
 _BUILT_IN = ("unique", "not_null", "accepted_values", "relationships")
 _COLUMN = re.compile(r'[^\W\d]\w*|"[^"{]+"|`[^`{]+`')

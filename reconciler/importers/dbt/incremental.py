@@ -11,10 +11,10 @@ from sqlglot import exp
 
 from reconciler.importers.dbt.manifest import Node
 from reconciler.importers.drafts import Draft
-from reconciler.language.sql import quote_table
-from reconciler.language.sql.dialects import rules_of
-from reconciler.language.sql.parsing import UnreadableSql, parse_fragment, tokenize
 from reconciler.model.findings import Finding
+from reconciler.sql.dialects.rules import rules_of
+from reconciler.sql.names import quote_table
+from reconciler.sql.parsing import UnreadableSql, parse_fragment, tokenize
 
 _DEFAULT_STRATEGIES = {
     **dict.fromkeys(("bigquery", "databricks", "snowflake", "sqlserver"), "merge"),

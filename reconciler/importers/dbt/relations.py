@@ -8,11 +8,11 @@ from sqlglot.tokenizer_core import TokenType
 
 from reconciler.importers.dbt.manifest import Node
 from reconciler.importers.drafts import Destination, Draft, Origin, spelled
-from reconciler.language.quoting import spans
-from reconciler.language.sql import table_name
-from reconciler.language.sql.dialects import rules_of
-from reconciler.language.sql.parsing import UnreadableSql, tokenize
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects.quoting import spans
+from reconciler.sql.dialects.rules import rules_of
+from reconciler.sql.names import table_name
+from reconciler.sql.parsing import UnreadableSql, tokenize
 
 
 class Relations:

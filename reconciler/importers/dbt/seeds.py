@@ -10,14 +10,16 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from reconciler.engines.shapes import Shape
-from reconciler.engines.transfer.data_file import read_rows
+from reconciler.engines.base.data_file import read_rows
+from reconciler.engines.base.table_schema import TableSchema
 from reconciler.importers.dbt.manifest import Node
 from reconciler.importers.drafts import Draft, spelled
-from reconciler.language.sql import column_name, column_spelling, normal_type
 from reconciler.model.findings import Finding
+from reconciler.model.operations import LoadRows, WorkFailed
 from reconciler.model.tables import ColumnSpec
-from reconciler.model.work import LoadRows, WorkFailed
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.types import normal_type
+from reconciler.sql.names import column_name, column_spelling
 
 Cells = Sequence[str]  # an empty one is NULL
 
@@ -28,7 +30,9 @@ def fill_seed(draft: Draft, seed: Node, text: str, dialect: str) -> Iterator[Fin
     """Raises ValueError if the text is no table."""
     header, *rows = _records(text, seed.config.get("delimiter") or ",")
     declared = seed.config.get("column_types") or {}
-    is_copied = dialect == "duckdb" and seed.config.get("fast", True)  # DuckDB then reads the file, by its own rules
+    is_copied = dialect == EMBEDDED_DIALECT and seed.config.get(
+        "fast", True
+    )  # DuckDB then reads the file, by its own rules
     is_null = {"", "null", "NULL", "Null"}.__contains__ if is_copied else _looks_null
     quoted = seed.config.get("quote_columns")
     quoted = dialect != "snowflake" if quoted is None else quoted
@@ -40,7 +44,7 @@ def fill_seed(draft: Draft, seed: Node, text: str, dialect: str) -> Iterator[Fin
             cells = _rounded(cells, type_, dialect)
         else:
             type_, cells = _inferred(cells, ignores_zones=is_copied)
-            type_ = exp.DataType.build(type_, "duckdb").sql(dialect).lower()
+            type_ = exp.DataType.build(type_, EMBEDDED_DIALECT).sql(dialect).lower()
         name = spelled(heading, dialect) if quoted else heading
         draft.columns[column_name(name, dialect)] = {"name": name, "type": type_}
         columns.append(cells)
@@ -128,7 +132,7 @@ def _refusal(draft: Draft, dialect: str) -> str | None:
     try:
         written = draft.columns.values()
         columns = (ColumnSpec(column_spelling(c["name"], dialect), normal_type(c["type"], dialect)) for c in written)
-        read_rows(work, Shape(tuple(columns)), dialect)
+        read_rows(work, TableSchema(tuple(columns)), dialect)
     except ValueError as error:
         return str(error)
     except WorkFailed as failure:

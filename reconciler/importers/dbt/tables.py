@@ -7,9 +7,10 @@ from reconciler.importers.dbt.losses import uses_macro
 from reconciler.importers.dbt.manifest import Node, Project
 from reconciler.importers.dbt.seeds import fill_seed
 from reconciler.importers.drafts import Draft, spelled
-from reconciler.language.sql import column_name, normal_type
 from reconciler.model.findings import Finding
 from reconciler.model.tables import Index
+from reconciler.sql.dialects.types import normal_type
+from reconciler.sql.names import column_name
 
 _PRIVILEGES = ("select", "insert", "update", "delete", "truncate", "references", "trigger", "all")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from reconciler.expressions.parameters import names_in, names_in_sql
 from reconciler.importers.drafts import Destination, Draft, Origin, underscored
 from reconciler.importers.sql.queries import (
     Parts,
@@ -24,13 +25,12 @@ from reconciler.importers.sql.sessions import SearchPath, Step, play
 from reconciler.importers.sql.sorting import label_of, role_of
 from reconciler.importers.sql.structure import Structure
 from reconciler.importers.sql.translation import Translation
-from reconciler.language.parameters import names_in, names_in_sql
-from reconciler.language.sql import default_schema, quote_name, table_name
-from reconciler.language.sql.parsing import UnreadableSql
-from reconciler.language.sql.reduce_statements import QUERIES
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding
 from reconciler.model.tables import TableName
+from reconciler.sql.names import default_schema, quote_name, table_name
+from reconciler.sql.parsing import UnreadableSql
+from reconciler.sql.reduce_statements import QUERIES
 
 _IMPLIED = (exp.MaterializedProperty, exp.EngineProperty, exp.AlgorithmProperty)
 

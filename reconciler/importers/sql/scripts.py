@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reconciler.language.quoting import spans
+from reconciler.sql.dialects.quoting import spans
 
 _VISIBLE = re.compile(r"\S")
 _CLIENT_COMMAND = re.compile(r"(?:[\\.]|source\s|(?:no)?warnings?\b|delimiter\s+(?P<delimiter>\S+)).*", re.IGNORECASE)

@@ -9,7 +9,8 @@ from sqlglot.tokenizer_core import TokenType
 
 from reconciler.importers.sql.scripts import Statement, split_script
 from reconciler.importers.sql.translation import Translation
-from reconciler.language.sql.parsing import UnreadableSql
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.parsing import UnreadableSql
 
 SearchPath = tuple[str, ...]
 
@@ -58,7 +59,11 @@ def _path_set_by(statement: Statement, translation: Translation) -> SearchPath |
         return None
     try:
         tokens = translation.tokens(statement.text[found.end() :])
-        if translation.source.name == "duckdb" and len(tokens) == 1 and tokens[0].token_type is TokenType.STRING:
+        if (
+            translation.source.name == EMBEDDED_DIALECT
+            and len(tokens) == 1
+            and tokens[0].token_type is TokenType.STRING
+        ):
             tokens = translation.tokens(tokens[0].text)  # 'a,b'
     except UnreadableSql:
         return None

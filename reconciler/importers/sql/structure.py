@@ -6,11 +6,11 @@ from typing import Any
 from sqlglot import exp
 
 from reconciler.importers.drafts import Draft, Origin
-from reconciler.importers.sql.column_types import SERIALS, carried_type
 from reconciler.importers.sql.translation import Translation
-from reconciler.language.sql import normal_expression
 from reconciler.model.findings import Finding
 from reconciler.model.tables import Index
+from reconciler.sql.dialects.imported_types import SERIALS, carried_type
+from reconciler.sql.dialects.types import normal_expression
 
 _SHOWN = 70  # characters of a clause
 

@@ -7,10 +7,11 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from reconciler.language.sql import column_name, quote_name
-from reconciler.language.sql.dialects import rules_of
-from reconciler.language.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.rules import rules_of
+from reconciler.sql.names import column_name, quote_name
+from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 
 # To the parser a `${name}` is made to look like a word of the same length, so that every offset stays true.
 _PARAMETER = re.compile(r"\$\{(\w+)\}")
@@ -66,7 +67,9 @@ class Translation:
 
     def in_sql(self, name: str) -> str:
         # sqlglot lists none for PostgreSQL, whose reserved words DuckDB took over.
-        reserved = (rules.parser.generator_class.RESERVED_KEYWORDS for rules in (self.target, rules_of("duckdb")))
+        reserved = (
+            rules.parser.generator_class.RESERVED_KEYWORDS for rules in (self.target, rules_of(EMBEDDED_DIALECT))
+        )
         is_keyword = any(name.lower() in words for words in reserved)
         return quote_name(name, self.target.name) if is_keyword else self._spelled(name)
 

@@ -3,15 +3,18 @@
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from reconciler.kinds.common.draft import IF_THERE, Draft
-from reconciler.language.zones import zone_named
+from reconciler.expressions.zones import zone_named
+from reconciler.kinds.common.facts_builder import OPTIONAL, FactsBuilder
 from reconciler.model import keys
-from reconciler.model.facts import Need
+from reconciler.model.facts import Dependency
 from reconciler.model.findings import Fault
 from reconciler.model.objects import DEFAULT_PROJECT
+from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
+    """An object's Connection, owner and schedule."""
+
     connection: str
     dialect: str
     default_schema: str
@@ -21,50 +24,50 @@ class Place(NamedTuple):
     schedule: dict[str, Any] | None
 
     def schedule_zone(self) -> str:
-        """Where the schedule names no real zone, which is reported, the repo's."""
+        """Return the schedule's time zone. An invalid one is reported elsewhere, and the repo's stands in for it."""
         with suppress(ValueError):
             return zone_named((self.schedule or {}).get("timezone", self.timezone)).key
         return self.timezone
 
 
-def project_defaults(draft: Draft) -> dict[str, Any]:
-    project = draft.obj.project or DEFAULT_PROJECT
-    need = IF_THERE if project == DEFAULT_PROJECT else Need(field="project")
-    return draft.setting(keys.project_key(project), need) or {}
+def project_defaults(builder: FactsBuilder) -> dict[str, Any]:
+    project = builder.obj.project or DEFAULT_PROJECT
+    need = OPTIONAL if project == DEFAULT_PROJECT else Dependency(field="project")
+    return builder.setting(keys.project_key(project), need) or {}
 
 
-def inherit_owner(draft: Draft) -> None:
-    """For a kind with no Place."""
-    inherited = project_defaults(draft)
-    draft.traits["owner"] = draft.spec.get("owner") or inherited.get("owner")
+def inherit_owner(builder: FactsBuilder) -> None:
+    """Take the project's default owner, for a kind that has no Placement."""
+    inherited = project_defaults(builder)
+    builder.traits["owner"] = builder.spec.get("owner") or inherited.get("owner")
 
 
-def place_of(
-    draft: Draft, access: Literal["read", "write"] | None, named: str | None = None, field: str = "connection"
-) -> Place:
-    """With no `access`, it uses no connection. `named` is one that `field` gives, in place of the object's own."""
-    inherited = project_defaults(draft)
-    repo = draft.setting(keys.REPO_DEFAULTS) or {}
+def placement_of(
+    builder: FactsBuilder, access: Literal["read", "write"] | None, named: str | None = None, field: str = "connection"
+) -> Placement:
+    """Work out an object's Placement. With no `access` it uses no Connection. `named` replaces the default one."""
+    inherited = project_defaults(builder)
+    repo = builder.setting(keys.REPO_DEFAULTS) or {}
 
     def chosen(key: str) -> Any:
-        return draft.spec.get(key) or inherited.get(key) or repo.get(key)
+        return builder.spec.get(key) or inherited.get(key) or repo.get(key)
 
     name, connection = (named or chosen("connection") or "").lower() if access else "", dict[str, str]()
     if name and access:
-        connection = draft.setting(keys.connection_key(name), Need(access=access, field=field)) or {}
+        connection = builder.setting(keys.connection_key(name), Dependency(access=access, field=field)) or {}
         if "store" in connection:
-            message = f"{draft.obj.id} needs a database, and {name} is a file store ({connection['store']})"
+            message = f"{builder.obj.id} needs a database, and {name} is a file store ({connection['store']})"
             fix = "name a database; files go by `path`, in a Pipeline or an Export"
-            draft.faults.append(Fault("invalid-definition", message, fix, field=field))
+            builder.faults.append(Fault("invalid-definition", message, fix, field=field))
     elif access:
         fix = "set `connection` here, in its Project or in reconcile.yaml"
-        draft.faults.append(Fault("unknown-reference", f"{draft.obj.id} has no connection", fix))
+        builder.faults.append(Fault("unknown-reference", f"{builder.obj.id} has no connection", fix))
     schedule, zone = chosen("schedule"), repo.get("timezone", "UTC")
-    draft.traits["owner"] = chosen("owner")
-    return Place(
+    builder.traits["owner"] = chosen("owner")
+    return Placement(
         name,
         # A missing connection is reported; any dialect will do for finding the other faults.
-        connection.get("dialect", "duckdb"),
+        connection.get("dialect", EMBEDDED_DIALECT),
         connection.get("default_schema", "main"),
         connection.get("address", ""),
         chosen("owner"),
@@ -73,10 +76,20 @@ def place_of(
     )
 
 
-def store_of(draft: Draft, access: Literal["read", "write"], named: str, field: str) -> str:
-    """The name of a file store that it uses."""
-    connection = draft.setting(keys.connection_key(named), Need(access=access, field=field))
+def store_of(builder: FactsBuilder, access: Literal["read", "write"], named: str, field: str) -> str:
+    """Depend on a file store, and return its name."""
+    connection = builder.setting(keys.connection_key(named), Dependency(access=access, field=field))
     if connection and "store" not in connection:
-        message = f"{draft.obj.id} needs a file store, and {named} is a database"
-        draft.faults.append(Fault("invalid-definition", message, "name a `table` in place of the `path`", field=field))
+        message = f"{builder.obj.id} needs a file store, and {named} is a database"
+        builder.faults.append(
+            Fault("invalid-definition", message, "name a `table` in place of the `path`", field=field)
+        )
     return named.lower()
+
+
+def default_connection(builder: FactsBuilder) -> str | None:
+    """Return the Connection that a Project or reconcile.yaml gives to objects that name none."""
+    name: str | None = builder.spec.get("connection")
+    if name:
+        builder.need(keys.connection_key(name), Dependency(field="connection"))
+    return name and name.lower()

@@ -5,28 +5,29 @@ from datetime import UTC, datetime, time
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from reconciler.kinds.common.draft import Draft
-from reconciler.kinds.common.placement import place_of
-from reconciler.language.cron import parse_cron
-from reconciler.language.periods import parse_duration, parse_moment
-from reconciler.language.zones import zone_named
-from reconciler.model.facts import Need
+from reconciler.expressions.cron import parse_cron
+from reconciler.expressions.periods import parse_duration, parse_moment
+from reconciler.expressions.zones import zone_named
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.placement import placement_of
+from reconciler.kinds.protocol import RunContext
+from reconciler.model.facts import Dependency
 from reconciler.model.findings import Fault
 from reconciler.model.keys import object_key
-from reconciler.model.runs import Occasion, Timing, Wait
+from reconciler.model.runs import Timing, Wait
 
 # Facts may not depend on the day on which they are worked out.
-SOME_TIME = datetime(2026, 1, 2, tzinfo=UTC)
-FORESEEN = Occasion(SOME_TIME, foreseen=True)
+PLAN_TIME = datetime(2026, 1, 2, tzinfo=UTC)
+PLAN_CONTEXT = RunContext(PLAN_TIME, is_preview=True)
 
 
-def check_schedule(draft: Draft, schedule: dict[str, Any], field: str) -> None:
-    with draft.checking(f"{field}.timeout", code="schedule"):
+def check_schedule(builder: FactsBuilder, schedule: dict[str, Any], field: str) -> None:
+    with builder.checking(f"{field}.timeout", code="schedule"):
         _timeout(schedule)
     for key in ("start", "end"):
-        with draft.checking(f"{field}.{key}", code="schedule"):
+        with builder.checking(f"{field}.{key}", code="schedule"):
             _bound(schedule, key, zone_named("UTC"))
-    with draft.checking(field, code="schedule"):
+    with builder.checking(field, code="schedule"):
         cron, zone = parse_cron(schedule["cron"]), zone_named(schedule["timezone"])
         start, end = None, None
         with suppress(ValueError):  # reported above
@@ -34,16 +35,16 @@ def check_schedule(draft: Draft, schedule: dict[str, Any], field: str) -> None:
         if start and end and end < start:
             raise ValueError("the schedule ends before it starts")
         for caveat in cron.caveats:
-            draft.faults.append(Fault("schedule", f"{draft.obj.id}: {caveat}", "list the values", "warning", field))
+            builder.faults.append(Fault("schedule", f"{builder.obj.id}: {caveat}", "list the values", "warning", field))
 
 
-def timing_of(draft: Draft) -> Timing:
-    """Raises WorkFailed for a faulty schedule, and for any fault that the draft has met before."""
-    spec, place = draft.spec, place_of(draft, None)
-    schedule, zone = place.schedule or {}, zone_named(place.schedule_zone())
+def timing_of(builder: FactsBuilder) -> Timing:
+    """Return a task's Timing. It raises WorkFailed for a bad schedule, and for any error that was reported before."""
+    spec, placement = builder.spec, placement_of(builder, None)
+    schedule, zone = placement.schedule or {}, zone_named(placement.schedule_zone())
     if schedule:
-        check_schedule(draft, schedule, "schedule")
-    draft.refuse_if_faulty()
+        check_schedule(builder, schedule, "schedule")
+    builder.raise_errors()
     return Timing(
         cron=schedule.get("cron"),
         timezone=zone.key,
@@ -64,13 +65,13 @@ def _timeout(schedule: dict[str, Any]) -> float | None:
     return parse_duration(str(schedule["timeout"])) if "timeout" in schedule else None
 
 
-def need_dependencies(draft: Draft) -> None:
-    for position, dependency in enumerate(draft.spec.get("depends_on", ())):
+def need_dependencies(builder: FactsBuilder) -> None:
+    for position, dependency in enumerate(builder.spec.get("depends_on", ())):
         field = f"depends_on.{position}"
         # Waiting for an earlier period orders nothing within this one, so it can close no cycle.
         flows = dependency.get("period") != "previous"
-        if dependency["id"] != draft.obj.id:
-            draft.need(object_key(dependency["id"]), Need(flows=flows, field=field))
+        if dependency["id"] != builder.obj.id:
+            builder.need(object_key(dependency["id"]), Dependency(flows=flows, field=field))
         elif flows:
             fix = "remove it, or write `period: previous` to wait for its own last run"
-            draft.faults.append(Fault("cycle", f"{draft.obj.id} depends on itself", fix, field=field))
+            builder.faults.append(Fault("cycle", f"{builder.obj.id} depends on itself", fix, field=field))

@@ -5,94 +5,103 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.kinds.common.draft import Draft
-from reconciler.kinds.common.placement import Place
+from reconciler.expressions.conditions import parse_condition
+from reconciler.expressions.literal_secrets import HIDDEN
+from reconciler.expressions.parameters import names_in
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.parameters import ParameterValues
+from reconciler.kinds.common.placement import Placement
 from reconciler.kinds.common.scheduling import check_schedule, need_dependencies, timing_of
-from reconciler.kinds.common.values import Values
 from reconciler.kinds.protocol import Settings
-from reconciler.language.conditions import parse_condition
-from reconciler.language.literal_secrets import HIDDEN
-from reconciler.language.parameters import names_in
-from reconciler.model.facts import Column, Need, Offer
+from reconciler.model.facts import Column, Dependency, Provision
 from reconciler.model.hashing import short_hash
 from reconciler.model.keys import output_key, table_key
 from reconciler.model.objects import Object
-from reconciler.model.runs import Job, OutputSpec, RunWork, Timing
+from reconciler.model.operations import RunWork
+from reconciler.model.runs import Job, OutputSpec, Timing
 from reconciler.model.tables import TableName
 
 
-def outline_task(draft: Draft, place: Place, values: Values, category: str = "processing") -> dict[str, Any]:
-    """Record what any task provides and needs, and give its facts about running."""
-    need_dependencies(draft)
-    if place.schedule:
-        check_schedule(draft, place.schedule, "schedule")
-    if "when" in draft.spec:
-        for name in names_in(draft.spec["when"]):
+def outline_task(
+    builder: FactsBuilder, placement: Placement, values: ParameterValues, category: str = "processing"
+) -> dict[str, Any]:
+    """Record what any task provides and needs, and return its facts about running."""
+    need_dependencies(builder)
+    if placement.schedule:
+        check_schedule(builder, placement.schedule, "schedule")
+    if "when" in builder.spec:
+        for name in names_in(builder.spec["when"]):
             values.ask_for(name, "when")
-        with draft.checking("when", "write a comparison, such as `${rows} > 0`", "parameter"):
-            parse_condition(draft.spec["when"])
-    for name, output in draft.spec["outputs"].items():
+        with builder.checking("when", "write a comparison, such as `${rows} > 0`", "parameter"):
+            parse_condition(builder.spec["when"])
+    for name, output in builder.spec["outputs"].items():
         value = {"default": output.get("default"), "logic": short_hash(output.get("sql"))}
-        draft.provides[output_key(draft.obj.id, name)] = Offer(
+        builder.provides[output_key(builder.obj.id, name)] = Provision(
             value=value, exit=f"outputs.{name}" if "sql" in output else ""
         )
-    return {"runs": "by itself" if place.schedule else "by hand", "category": category if place.schedule else ""}
+    return {
+        "runs": "by itself" if placement.schedule else "by hand",
+        "category": category if placement.schedule else "",
+    }
 
 
-def trace_output(provides: dict[str, Offer], field: str, sources: Iterable[tuple[str, str]] | None) -> None:
-    """If `field` is the query of an output, which logs and other tasks will see. None stands for unknown sources."""
-    for key in [key for key, offer in provides.items() if f"{offer.exit}.sql" == field]:
+def trace_output(provides: dict[str, Provision], field: str, sources: Iterable[tuple[str, str]] | None) -> None:
+    """Record an output's source columns, if `field` is the query of one. None stands for unknown sources."""
+    for key in [key for key, provision in provides.items() if f"{provision.exit}.sql" == field]:
         columns = None if sources is None else (Column("value", sources=tuple(sorted(set(sources)))),)
         provides[key] = replace(provides[key], columns=columns)
 
 
 def link_writes(
-    draft: Draft, place: Place, writes: Iterable[tuple[TableName, str]], creates: Collection[TableName] = ()
+    builder: FactsBuilder,
+    placement: Placement,
+    writes: Iterable[tuple[TableName, str]],
+    creates: Collection[TableName] = (),
 ) -> None:
-    """For tables that it fills and does not own, each with the field that says so."""
+    """Record the tables that the object fills and does not own, each with the field that names it."""
     for table, field in writes:
-        key = table_key(place.connection, table)
-        draft.provides.setdefault(key, Offer(dialect=place.dialect))
-        draft.need(key, Need("fine" if table in creates else "warning", True, True, "write", field=field))
+        key = table_key(placement.connection, table)
+        builder.provides.setdefault(key, Provision(dialect=placement.dialect))
+        builder.need(key, Dependency("fine" if table in creates else "warning", True, True, "write", field=field))
 
 
-def link_read(draft: Draft, place: Place, table: TableName, field: str, *, flows: bool = True) -> None:
-    draft.need(table_key(place.connection, table), Need("warning", flows, access="read", field=field))
+def link_read(builder: FactsBuilder, placement: Placement, table: TableName, field: str, *, flows: bool = True) -> None:
+    builder.need(table_key(placement.connection, table), Dependency("warning", flows, access="read", field=field))
 
 
-def reason_to_skip(draft: Draft, values: Values) -> str:
-    """Ask before rendering any SQL: `when` may be there to keep an empty value out of it."""
-    when, holds = draft.spec.get("when", ""), True
+def reason_to_skip(builder: FactsBuilder, values: ParameterValues) -> str:
+    """Return why `when` skips the run, if it does. Ask before rendering SQL: `when` may guard an empty value."""
+    when, holds = builder.spec.get("when", ""), True
     names = names_in(when)
     for name in names:
         values.ask_for(name, "when")
     if when and values.unknown.isdisjoint(names):
-        with draft.checking("when", code="parameter"):
+        with builder.checking("when", code="parameter"):
             holds = parse_condition(when)(_as_shown(values))
     return "" if holds else f"`when: {when}` does not hold"
 
 
 def job_of(
-    draft: Draft,
-    place: Place,
-    values: Values,
+    builder: FactsBuilder,
+    placement: Placement,
+    values: ParameterValues,
     work: RunWork | None,
     *,
     skip: str = "",
     writes: Iterable[TableName] = (),
     output_sql: dict[str, str] | None = None,
 ) -> Job:
-    """Raises WorkFailed if anything that was read for it is at fault."""
-    timing = timing_of(draft)
+    """Return the Job. It raises WorkFailed if an error was reported while the definition was read."""
+    timing = timing_of(builder)
     return Job(
         work,
         params=dict(sorted((_as_shown(values) | dict.fromkeys(values.secret, HIDDEN)).items())),
         skip=skip,
         outputs={
             name: OutputSpec((output_sql or {}).get(name), output.get("default"))
-            for name, output in draft.spec["outputs"].items()
+            for name, output in builder.spec["outputs"].items()
         },
-        connection=place.connection or None,
+        connection=placement.connection or None,
         writes=tuple(dict.fromkeys(writes)),
         retries=timing.retries,
         timeout=timing.timeout,
@@ -102,8 +111,8 @@ def job_of(
 
 
 def timing(obj: Object, settings: Settings) -> Timing:
-    return timing_of(Draft(obj, settings))
+    return timing_of(FactsBuilder(obj, settings))
 
 
-def _as_shown(values: Values) -> dict[str, str]:
+def _as_shown(values: ParameterValues) -> dict[str, str]:
     return values.known | {name: f"${{{name}}}" for name in values.fixed | values.unknown}

@@ -5,54 +5,62 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from reconciler.expressions.parameters import PLACEHOLDER
 from reconciler.kinds.common import tasks
-from reconciler.kinds.common.draft import Draft
-from reconciler.kinds.common.holdings import ensure_all, relation_of
+from reconciler.kinds.common.checks import PARAMS_CHECK
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.owned_relations import ensure_tables, relation_of
 from reconciler.kinds.common.scheduling import timing_of
-from reconciler.kinds.export.facts import Resolved, outline, resolve
-from reconciler.kinds.export.reading import Reading, draft_of
-from reconciler.kinds.protocol import Handover, Kind, Settings
-from reconciler.language.parameters import PLACEHOLDER
-from reconciler.language.sql.portable import carried_type
-from reconciler.model.copying import Derive, PrepareCopy, ReadQuery, Select, Step
-from reconciler.model.exporting import Entity, Export
-from reconciler.model.keys import entities_key
+from reconciler.kinds.export.facts import ResolvedEntity, outline, resolve
+from reconciler.kinds.export.parser import ExportParser, ExportSpec, export_builder
+from reconciler.kinds.protocol import Kind, PublishContext, RunContext, Settings
+from reconciler.model.exports import Entity, Export
+from reconciler.model.keys import entities_key, table_key
 from reconciler.model.masks import mask_for
 from reconciler.model.objects import Object
-from reconciler.model.runs import Job, Occasion
+from reconciler.model.operations import WorkFailed
+from reconciler.model.pipelines import Derive, PipelineStep, PrepareCopy, ReadQuery, Select
+from reconciler.model.publication import Publication
+from reconciler.model.retained_marks import Retained
+from reconciler.model.runs import Job
+from reconciler.model.specs import spec_of
 from reconciler.model.tables import ColumnSpec
-from reconciler.model.work import Publication, WorkFailed
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.portable_types import DIALECTS_WITH_TYPES, carried_type
 
 
-def _work(draft: Draft, reading: Reading, settings: Settings) -> Export:
-    """Its masks are those of the tables' versions in `settings`, whenever it was published itself."""
-    obj, routes = draft.obj, reading.routes()
-    draft.refuse_if_faulty()
-    resolved = msgspec.json.decode(settings(entities_key(obj.id)) or "{}", type=dict[str, Resolved])
+def _work(builder: FactsBuilder, parser: ExportParser, settings: Settings) -> Export:
+    """Return an Export's work. Its masks are those of the tables as they are now, whenever it was published."""
+    obj, spec, routes = builder.obj, spec_of(builder.obj, ExportSpec), parser.routes()
+    builder.raise_errors()
+    resolved = msgspec.json.decode(settings(entities_key(obj.id)) or "{}", type=dict[str, ResolvedEntity])
     entities = []
     for route in routes:
         if (known := resolved.get(route.entity.name)) is None:
             raise WorkFailed("untraced-mask", f"The masks of {route.entity.table} are not known.", "conditions")
-        draft.faults += known.refusals
-        override = obj.spec.get("mask_override", "")
+        builder.faults += known.refusals
+        override = spec.get("mask_override", "")
         masks = {name: mask_for(marks, settings, override) for name, marks in known.marks.items()}
-        entities.append(replace(route.entity, level=known.level, columns=known.columns, masks=masks))
-    draft.refuse_if_faulty()
+        cleared = parser.context.retained.get(
+            table_key(route.entity.connection, route.entity.table), Retained()
+        ).cleared
+        entities.append(replace(route.entity, level=known.level, columns=known.columns, masks=masks, cleared=cleared))
+    builder.raise_errors()
     return Export(
         steps={name: step for entity in entities for name, step in _shaping(entity)},
         outputs=tuple(route.output for route in routes),
         id=obj.id,
         entities=tuple(entities),
-        target=reading.target,
-        path=reading.path,
-        properties={key: str(value) for key, value in obj.spec["properties"].items() if reading.store},
-        path_pattern=tuple(PLACEHOLDER.sub("*", reading.folder).split("/")),
-        mask_key_id=obj.spec.get("mask_key_id", ""),
-        checks_key=reading.occasion.env == "prod",
+        target=parser.target,
+        path=parser.path,
+        properties={key: str(value) for key, value in spec["properties"].items() if parser.store},
+        path_pattern=tuple(PLACEHOLDER.sub("*", parser.folder).split("/")),
+        mask_key_id=spec.get("mask_key_id", ""),
+        checks_key=parser.context.environment.is_production,
     )
 
 
-def _shaping(entity: Entity) -> Iterator[tuple[str, Step]]:
+def _shaping(entity: Entity) -> Iterator[tuple[str, PipelineStep]]:
     last = f"{entity.name} table"
     yield last, ReadQuery(entity.connection, f"SELECT * FROM (\n{entity.query}\n) AS e LIMIT 0", str(entity.table))
     if entity.columns:
@@ -66,40 +74,45 @@ def _made_text(entity: Entity) -> list[str]:
     return [spelled.get(name, name) for name, mask in entity.masks.items() if mask.gives_text]
 
 
-def _publish(obj: Object, settings: Settings, handover: Handover) -> Publication:
-    draft = draft_of(obj, settings)
-    reading = Reading(draft, handover.occasion())
-    work, place = _work(draft, reading, settings), reading.database
-    if place is None:
-        return Publication(copy=PrepareCopy(work))
+def _publish(obj: Object, settings: Settings, context: PublishContext) -> Publication:
+    builder = export_builder(obj, settings)
+    parser = ExportParser(builder, context.run_context())
+    work, placement = _work(builder, parser, settings), parser.database
+    if placement is None:
+        return Publication(work=(PrepareCopy(work),))
     # Another entity's table is no earlier version of this one's.
     relations = [
-        replace(relation_of(obj.spec, place, table, "rebuilt"), role=entity.name)
+        replace(relation_of(obj.spec, placement, table, "rebuilt"), role=entity.name)
         for entity, (_, table) in zip(work.entities, work.tables(), strict=True)
     ]
-    with draft.checking("target", "export to DuckDB, PostgreSQL or MySQL", "missing-engine"):
-        text = carried_type("TEXT", "duckdb", place.dialect)
-    draft.refuse_if_faulty()
+    with builder.checking("target", f"export to one of {', '.join(DIALECTS_WITH_TYPES)}", "missing-engine"):
+        text = carried_type("TEXT", EMBEDDED_DIALECT, placement.dialect)
+    builder.raise_errors()
     owned = (
         replace(ensure, columns=tuple(ColumnSpec(name, text) for name in _made_text(entity)))
-        for ensure, entity in zip(ensure_all(relations, handover), work.entities, strict=True)
+        for ensure, entity in zip(ensure_tables(relations, context), work.entities, strict=True)
     )
-    return Publication(holds=tuple(relations), copy=PrepareCopy(work, tuple(owned)))
+    return Publication(work=(PrepareCopy(work, tuple(owned)),), owned=tuple(relations))
 
 
-def _run(obj: Object, settings: Settings, occasion: Occasion) -> Job:
-    draft = draft_of(obj, settings)
-    reading = Reading(draft, occasion)
-    skip = tasks.reason_to_skip(draft, reading.values)
-    work = None if skip else _work(draft, reading, settings)
-    return tasks.job_of(draft, reading.place, reading.values, work, skip=skip)
+def _run(obj: Object, settings: Settings, context: RunContext) -> Job:
+    builder = export_builder(obj, settings)
+    parser = ExportParser(builder, context)
+    skip = tasks.reason_to_skip(builder, parser.values)
+    work = None if skip else _work(builder, parser, settings)
+    return tasks.job_of(builder, parser.placement, parser.values, work, skip=skip)
 
 
 KIND = Kind(
+    ExportSpec,
     rank=3,
     outline=outline,
+    checks=(PARAMS_CHECK,),
     resolve=resolve,
     publish=_publish,
     run=_run,
-    timing=lambda obj, settings: timing_of(draft_of(obj, settings)),
+    timing=lambda obj, settings: timing_of(export_builder(obj, settings)),
+    executor="reconciler.running.executors.transfer:execute_export",
+    file_store=lambda obj: spec_of(obj, ExportSpec)["target"],
+    has_preview=True,
 )

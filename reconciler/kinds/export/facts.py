@@ -9,21 +9,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconciler.kinds.common import tasks
-from reconciler.kinds.common.draft import Draft, both
-from reconciler.kinds.common.holdings import provide_table
-from reconciler.kinds.common.scheduling import FORESEEN
-from reconciler.kinds.export.reading import Reading, Route, draft_of
+from reconciler.kinds.common.facts_builder import FactsBuilder, merged_dependency
+from reconciler.kinds.common.owned_relations import provide_table
+from reconciler.kinds.common.scheduling import PLAN_CONTEXT
+from reconciler.kinds.export.parser import EntityRoute, ExportParser, ExportSpec, export_builder
 from reconciler.kinds.protocol import Outline, Settings, Upstream
 from reconciler.model import keys
-from reconciler.model.exporting import Level
-from reconciler.model.facts import Column, Facts, Marks, Need, Offer
+from reconciler.model.exports import Level
+from reconciler.model.facts import Column, Dependency, Facts, Marks, Provision
 from reconciler.model.findings import Fault
 from reconciler.model.hashing import short_hash
-from reconciler.model.marks import all_marks, marked_columns
+from reconciler.model.mask_propagation import all_marks, marked_columns
 from reconciler.model.objects import Object
+from reconciler.model.specs import spec_of
 
 
-class Resolved(Struct, frozen=True):
+class ResolvedEntity(Struct, frozen=True):
     """What the repo knows of an entity's table. Publishing and running read it back from the facts."""
 
     level: Level
@@ -34,44 +35,44 @@ class Resolved(Struct, frozen=True):
 
 class _Detail(NamedTuple):
     id: str
-    routes: list[Route]
+    routes: list[EntityRoute]
     override: tuple[str, object] | None  # the rule and its definition
 
 
 def outline(obj: Object, settings: Settings) -> Outline:
-    draft = draft_of(obj, settings)
-    reading = Reading(draft, FORESEEN)
-    routes = reading.routes()
+    builder, spec = export_builder(obj, settings), spec_of(obj, ExportSpec)
+    parser = ExportParser(builder, PLAN_CONTEXT)
+    routes = parser.routes()
     for route in routes:
-        if reading.database:
-            provide_table(draft, reading.database, reading.tables[route.result], "rebuilt")
+        if parser.database:
+            provide_table(builder, parser.database, parser.tables[route.result], "rebuilt")
         else:
-            draft.provides[route.result] = Offer(owns=True, storage="rebuilt", dialect=route.place.dialect)
+            builder.provides[route.result] = Provision(owns=True, storage="rebuilt", dialect=route.placement.dialect)
         if any(keys.without_catalog(each.source) == keys.without_catalog(route.result) for each in routes):
             message = f"{obj.id} would write over {keys.name_in(route.result)}, which it reads"
             fix = "set `path` to another schema, or a `table_prefix` under `properties`"
-            draft.faults.append(Fault("duplicate-table", message, fix, field="path"))
-    if reading.store:
-        _claim_folder(draft, reading)
-    running = tasks.outline_task(draft, reading.place, reading.values, "integration")
-    running |= {} if "schedule" in obj.spec else {"runs": "once"}
-    draft.provides[keys.entities_key(obj.id)] = Offer(value="{}")
-    rule = obj.spec.get("mask_override")
-    override = (rule, draft.setting(keys.mask_key(rule))) if rule else None
+            builder.faults.append(Fault("duplicate-table", message, fix, field="path"))
+    if parser.store:
+        _claim_folder(builder, parser)
+    running = tasks.outline_task(builder, parser.placement, parser.values, "integration")
+    running |= {} if "schedule" in spec else {"runs": "once"}
+    builder.provides[keys.entities_key(obj.id)] = Provision(value="{}")
+    rule = spec.get("mask_override")
+    override = (rule, builder.setting(keys.mask_key(rule))) if rule else None
     if override:
-        draft.provides[keys.UNMASKING] = Offer(value=True)
-    ends = [(route.entity, route.output, route.place.address) for route in routes]
-    rendered = short_hash(msgspec.to_builtins(ends), reading.connection, override, reading.place.schedule)
-    facts = draft.facts({"schedule": obj.spec.get("schedule")}, rendered=rendered, replaces=True, **running)
+        builder.provides[keys.UNMASKING] = Provision(value=True)
+    ends = [(route.entity, route.output, route.placement.address) for route in routes]
+    rendered = short_hash(msgspec.to_builtins(ends), parser.connection, override, parser.placement.schedule)
+    facts = builder.facts({"schedule": spec.get("schedule")}, rendered=rendered, replaces=True, **running)
     return Outline(facts, _Detail(obj.id, routes, override))
 
 
-def _claim_folder(draft: Draft, reading: Reading) -> None:
-    draft.provides[keys.folder_key(reading.target, reading.folder)] = Offer(value=draft.obj.id, owns=True)
-    for outer in accumulate(reading.folder.split("/")[:-1], "{}/{}".format):
-        if other := draft.setting(keys.folder_key(reading.target, outer)):
-            message = f"{draft.obj.id} writes within {outer}, all of which each run of {other} replaces"
-            draft.faults.append(Fault("duplicate-target", message, "give each a folder of its own", field="path"))
+def _claim_folder(builder: FactsBuilder, parser: ExportParser) -> None:
+    builder.provides[keys.folder_key(parser.target, parser.folder)] = Provision(value=builder.obj.id, owns=True)
+    for outer in accumulate(parser.folder.split("/")[:-1], "{}/{}".format):
+        if other := builder.setting(keys.folder_key(parser.target, outer)):
+            message = f"{builder.obj.id} writes within {outer}, all of which each run of {other} replaces"
+            builder.faults.append(Fault("duplicate-target", message, "give each a folder of its own", field="path"))
 
 
 def resolve(outline: Outline, upstream: Upstream) -> Facts:
@@ -84,7 +85,9 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         known = resolved[entity.name] = _resolved(detail.id, route, table)
         faults += [*known.refusals, *_copy_warning(detail.id, route, known.level)]
         deciding = (entity.load_column,) if entity.load_column else ()
-        needs[route.source] = both(needs[route.source], Need("fine", columns=deciding, row_columns=deciding, star=True))
+        needs[route.source] = merged_dependency(
+            needs[route.source], Dependency("fine", columns=deciding, row_columns=deciding, star=True)
+        )
         provides[route.result] = replace(
             provides[route.result],
             columns=tuple(_exported(c, route, known, detail.override) for c in (table and table.columns) or ()),
@@ -94,7 +97,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
             inputs=tuple((route.source, name) for name in ("", *deciding)),
             rows=short_hash(entity.query, entity.base, entity.load_column, entity.loads, entity.probability),
         )
-    provides[keys.entities_key(detail.id)] = Offer(value=msgspec.json.encode(resolved).decode())
+    provides[keys.entities_key(detail.id)] = Provision(value=msgspec.json.encode(resolved).decode())
     shapes = [provides[route.result].columns for route in detail.routes]
     rules = [{name: _rules(marks) for name, marks in known.marks.items()} for known in resolved.values()]
     rendered = short_hash(facts.rendered, shapes, rules)
@@ -105,15 +108,15 @@ def _rules(marks: Marks) -> list[tuple[str, str]]:
     return sorted({(mark.rule, mark.version) for mark in marks})
 
 
-def _exported(column: Column, route: Route, known: Resolved, override: object) -> Column:
-    """A mask may change the type."""
+def _exported(column: Column, route: EntityRoute, known: ResolvedEntity, override: object) -> Column:
+    """Return a column as it is delivered. A mask may change its type."""
     marks = known.marks.get(column.name.lower())
     logic = short_hash(override or _rules(marks)) if marks else ""
-    is_same = not marks and route.place.connection == route.output.connection
+    is_same = not marks and route.placement.connection == route.output.connection
     return Column(column.name, column.type if is_same else None, logic, ((route.source, column.name),), is_copy=True)
 
 
-def _resolved(id: str, route: Route, table: Offer | None) -> Resolved:
+def _resolved(id: str, route: EntityRoute, table: Provision | None) -> ResolvedEntity:
     level: Level = "managed"
     if table is None or not table.dialect:
         level = "addressed"
@@ -121,11 +124,11 @@ def _resolved(id: str, route: Route, table: Offer | None) -> Resolved:
         level = "registered"
     columns = tuple(table.types()) if table and table.owns and not table.open else ()
     listed = {name.lower() for name in columns}
-    marks = {name: own for name, own in marked_columns(table or Offer()).items() if name in listed or not listed}
-    return Resolved(level, columns, marks, tuple(_refusals(id, route, level, table or Offer())))
+    marks = {name: own for name, own in marked_columns(table or Provision()).items() if name in listed or not listed}
+    return ResolvedEntity(level, columns, marks, tuple(_refusals(id, route, level, table or Provision())))
 
 
-def _refusals(id: str, route: Route, level: Level, table: Offer) -> Iterator[Fault]:
+def _refusals(id: str, route: EntityRoute, level: Level, table: Provision) -> Iterator[Fault]:
     entity, marks = route.entity, all_marks(table)
     if level != "managed" and entity.loads not in ("latest", "sample"):
         message = f"{id}: the repo does not make {entity.table}, so {entity.name} is {level} and has no older loads"
@@ -141,7 +144,7 @@ def _refusals(id: str, route: Route, level: Level, table: Offer) -> Iterator[Fau
         yield Fault("untraced-mask", f"{id}: {message}", fix, field="dataset")
 
 
-def _copy_warning(id: str, route: Route, level: Level) -> Iterator[Fault]:
+def _copy_warning(id: str, route: EntityRoute, level: Level) -> Iterator[Fault]:
     entity = route.entity
     if level == "addressed" or (level == "registered" and entity.loads == "latest"):
         message = f"{id}: {entity.name} is {level}, so the first run will copy {entity.table} from its source"

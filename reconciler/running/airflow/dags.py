@@ -5,7 +5,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, get_parsing_context
 
-from reconciler.running.airflow.manifest import MANIFEST_FILE, Entry, Manifest, read_manifest, task_id_of
+from reconciler.running.airflow.manifest import MANIFEST_FILE, Manifest, ManifestTask, read_manifest, task_id_of
 from reconciler.running.airflow.operator import RunTask
 from reconciler.running.airflow.plugin import Schedule
 from reconciler.running.airflow.timing import by_dag, edges_in, shared_timing
@@ -25,7 +25,7 @@ def dags_beside(dag_file: str) -> dict[str, DAG]:
     }
 
 
-def _dag(dag_id: str, entries: Mapping[str, Entry], manifest: Manifest, only: str | None) -> DAG:
+def _dag(dag_id: str, entries: Mapping[str, ManifestTask], manifest: Manifest, only: str | None) -> DAG:
     timing = shared_timing(entries.values())
     dag = DAG(
         dag_id,

@@ -15,7 +15,7 @@ FORMAT = 1
 MANIFEST_FILE = "reconcile_manifest.json"
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class ManifestTask(Struct, frozen=True, omit_defaults=True):
     """A task that has a schedule."""
 
     timing: Timing
@@ -24,8 +24,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     readers: tuple[str, ...] = ()  # the tasks that wait for it, if each of its runs replaces the rows of the last
 
 
-class Source(Struct, frozen=True):
-    """The clone that wrote the manifest. Not its remote's address, which may hold a token."""
+class SourceClone(Struct, frozen=True):
+    """The clone that wrote the manifest. Its remote's address is left out, since that may hold a token."""
 
     top: str
     prefix: str  # from there to reconcile.yaml
@@ -35,8 +35,8 @@ class Source(Struct, frozen=True):
 class Manifest(Struct, frozen=True):
     format: int
     ledger_commit: str
-    source: Source
-    tasks: dict[str, Entry]
+    source: SourceClone
+    tasks: dict[str, ManifestTask]
     publishing: tuple[str, ...] = ()  # an apply is changing their tables, so they wait
 
 
@@ -57,14 +57,14 @@ class _Version(Struct):
 
 
 def dag_id_of(timing: Timing) -> str:
-    """It depends on the schedule alone, so that no change to other tasks moves a task away from its history."""
+    """Return a schedule's DAG id. Nothing else goes into it, so no other change moves a task from its history."""
     schedule = f"{timing.cron} {timing.timezone}"
     words = "_".join(re.findall(r"\w+", schedule))
     return f"reconcile.{words[:80]}.{_checksum(schedule)}"
 
 
 def task_id_of(id: str) -> str:
-    """Airflow takes letters, digits and `_.-`. The checksum keeps apart what the replacing would merge."""
+    """Return an Airflow task id, of letters, digits and `_.-`. A checksum keeps apart ids that would look alike."""
     if re.fullmatch(r"[\w-]{1,100}/[\w-]{1,100}", id):
         return id.replace("/", ".")
     return ".".join([*(re.sub(r"[^\w-]", "_", part)[:100] for part in id.split("/")), _checksum(id)])

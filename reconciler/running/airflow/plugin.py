@@ -7,10 +7,10 @@ import pendulum
 from airflow.plugins_manager import AirflowPlugin
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
-from reconciler.language.cron import parse_cron
+from reconciler.expressions.cron import parse_cron
+from reconciler.expressions.scheduled_times import now
 from reconciler.model.runs import Timing
 from reconciler.running.airflow.timing import next_time
-from reconciler.running.periods import now
 
 
 class Schedule(Timetable):
@@ -53,7 +53,7 @@ class Schedule(Timetable):
 
 
 def plain(moment: datetime) -> datetime:
-    """Airflow's times are pendulum's, whose arithmetic differs from the standard library's."""
+    """Convert one of pendulum's times, whose arithmetic differs from the standard library's, to a datetime."""
     return datetime.fromtimestamp(moment.timestamp(), UTC)
 
 

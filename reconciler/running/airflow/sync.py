@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 import msgspec
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.repo.ledger import Ledger
-from reconciler.running.airflow.manifest import FORMAT, MANIFEST_FILE, Entry, Manifest, Source, read_manifest
+from reconciler.environments import PROD
+from reconciler.expressions.scheduled_times import now
+from reconciler.index.workspace import Workspace
+from reconciler.ledger.ledger import Ledger
+from reconciler.running.airflow.manifest import (
+    FORMAT,
+    MANIFEST_FILE,
+    Manifest,
+    ManifestTask,
+    SourceClone,
+    read_manifest,
+)
 from reconciler.running.airflow.timing import since_for
-from reconciler.running.periods import now
-from reconciler.running.tasks import LiveTasks
-from reconciler.running.waiting import waits_of
-from reconciler.running.whole_files import replace_whole
+from reconciler.running.dependencies import waits_of
+from reconciler.running.task_set import LiveTasks
+from reconciler.sessions.addresses import Address
+from reconciler.sessions.atomic_files import write_atomically
 
 DAG_FILE = "reconcile_dags.py"
 _DAG_SOURCE = b'''"""The Airflow DAGs of what is live. `reconcile airflow sync` writes the manifest beside this file."""
@@ -33,21 +42,21 @@ class Synced(NamedTuple):
 def sync(workspace: Workspace, ledger: Ledger, folder: Path) -> Synced:
     path, written = folder / MANIFEST_FILE, []
     manifest = read_manifest(path) if path.exists() else None
-    commit, source = str(ledger.commit), Source(str(workspace.git.directory), workspace.prefix, workspace.prod)
+    commit, source = str(ledger.commit), SourceClone(str(workspace.git.directory), workspace.prefix, workspace.prod)
     if manifest is None or (manifest.ledger_commit, manifest.source) != (commit, source):
         tasks = LiveTasks(workspace, ledger)
         _warn_of_files(tasks)
         entries = _entries(tasks, manifest.tasks if manifest else {}, now())
         manifest = Manifest(FORMAT, commit, source, entries, ledger.header.intent)
-        replace_whole(path, msgspec.json.encode(manifest) + b"\n")
+        write_atomically(path, msgspec.json.encode(manifest) + b"\n")
         written.append(MANIFEST_FILE)
     if not (folder / DAG_FILE).exists():
-        replace_whole(folder / DAG_FILE, _DAG_SOURCE)
+        write_atomically(folder / DAG_FILE, _DAG_SOURCE)
         written.append(DAG_FILE)
     return Synced(manifest, written)
 
 
-def _entries(tasks: LiveTasks, before: dict[str, Entry], at: datetime) -> dict[str, Entry]:
+def _entries(tasks: LiveTasks, before: dict[str, ManifestTask], at: datetime) -> dict[str, ManifestTask]:
     timings = {id: timing for id in sorted(tasks.ids) if (timing := tasks.timing(id)) and timing.cron}
     waits = {id: tuple(waits_of(id, tasks.timing, tasks.parents)) for id in timings}
     readers = defaultdict[str, list[str]](list)
@@ -55,19 +64,19 @@ def _entries(tasks: LiveTasks, before: dict[str, Entry], at: datetime) -> dict[s
         for parent in filter(tasks.replaces, {wait.id for wait in waits[id]} - {id}):
             readers[parent].append(id)
 
-    def earlier(id: str) -> Entry | None:
+    def earlier(id: str) -> ManifestTask | None:
         return next((before[name] for name in (id, *tasks.former_ids(id)) if name in before), None)
 
     return {
-        id: Entry(timing, since_for(timing, earlier(id), at), waits[id], tuple(readers[id]))
+        id: ManifestTask(timing, since_for(timing, earlier(id), at), waits[id], tuple(readers[id]))
         for id, timing in timings.items()
     }
 
 
 def _warn_of_files(tasks: LiveTasks) -> None:
     for connection in tasks.connections:
-        if connection.spec["type"] == "duckdb":
+        if Address.of(connection, PROD).is_single_process:
             tasks.workspace.tell(
-                f"warning: Connection {connection.name} is a DuckDB file, which workers with a clone of their own, "
-                "or on other machines, do not share. Use PostgreSQL or MySQL for those."
+                f"warning: Connection {connection.name} is a database file, which workers with a clone of their own, "
+                "or on other machines, do not share. Use a database server for those."
             )

@@ -6,20 +6,20 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from reconciler.expressions.scheduled_times import SECOND, iso, latest_time, times_after
 from reconciler.model.runs import Timing
-from reconciler.running.airflow.manifest import Entry, dag_id_of
-from reconciler.running.periods import SECOND, iso, latest_time, times_after
+from reconciler.running.airflow.manifest import ManifestTask, dag_id_of
 
 
-def by_dag(tasks: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
-    dags: dict[str, dict[str, Entry]] = defaultdict(dict)
+def by_dag(tasks: Mapping[str, ManifestTask]) -> dict[str, dict[str, ManifestTask]]:
+    dags: dict[str, dict[str, ManifestTask]] = defaultdict(dict)
     for id, entry in tasks.items():
         dags[dag_id_of(entry.timing)][id] = entry
     return dags
 
 
-def edges_in(dag: Mapping[str, Entry]) -> list[tuple[str, str]]:
-    """Parent and child, where a task waits for one of its own run."""
+def edges_in(dag: Mapping[str, ManifestTask]) -> list[tuple[str, str]]:
+    """Return each parent and child where the child waits for the parent within the same DAG run."""
     return [
         (wait.id, id)
         for id, entry in dag.items()
@@ -28,8 +28,8 @@ def edges_in(dag: Mapping[str, Entry]) -> list[tuple[str, str]]:
     ]
 
 
-def shared_timing(entries: Iterable[Entry]) -> Timing:
-    """It fires whenever one of the tasks is due."""
+def shared_timing(entries: Iterable[ManifestTask]) -> Timing:
+    """Return the schedule of a DAG, which fires whenever one of its tasks is due."""
     timings = [
         replace(each.timing, start=max(each.since + SECOND, each.timing.start or each.since)) for each in entries
     ]
@@ -47,7 +47,7 @@ def shared_timing(entries: Iterable[Entry]) -> Timing:
 
 
 def next_time(timing: Timing, last: datetime | None, now: datetime) -> datetime | None:
-    """The time of the run that follows the one at `last`."""
+    """Return the time of the run that follows the one at `last`."""
     if timing.state == "paused":
         return None
     following = next(times_after(timing, last or (timing.start or now) - SECOND), None)
@@ -56,8 +56,8 @@ def next_time(timing: Timing, last: datetime | None, now: datetime) -> datetime 
     return following
 
 
-def why_not_due(entry: Entry, at: datetime) -> str:
-    """Empty if the schedule's time `at` is one at which this task runs."""
+def why_not_due(entry: ManifestTask, at: datetime) -> str:
+    """Say why a task does not run at the schedule's time `at`. The text is empty if it does."""
     timing = entry.timing
     if timing.state == "paused":
         return "It is paused."
@@ -68,14 +68,14 @@ def why_not_due(entry: Entry, at: datetime) -> str:
     return ""
 
 
-def is_overtaken(timing: Timing, at: datetime, now: datetime) -> bool:
+def is_superseded(timing: Timing, at: datetime, now: datetime) -> bool:
     """Whether `catch_up: latest` drops the run at `at`."""
     following = next(times_after(timing, at), None)
     return timing.catch_up == "latest" and following is not None and following <= now
 
 
-def since_for(timing: Timing, before: Entry | None, now: datetime) -> datetime:
-    """A schedule that is new, or was not in effect until this change, starts no past runs."""
+def since_for(timing: Timing, before: ManifestTask | None, now: datetime) -> datetime:
+    """Return when a schedule takes effect. One that is new, or was paused until now, starts no past runs."""
     if before is None or dag_id_of(before.timing) != dag_id_of(timing):
         return now
     was_in_effect = not why_not_due(before, max(now, before.since + SECOND))

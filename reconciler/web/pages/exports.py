@@ -7,12 +7,11 @@ from typing import Any
 
 from flask import Blueprint, render_template, request
 
-from reconciler.catalog.index import working_state
+from reconciler.index.index import working_state
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.kinds import kind_of
 from reconciler.model.errors import CannotRun
-from reconciler.model.keys import connection_key
-from reconciler.model.runs import Env
-from reconciler.publishing.apply import open_ledger
-from reconciler.running.tasks import LiveTasks, Tasks
+from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.web.paging import paged
 from reconciler.web.subject import Subject
 from reconciler.web.visit import console, let_go
@@ -22,7 +21,7 @@ blueprint = Blueprint("exports", __name__)
 
 @blueprint.get("/objects/<path:id>/-/preview")
 def preview(id: str) -> str:
-    from reconciler.running.exporting.preview import preview_export  # loads Arrow, which no other page needs
+    from reconciler.running.export_preview import preview_export  # loads Arrow, which no other page needs
 
     envs = _envs(Subject(id))
     try:
@@ -35,15 +34,15 @@ def preview(id: str) -> str:
 
 @blueprint.get("/objects/<path:id>/-/folders")
 def folders(id: str) -> str:
-    from reconciler.running.exporting.browsing import connection_in, list_folder
+    from reconciler.running.folder_listing import find_connection, list_folder
 
     envs, parts = _envs(Subject(id)), list(filter(None, request.args.get("path", "").split("/")))
     try:
         with _tasks(id, envs) as tasks:
             obj = tasks.snapshot.object(id)
-            name = id if id.startswith(connection_key("")) or obj is None else str(obj.spec.get("target", ""))
-            connection = connection_in(tasks.snapshot, name, tasks.env)
-            location, entries = list_folder(connection, tasks.env, tasks.workspace.root, "/".join(parts))
+            name = (obj and kind_of(obj).file_store(obj)) or id
+            connection = find_connection(tasks.snapshot, name, tasks.environment)
+            location, entries = list_folder(connection, tasks.environment, tasks.workspace.root, "/".join(parts))
         page = paged(sorted(entries, key=lambda entry: not entry.is_folder), 100)
         shown: dict[str, Any] = {"location": location, "page": page, "problem": None}
     except CannotRun as error:
@@ -52,19 +51,19 @@ def folders(id: str) -> str:
     return render_template("folders.html", subject=Subject(id), envs=envs, env=_chosen(envs), trail=trail, **shown)
 
 
-def _envs(subject: Subject) -> list[Env]:
+def _envs(subject: Subject) -> list[str]:
     """The working tree is unreviewed, so it gets a host's secrets only where the visitor owns both."""
     access = console().access
-    envs: list[Env] = ["prod"] if "live" in subject.settings else []
+    envs: list[str] = ["prod"] if "live" in subject.settings else []
     return [*envs, "dev"] if access.may_act() and not access.is_shared else envs
 
 
-def _chosen(envs: list[Env]) -> Env | None:
+def _chosen(envs: list[str]) -> str | None:
     return next((env for env in envs if env == request.args.get("env")), envs[0] if envs else None)
 
 
 @contextmanager
-def _tasks(id: str, envs: list[Env]) -> Iterator[Tasks]:
+def _tasks(id: str, envs: list[str]) -> Iterator[TaskSet]:
     from reconciler.running.dev import DevTasks
 
     let_go()

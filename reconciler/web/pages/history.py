@@ -7,8 +7,8 @@ from flask.typing import ResponseReturnValue
 
 from reconciler.model.errors import Refused
 from reconciler.model.results import STAGES
-from reconciler.publishing.apply import Options, apply
-from reconciler.publishing.history import wanted
+from reconciler.publishing.apply import ApplyOptions, apply
+from reconciler.publishing.history import result_filter
 from reconciler.views.words import counted
 from reconciler.web.paging import paged
 from reconciler.web.visit import Missing, acting, books, filters_in, moment, notify
@@ -22,7 +22,7 @@ def index() -> str:
     if found is None:
         return render_template("history.html", books=None)
     filters = filters_in(given, "project", "kind", "change", "person", "release")
-    keeps = wanted(found.ledger, given.get("id"), filters)
+    keeps = result_filter(found.ledger, given.get("id"), filters)
     text, status = given.get("q", "").strip().lower(), given.get("status", "")
     numbered = zip(range(len(found.results), 0, -1), reversed(found.results), strict=True)
     rows = [(number, result) for number, result in numbered if text in result.id.lower() and keeps(result)]
@@ -58,7 +58,7 @@ def republish() -> ResponseReturnValue:
     if not (ids or release):
         raise Refused("name an object or a release to republish")
     with acting(opens_pull=False) as workspace:
-        results = apply(workspace, Options(retry=(ids, release))).results
+        results = apply(workspace, ApplyOptions(retry=(ids, release))).results
     stuck = [each for each in results if each.status != "published"]
     if published := len(results) - len(stuck):
         notify(f"Published {counted(published, 'object')}.")

@@ -2,8 +2,8 @@
 
 from flask import Blueprint, render_template, request
 
-from reconciler.catalog.documents import shown_document
-from reconciler.repo.definitions import dump_definition
+from reconciler.definitions import dump_definition
+from reconciler.index.documents import shown_document
 from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.web.diffs import side_by_side
 from reconciler.web.paging import paged

@@ -7,7 +7,7 @@ from flask import Blueprint, render_template
 from reconciler.planning.quota import uses_in
 from reconciler.planning.rules import freezes
 from reconciler.running.run_store import open_run_store, run_store_path
-from reconciler.running.streaming.status import stream_statuses
+from reconciler.serving.stream_status import stream_statuses
 from reconciler.web.paging import paged
 from reconciler.web.subject import known_ids
 from reconciler.web.visit import console, moment

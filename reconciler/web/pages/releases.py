@@ -7,14 +7,14 @@ from typing import Any
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from reconciler.approval.settings import forge_of, prod_of
+from reconciler.ledger.records import ReleasedChange, ReleaseRecord
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.plans import Edit, Plan
 from reconciler.model.pulls import PullRequest
-from reconciler.publishing.forge import forge_of, prod_of
 from reconciler.releasing.past import released_edit, replanned
 from reconciler.releasing.propose import Proposal
 from reconciler.releasing.rollback import rollback as propose_rollback
-from reconciler.repo.records import ReleasedChange, ReleaseRecord
 from reconciler.web.books import Books
 from reconciler.web.diffs import side_by_side
 from reconciler.web.paging import paged

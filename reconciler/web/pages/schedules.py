@@ -6,13 +6,13 @@ from typing import Any
 
 from flask import Blueprint, render_template, request
 
-from reconciler.language.cron import parse_cron
-from reconciler.language.periods import parse_moment
-from reconciler.language.zones import zone_named
+from reconciler.expressions.cron import parse_cron
+from reconciler.expressions.periods import parse_moment
+from reconciler.expressions.scheduled_times import SECOND, now, times_after
+from reconciler.expressions.zones import zone_named
+from reconciler.kinds.protocol import RunContext
 from reconciler.model.errors import CannotRun
-from reconciler.model.runs import Occasion, Timing
-from reconciler.model.work import RunScript
-from reconciler.running.periods import SECOND, now, times_after
+from reconciler.model.runs import Timing
 from reconciler.running.previews import job_of, timing_of
 from reconciler.views.previews import params_json, schedule_json
 from reconciler.web import picker
@@ -93,10 +93,11 @@ def _timing(subject: Subject, setting: Setting | None) -> Timing:
 
 
 def _parameters(setting: Setting, at: datetime) -> dict[str, Any]:
-    occasion = Occasion(at, read=setting.read, foreseen=True)
-    job = job_of(setting.object, setting.snapshot, occasion)
-    command = job.work.command if isinstance(job.work, RunScript) else None
-    return params_json(setting.object, occasion, job) | {"command": command}
+    context = RunContext(at, read=setting.read, is_preview=True)
+    job = job_of(setting.object, setting.snapshot, context)
+    heading, texts = job.work.shown() if job.work else ("", [])
+    command = "".join(texts) if heading == "Command" else ""
+    return params_json(setting.object, context, job) | {"command": command}
 
 
 def _outcome(timing: Timing) -> dict[str, Any]:

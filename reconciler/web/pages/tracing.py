@@ -4,7 +4,7 @@ from functools import partial
 
 from flask import Blueprint, render_template, request, url_for
 
-from reconciler.model.snapshot import facts_in, suppliers
+from reconciler.model.repo_state import facts_in, providers_for
 from reconciler.web.lineage_graph import Links, lineage_graph
 from reconciler.web.subject import Setting, Subject
 from reconciler.web.visit import here
@@ -28,6 +28,6 @@ def _neighbours(setting: Setting) -> dict[str, list[str]]:
     """By anything that objects provide: also variables, templates, grants and outputs."""
     snapshot, id = setting.snapshot, setting.object.id
     facts = facts_in(snapshot, id)
-    needs = {other for key, need in facts.needs.items() for other in suppliers(snapshot, id, key, need)}
+    needs = {other for key, need in facts.needs.items() for other in providers_for(snapshot, id, key, need)}
     users = {user for key in facts.provides for user in snapshot.users(key)} - {id}
     return {"needs": sorted(needs), "users": sorted(users)}

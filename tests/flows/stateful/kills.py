@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from reconciler.ledger.ledger import Ledger
 from reconciler.publishing import publisher
-from reconciler.publishing.effects import Attempt
-from reconciler.repo.ledger import Ledger
+from reconciler.running.job_executor import Attempt
 
 
 class Killed(BaseException):

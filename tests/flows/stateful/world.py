@@ -5,8 +5,8 @@ from collections import Counter
 
 import duckdb
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.publishing.apply import open_ledger
+from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import Workspace
 from tests.flows.stateful.kills import killed_at
 from tests.flows.stateful.model import Model, Pull, with_versions
 from tests.flows.stateful.versions import NAMES, Versions, differing, files_of, id_of, name_of, with_other_names

@@ -6,7 +6,7 @@ import psycopg
 import pymysql
 import pytest
 
-from reconciler.language.sql import normal_type
+from reconciler.sql.dialects.types import normal_type
 from tests.language.sql.generator import Generator
 from tests.language.sql.warehouse import TABLES, analyse, without
 from tests.support.databases import MysqlWarehouse, PostgresWarehouse, mariadb_server, postgres_server

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.catalog.workspace import Workspace
-from reconciler.kinds.common.sql_facts import shape_in
-from reconciler.language.sql import outline_sql, resolve_sql
+from reconciler.index.latest_ledger import latest_ledger
+from reconciler.index.workspace import Workspace
+from reconciler.kinds.common.sql_resolution import shape_in
 from reconciler.model.keys import table_key
-from reconciler.model.snapshot import offer_of
-from reconciler.model.work import RunSql
-from reconciler.publishing.history import latest_ledger
-from reconciler.running.tasks import LiveTasks
+from reconciler.model.operations import RunSql
+from reconciler.model.repo_state import provision_of
+from reconciler.running.task_set import LiveTasks
+from reconciler.sql.outline import outline_sql
+from reconciler.sql.resolve import resolve_sql
 from tests.language.sql.warehouse import dotted, lineage
 from tests.support.exports import connection
 from tests.support.team import ANA, Team
@@ -46,7 +47,9 @@ def test_each_query_and_the_definition_of_its_view_have_the_same_lineage(db):
 
         def meaning(sql):
             outline = outline_sql(sql, db.type, "sales")
-            facts = resolve_sql(outline, lambda name: shape_in(offer_of(tasks.snapshot, table_key("warehouse", name))))
+            facts = resolve_sql(
+                outline, lambda name: shape_in(provision_of(tasks.snapshot, table_key("warehouse", name)))
+            )
             assert (facts.problems, facts.opaque) == ((), False), sql
             return lineage(facts.outputs[None]), dotted(facts.row_sources)
 

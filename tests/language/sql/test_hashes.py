@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from reconciler.language.sql import outline_sql
+from reconciler.sql.outline import outline_sql
 from tests.language.sql.warehouse import analyse
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from reconciler.language.sql import normal_type
+from reconciler.sql.dialects.types import normal_type
 from tests.language.sql.warehouse import analyse, database, rejects
 from tests.support.databases import PostgresWarehouse, postgres_server
 

@@ -5,18 +5,9 @@ import itertools
 import duckdb
 import pytest
 
-from reconciler.language.sql import (
-    column_name,
-    default_schema,
-    normal_expression,
-    normal_type,
-    quote_name,
-    quote_table,
-    quote_text,
-    table_name,
-    widens,
-)
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects.types import normal_expression, normal_type, widens
+from reconciler.sql.names import column_name, default_schema, quote_name, quote_table, quote_text, table_name
 from tests.language.sql.warehouse import database
 
 

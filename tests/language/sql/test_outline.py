@@ -5,9 +5,11 @@ import random
 
 import pytest
 
-from reconciler.language.sql import Shape, outline_sql, resolve_sql
 from reconciler.model import limits
 from reconciler.model.tables import TableName
+from reconciler.sql.facts import Shape
+from reconciler.sql.outline import outline_sql
+from reconciler.sql.resolve import resolve_sql
 from tests.language.sql.generator import Generator
 from tests.language.sql.warehouse import analyse, database, lineage, used
 

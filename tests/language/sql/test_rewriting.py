@@ -3,8 +3,8 @@
 import duckdb
 import pytest
 
-from reconciler.language.sql import filter_rows, rename_schemas
 from reconciler.model.tables import TableName
+from reconciler.sql.rewriting import filter_rows, rename_schemas
 
 ROWS = "(values (1, 'EU'), (2, 'US'), (3, 'EU')) v(id, region)"
 SQL = [

@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from reconciler.language.sql import outline_sql
+from reconciler.sql.outline import outline_sql
 from tests.language.sql.warehouse import TABLES, analyse, database, dotted, lineage, used, without
 
 

@@ -2,7 +2,10 @@
 
 import duckdb
 
-from reconciler.language.sql import Shape, default_schema, outline_sql, resolve_sql
+from reconciler.sql.facts import Shape
+from reconciler.sql.names import default_schema
+from reconciler.sql.outline import outline_sql
+from reconciler.sql.resolve import resolve_sql
 
 TABLES = {"t": ["id", "a", "b", "c"], "u": ["id", "a", "d", "e"], "v": ["k", "f", "g"]}
 

@@ -1,0 +1,1 @@
+"""Decides which versions on prod are approved, from git and the forge's reviews."""

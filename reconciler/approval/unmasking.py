@@ -1,0 +1,82 @@
+"""Whose masks a release clears or weakens, worked out from the ledger's definitions and never from the index."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from reconciler.approval.backlog import waiting_edits
+from reconciler.index.graph import Graph
+from reconciler.ledger.ledger import Ledger
+from reconciler.ledger.records import Head
+from reconciler.model.facts import UNMASKED
+from reconciler.model.keys import mask_key
+from reconciler.model.objects import Object
+from reconciler.model.plans import Edit
+from reconciler.planning.decision import with_all
+from reconciler.planning.retained_marks import carry_marks
+from reconciler.planning.unmasking import new_clearings, rules_named
+
+
+class UnmaskingCheck:
+    """Analyses the repo, which costs a pass over all objects, only where a project may be undoing another's mask."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._live = Graph.of(())
+        self._heads: dict[str, Head] = {}  # the versions that `_live` has
+
+    def marking_projects(self, edits: Sequence[Edit]) -> set[str]:
+        if not self._may_clear(edits):
+            return set()
+        live, retained = self._live_graph(), self._ledger.retained_marks()
+        waiting = list(waiting_edits(self._ledger).values())
+        base = with_all(live, waiting)
+        # A release that is approved and not yet published has left no marks in the ledger.
+        approved = carry_marks(live, base, waiting, retained)
+        proposed = carry_marks(base, with_all(base, edits), edits, approved.retained)
+        return {project for each in new_clearings(proposed.base, proposed.candidate) for project in each.projects}
+
+    def note_approved(self, id: str) -> None:
+        header, version = self._ledger.header, self._version(id)
+        rules, masking = rules_named(version.spec) if version else set(), self._masking()
+        if (UNMASKED in rules) != (id in header.unmasking):
+            header = replace(header, unmasking=tuple(sorted({*header.unmasking} ^ {id})))
+        if version and rules:
+            masking[id] = version.project or ""
+        else:
+            masking.pop(id, None)
+        self._ledger.header = replace(header, masking=masking)
+
+    def _may_clear(self, edits: Sequence[Edit]) -> bool:
+        ledger = self._ledger
+        named = [(edit.after.project or "", rules_named(edit.after.spec)) for edit in edits if edit.after]
+        if ledger.header.unmasking or any(UNMASKED in rules for _, rules in named):
+            return True
+        live = (ledger.live(id) for id in ledger.waiting.keys())  # noqa: SIM118
+        projects = {
+            *self._masking().values(),
+            *(project for project, rules in named if rules),
+            *(obj.project or "" for obj in live if obj and rules_named(obj.spec)),
+            *(mark.project for _, entry in ledger.marks.items() for marks in entry.columns.values() for mark in marks),
+        }
+        return len(projects) > 1 or bool(projects and any(edit.id.startswith(mask_key("")) for edit in edits))
+
+    def _masking(self) -> dict[str, str]:
+        ledger = self._ledger
+        if (masking := ledger.header.masking) is None:
+            versions = map(self._version, sorted({*ledger.live_ids(), *ledger.waiting.keys()}))
+            masking = {obj.id: obj.project or "" for obj in versions if obj and rules_named(obj.spec)}
+            ledger.header = replace(ledger.header, masking=masking)
+        return masking
+
+    def _live_graph(self) -> Graph:
+        """Return the analysis of the live objects, brought up to date: an apply may publish between two commits."""
+        heads = dict(self._ledger.heads.items())
+        changed = sorted(id for id in {*heads, *self._heads} if heads.get(id) != self._heads.get(id))
+        self._live, self._heads = self._live.with_edits({id: self._ledger.live(id) for id in changed}), heads
+        return self._live
+
+    def _version(self, id: str) -> Object | None:
+        """Return the version whose masks count. A definition with errors never goes live, so the one before it does."""
+        approved = self._ledger.approved(id)
+        return self._ledger.live(id) if approved and approved.problems else approved

@@ -1,0 +1,22 @@
+"""Definition files: YAML to Objects and back, as the JSON Schemas in `schemas/` direct."""
+
+from reconciler.definitions.canonical import with_defaults, without_defaults
+from reconciler.definitions.dumping import dump_definition
+from reconciler.definitions.includes import Unsafe
+from reconciler.definitions.reading import NOT_UTF8, ParsedFile, read_file, read_yaml
+from reconciler.definitions.schemas import json_schema, kind_names
+from reconciler.definitions.splicing import splice
+
+__all__ = [
+    "NOT_UTF8",
+    "ParsedFile",
+    "Unsafe",
+    "dump_definition",
+    "json_schema",
+    "kind_names",
+    "read_file",
+    "read_yaml",
+    "splice",
+    "with_defaults",
+    "without_defaults",
+]

@@ -1,0 +1,1 @@
+"""What all engines share: the interfaces that they implement, and the code that is written against those."""

@@ -1,0 +1,393 @@
+"""The base class of a SQL database. The shared code for publishing and running is written against it."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from reconciler.engines.base.protocol import Capabilities
+from reconciler.engines.base.table_schema import OWN_PREFIX, SchemaChange, StoredIndex, TableSchema
+from reconciler.model.operations import WorkFailed
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.sql.dialects.types import type_family
+from reconciler.sql.names import quote_name, quote_table, quote_text
+
+RelationKind = Literal["table", "view"]
+Grant = tuple[str, str]  # a privilege in upper case, and a role
+Row = Sequence[str | None]
+
+OWN_SCHEMA = "_reconcile"
+_ROWS_PER_INSERT = 500
+
+
+class ForeignKey(NamedTuple):
+    """A foreign key, as the table that it references sees it."""
+
+    name: str
+    table: TableName  # the referencing one
+    columns: tuple[str, ...]
+    key: tuple[str, ...]  # the columns that are referenced
+    cascades: bool  # a DELETE would delete or change the referencing rows
+
+
+class TablesUsed(NamedTuple):
+    read: Sequence[TableName]
+    written: Sequence[TableName]
+    is_published_to: bool  # then it also needs the reconciler's own schema, and temporary tables
+
+
+class Database(ABC):
+    """One connection. Its methods expect table names that have been through `resolve`, and fail with WorkFailed."""
+
+    dialect: ClassVar[str]
+    capabilities: ClassVar[Capabilities]
+    system_schemas: ClassVar[tuple[str, ...]] = ("pg_catalog",)
+    key_type: ClassVar[str] = "text"  # for the reconciler's own tables
+    text_type: ClassVar[str] = "text"
+    cast_text_type: ClassVar[str] = "text"
+    identity_sql: ClassVar[str]  # a query of one row that tells this database from any other
+
+    widest_number_type: ClassVar[str] = "double precision"
+    fraction_type: ClassVar[str] = "decimal(38, 9)"  # for a column that is computed from a numeric parameter
+
+    default_schema: str
+    catalog: str
+    tell: Callable[[str], None] = staticmethod(lambda _: None)  # reports waiting
+
+    # Statements and transactions
+
+    @abstractmethod
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        """Run one statement, never several, and return its rows."""
+
+    def select(self, query: str) -> list[tuple[Any, ...]]:
+        """Return the rows of a query that may read what this DDL transaction has created or altered."""
+        return self.execute(query)
+
+    @contextmanager
+    def transaction(self, keep: bool = True) -> Iterator[None]:
+        """Open a transaction for changes to rows. Unless `keep`, it is rolled back."""
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT" if keep else "ROLLBACK")
+        except BaseException:
+            self.roll_back()
+            raise
+
+    @abstractmethod
+    def roll_back(self) -> None:
+        """End the open transaction, if the connection still has one. Never fails."""
+
+    def ddl_transaction(self, keep: bool = True) -> AbstractContextManager[None]:
+        """Open a transaction for DDL: it holds the publishing lock, and takes effect whole or not at all."""
+        if not self.capabilities.transactional_ddl:
+            raise NotImplementedError(f"a transaction does not undo DDL on {self.dialect}, so override `publishing`")
+        return self.transaction(keep)
+
+    def with_short_lock_waits(self) -> AbstractContextManager[None]:
+        """Make DDL on a table that is in use raise LockTimeout after a moment. `ddl_transaction` includes this."""
+        return nullcontext()
+
+    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
+        """Describe the other sessions that may be holding these tables."""
+        return []
+
+    def in_time_zone(self, zone: str) -> AbstractContextManager[None]:
+        """Set the time zone of whole transactions within the block. Outside it, a session is in UTC."""
+        if zone != "UTC":
+            raise WorkFailed("time-zone", f"The {self.dialect} engine runs SQL only in UTC, and `timezone` is {zone}.")
+        return nullcontext()
+
+    @abstractmethod
+    def write_transaction(self, table: TableName) -> AbstractContextManager[None]:
+        """Open a transaction during which no other run writes to the table."""
+
+    @abstractmethod
+    def lock_against_runs(self, table: TableName) -> None:
+        """Wait for the run that is writing to a table, and admit no other until the DDL transaction ends."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Stop the running statement, from another thread. It never fails."""
+
+    @abstractmethod
+    def script(self, script: str) -> AbstractContextManager[None]:
+        """Run statements on a connection of their own. The block sees their effects, and undoes them by raising."""
+
+    @abstractmethod
+    def parse(self, script: str) -> None:
+        """Fail on a syntax error, and run nothing."""
+
+    # Looking
+
+    @abstractmethod
+    def kind(self, table: TableName) -> RelationKind | None:
+        """Say whether a name is a table's or a view's. None means that there is no such relation."""
+
+    @abstractmethod
+    def has_state(self, table: TableName) -> bool:
+        """Whether this table of `_reconcile` exists. Every run asks, so it must be cheap."""
+
+    @abstractmethod
+    def columns(self, table: TableName) -> tuple[ColumnSpec, ...]:
+        """Return the columns of a table or view that exists."""
+
+    @abstractmethod
+    def shape(self, table: TableName) -> TableSchema:
+        """Return the columns, the primary key and the indexes of a table that exists."""
+
+    @abstractmethod
+    def describe(self, query: str) -> tuple[ColumnSpec, ...]:
+        """Return the names and types of a query's columns, without running it."""
+
+    def bound_columns(self, query: str) -> tuple[ColumnSpec, ...]:
+        """Do as `describe` does, in the quickest way, since every run asks."""
+        return self.describe(query)
+
+    def describe_if_valid(self, query: str) -> tuple[ColumnSpec, ...] | None:
+        """Do as `describe` does, but return None for an invalid query, and keep the transaction usable."""
+        try:
+            return self.bound_columns(query)
+        except WorkFailed as failure:
+            if failure.code != "database-error" or isinstance(failure, TransientError):
+                raise
+        return None
+
+    def stored_query(self, view: TableName) -> str | None:
+        """Return a view's query as the database stores it, or None if replacing a view never blocks its readers."""
+        return None
+
+    def table_names(self) -> list[TableName]:
+        """List the tables and views, without those of the database itself and of `_reconcile`."""
+        rows = self.execute(
+            "SELECT table_schema, table_name FROM information_schema.tables "
+            f"WHERE table_catalog IN ({self.text(self.catalog)}, 'def') AND table_type NOT LIKE '%TEMPORARY' "
+            f"AND table_schema NOT IN ({self.texts((OWN_SCHEMA, 'information_schema', *self.system_schemas))})"
+        )
+        return sorted(TableName(*row) for row in rows)
+
+    def view_definition(self, view: TableName) -> str:
+        """Return a view's query, or its whole CREATE statement. The text is empty if this login may not see it."""
+        rows = self.execute(
+            "SELECT table_schema, table_name, view_definition FROM information_schema.views "
+            f"WHERE lower(table_schema) = lower({self.text(view.schema)}) "
+            f"AND lower(table_name) = lower({self.text(view.name)})"
+        )
+        return next((row[2] for row in rows if self.identity(TableName(*row[:2])) == self.identity(view)), "") or ""
+
+    def references_to(self, table: TableName) -> list[ForeignKey]:
+        return []
+
+    def stored_types(self, types: Sequence[str]) -> Sequence[str]:
+        """Return each type as `columns` would report it."""
+        casts = ", ".join(f"CAST(NULL AS {type}) AS c{number}" for number, type in enumerate(types))
+        return [column.type for column in self.describe(f"SELECT {casts}")]
+
+    def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
+        self.execute(f"EXPLAIN INSERT INTO {self.table(table)} ({self.names(columns)}) {query}\n")
+
+    def missing_privileges(self, used: TablesUsed) -> list[str] | None:
+        """Return the statements that would grant what the login lacks, or None if this database cannot tell."""
+        return None
+
+    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]] | None:
+        """Return a new session's time zone, and its local time at some instants. None if each client decides."""
+        return None
+
+    # Changing
+
+    def create_schema(self, table: TableName) -> None:
+        schema = ".".join(self.name(part) for part in (table.catalog, table.schema) if part)
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+
+    def create_table(self, table: TableName, shape: TableSchema) -> None:
+        self.create_schema(table)
+        for statement in self.create_table_sql(table, shape):
+            self.execute(statement)
+
+    @abstractmethod
+    def put_view(self, view: TableName, query: str) -> None:
+        """Create or replace a view, and its schema if that is missing. Its grants and dependent views stay."""
+
+    @abstractmethod
+    def drop(self, table: TableName, kind: RelationKind) -> None: ...
+
+    @abstractmethod
+    def move(self, table: TableName, to: TableName, kind: RelationKind) -> None: ...
+
+    @abstractmethod
+    def alter(self, table: TableName, change: SchemaChange) -> None: ...
+
+    def apply_collations(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:  # noqa: B027
+        """Give the columns of an existing table the collations that `as_key` chose for them."""
+
+    def replacing(self, table: TableName) -> AbstractContextManager[None]:
+        """Keep the views that read a relation, while the block drops it and creates another of its name."""
+        return nullcontext()
+
+    def delete_without_cascading(self, statement: str) -> None:
+        """Run a DELETE on a table to which `references_to` has found no foreign key."""
+        self.execute(statement)
+
+    def replace_rows(self, table: TableName, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        for statement in self.replace_rows_sql(table, columns, rows):
+            self.execute(statement)
+
+    def replace_rows_sql(self, table: TableName, columns: Sequence[str], rows: Sequence[Row]) -> Iterator[str]:
+        yield f"DELETE FROM {self.table(table)}"
+        for start in range(0, len(rows), _ROWS_PER_INSERT):
+            values = ", ".join(f"({self.texts(row)})" for row in rows[start : start + _ROWS_PER_INSERT])
+            yield f"INSERT INTO {self.table(table)} ({self.names(columns)}) VALUES {values}"
+
+    @contextmanager
+    def temporary_table(self, name: str, definition: str) -> Iterator[None]:
+        """Create a temporary table for the block. If the block fails, the transaction's rollback removes it."""
+        self.execute(f"CREATE TEMPORARY TABLE {name} {definition}")
+        yield
+        self.execute(f"DROP TABLE {name}")
+
+    def record(self, statement: str) -> None:
+        """Change the tables of `_reconcile`, atomically with the other effects of the DDL transaction."""
+        self.execute(statement)
+
+    @abstractmethod
+    def grants(self, table: TableName) -> set[Grant]: ...
+
+    @abstractmethod
+    def change_grants(self, table: TableName, revoke: set[Grant], grant: set[Grant]) -> None:
+        """Revoke and grant privileges. Revoking one that a role does not have is no failure."""
+
+    def create_state(self, table: TableName, columns: str) -> None:
+        self.create_schema(table)
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(table)} ({columns})")
+
+    # Names and SQL text
+
+    def fold(self, name: str) -> str:
+        """Return a form of a column's name that is equal for all names which mean that column."""
+        return name
+
+    def resolve(self, table: TableName) -> TableName:
+        """Return a table's name with the default schema filled in, and without this database's own catalog."""
+        catalog = "" if table.catalog == self.catalog else table.catalog
+        return TableName(table.schema or self.default_schema, table.name, catalog)
+
+    def identity(self, table: TableName) -> TableName:
+        """Return a form of a table's name that is equal for all names which mean that table."""
+        return self.resolve(table)
+
+    def name(self, name: str) -> str:
+        return quote_name(name, self.dialect)
+
+    def names(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.name, names))
+
+    def table(self, table: TableName) -> str:
+        return quote_table(table, self.dialect)
+
+    def text(self, text: str | None) -> str:
+        return "NULL" if text is None else quote_text(text, self.dialect)
+
+    def texts(self, texts: Iterable[str | None]) -> str:
+        return ", ".join(map(self.text, texts))
+
+    def hash_sql(self, text: str) -> str:
+        """Return an expression that hashes a text to 32 hexadecimal digits."""
+        return f"md5({text})"
+
+    def exact_text_sql(self, value: str) -> str:
+        """Return an expression for a value as text, which differs wherever the values do."""
+        return f"CAST({value} AS {self.cast_text_type})"
+
+    def assigned_sql(self, value: str, given: ColumnSpec, stored: ColumnSpec) -> str:
+        """Return the expression to insert into the column `stored`, for a value of the column `given`."""
+        return value
+
+    def differs_sql(self, given: str, given_type: str, stored: str, stored_type: str) -> str:
+        """Return the condition that storing a value changed it. It is empty if the database refuses such values."""
+        was, now = type_family(given_type, self.dialect), type_family(stored_type, self.dialect)
+        if now == "text" or "json" in stored_type.lower():
+            return ""
+        if was != "text":
+            return f"{given} IS DISTINCT FROM CAST({stored} AS {given_type})"
+        # Text has many spellings of one value, so both sides are read as the widest type of their kind.
+        is_time = stored_type.lower().startswith(("date", "timestamp"))
+        is_exact = now == "number" and not stored_type.lower().startswith(("real", "float", "double"))
+        widest = "timestamptz" if is_time else self.widest_number_type if is_exact else ""
+        return widest and f"CAST({given} AS {widest}) <> CAST({stored} AS {widest})"
+
+    def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
+        """Return the column with a type under which a primary key or a unique index tells all values apart."""
+        return column
+
+    def key_terms(self, value: str) -> list[str]:
+        """Return the expressions to compare or group by, so that only identical values of a key count as equal."""
+        return [value]
+
+    def same_key_sql(self, left: str, right: str, has_null: bool = False) -> str:
+        """Return the condition that two values of a key column are identical, whatever the column's collation."""
+        pairs = zip(self.key_terms(left), self.key_terms(right), strict=True)
+        return " AND ".join(self.same_or_null_sql(*pair) if has_null else " = ".join(pair) for pair in pairs)
+
+    def group_by_key_sql(self, key: Sequence[str]) -> str:
+        """Return what follows GROUP BY to get one group for each key, whatever the columns' collations."""
+        return ", ".join(term for name in key for term in self.key_terms(self.name(name)))
+
+    def same_or_null_sql(self, left: str, right: str) -> str:
+        return f"{left} IS NOT DISTINCT FROM {right}"
+
+    def delete_sql(self, target: str, source: str, key: Sequence[str], match: str) -> str:
+        return f"DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM {source} WHERE {match})"
+
+    def update_sql(self, target: str, source: str, columns: Sequence[str], match: str) -> str:
+        assignments = ", ".join(f"{name} = {source}.{name}" for name in map(self.name, columns))
+        return f"UPDATE {target} SET {assignments} FROM {source} WHERE {match}"
+
+    def column_sql(self, column: ColumnSpec) -> str:
+        default = "" if column.default is None else f" DEFAULT ({column.default})"
+        return f"{self.name(column.name)} {column.type}{'' if column.nullable else ' NOT NULL'}{default}"
+
+    def create_table_sql(self, table: TableName, shape: TableSchema) -> list[str]:
+        create = f"CREATE TABLE {self.table(table)} ({', '.join(self.structure_sql(shape))})"
+        return [create, *(self.index_sql(table, index) for index in shape.indexes)]
+
+    def structure_sql(self, shape: TableSchema) -> list[str]:
+        """Return the items between the brackets of CREATE TABLE."""
+        key = [f"PRIMARY KEY ({self.names(shape.primary_key)})"] if shape.primary_key else []
+        return [*map(self.column_sql, shape.columns), *key]
+
+    def index_sql(self, table: TableName, index: StoredIndex) -> str:
+        kind = "UNIQUE INDEX" if index.unique else "INDEX"
+        return f"CREATE {kind} {self.name(index.name)} ON {self.table(table)} ({self.names(index.columns)})"
+
+
+def unique_name() -> str:
+    """Return a name that clashes with no other, for an index or for a relation that is set aside."""
+    return OWN_PREFIX + secrets.token_hex(6)
+
+
+class TransientError(WorkFailed):
+    """A failure that says nothing about the statement: a time-out, a deadlock or a full disk."""
+
+
+class LockTimeout(TransientError):
+    """Another session holds a table, and the statement has given up waiting for it."""
+
+
+def database_error(message: str) -> WorkFailed:
+    return WorkFailed("database-error", message)
+
+
+@contextmanager
+def as_invalid_sql(subject: str = "the SQL") -> Iterator[None]:
+    """Report a database error in this block as `invalid-sql`: the database does not accept `subject`."""
+    try:
+        yield
+    except WorkFailed as failure:
+        if failure.code != "database-error" or isinstance(failure, LockTimeout):
+            raise
+        message = f"The database does not accept {subject}: {failure.message}"
+        raise WorkFailed("invalid-sql", message, "conditions") from None

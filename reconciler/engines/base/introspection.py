@@ -1,0 +1,67 @@
+"""Reads what a database holds and how it is set up, whoever made it."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from reconciler.engines.base.database import OWN_SCHEMA, Database, unique_name
+from reconciler.engines.base.state_tables import RelationRecord, StateTables
+from reconciler.expressions.zones import zone_named
+from reconciler.model.drift import RelationInfo
+from reconciler.model.retained_marks import RowsFound
+from reconciler.model.tables import Index, TableName
+
+_NAME = r'(?:"(?:[^"]|"")*"|[^\s"()])+'
+# DuckDB keeps the whole statement, and the others only its query.
+_CREATE_VIEW = re.compile(rf"CREATE VIEW {_NAME} (\((?:{_NAME}| )+\) )?AS (.*)", re.DOTALL)
+
+
+def inspect_relation(database: Database, name: TableName) -> RelationInfo | None:
+    table = database.resolve(name)
+    kind = database.kind(table)
+    if kind != "table":
+        return RelationInfo(table, database.columns(table), query=view_query(database, table)) if kind else None
+    shape = database.shape(table)
+    plain = tuple(Index(index.columns, index.unique) for index in shape.indexes if index.plain)
+    others = tuple(index.name for index in shape.indexes if not index.plain)
+    return RelationInfo(table, shape.columns, shape.primary_key, plain, others)
+
+
+def view_query(database: Database, view: TableName) -> str:
+    """Return a view's query as the database stores it. It is empty if this login may not see it."""
+    text = database.view_definition(view).strip().removesuffix(";")
+    if whole := _CREATE_VIEW.fullmatch(text):
+        return f"SELECT * FROM ({whole[2]}) AS named {whole[1]}".rstrip() if whole[1] else whole[2]
+    return text
+
+
+def as_stored(database: Database, query: str) -> str:
+    """Return a query as the database would store it. Only the database can tell, so a view is made for a moment."""
+    spare = TableName(OWN_SCHEMA, unique_name())
+    with database.transaction(keep=False):
+        database.execute(f"CREATE VIEW {database.table(spare)} AS {query}\n")
+        stored = view_query(database, spare)
+        database.execute(f"DROP VIEW {database.table(spare)}")  # MySQL would not roll it back
+    return stored
+
+
+def has_rows(database: Database, table: TableName) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM {database.table(table)} LIMIT 1"))
+
+
+def rows_found(database: Database, state: StateTables, name: TableName) -> RowsFound | None:
+    table = database.resolve(name)
+    with database.transaction(keep=False):
+        if database.kind(table) is None:
+            # This may be an empty stand-in for prod's database, or a login that may not see the table.
+            return RowsFound() if state.is_set_up() and state.record_of(table) == RelationRecord() else None
+        if not has_rows(database, table):
+            return RowsFound()
+        return RowsFound([column.name.lower() for column in database.columns(table)], state.marks(table))
+
+
+def clocks_agree(database: Database, zone: str) -> bool | None:
+    """Whether the database's default zone shows the same times as `zone` all this year, whatever it is called."""
+    new_year = datetime(datetime.now(UTC).year, 1, 1, tzinfo=UTC)
+    instants = [new_year + timedelta(weeks=week) for week in range(52)]
+    found = database.default_time_zone([instant.replace(tzinfo=None) for instant in instants])
+    return found and found[1] == [instant.astimezone(zone_named(zone)).replace(tzinfo=None) for instant in instants]

@@ -1,0 +1,178 @@
+"""What all materializations share: data tests, outputs, and the transaction in which a table gets its new rows.
+
+A table is never replaced by another, so its privileges, indexes, constraints and views survive every run.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from reconciler.engines.base.constraints import add_deferred_constraints, broken_by_rows, refuse_if_broken
+from reconciler.engines.base.database import as_invalid_sql
+from reconciler.engines.base.foreign_keys import replace_referenced_rows
+from reconciler.engines.base.introspection import has_rows
+from reconciler.engines.base.schema_diff import match_columns
+from reconciler.engines.base.staging import NEW_ROWS, new_column_notes, pair_columns, staged_query, unpublished_columns
+from reconciler.engines.base.state_tables import RelationRecord, StateTables
+from reconciler.engines.base.table_schema import names_of
+from reconciler.model.modes import MODES
+from reconciler.model.operations import DataTest, LoadOptions, LoadResult, RunSql, WorkFailed
+from reconciler.model.retained_marks import StoredMarks
+from reconciler.model.tables import TableName
+
+
+class Materialization(ABC):
+    """One run of one query. A failure of any kind, or a kill, leaves the target as it was."""
+
+    needs_state: ClassVar[bool] = False  # it always uses the tables in `_reconcile`
+
+    def __init__(self, state: StateTables, work: RunSql, load: LoadOptions) -> None:
+        self.database, self.state, self.work, self.load = state.database, state, work, load
+
+    @property
+    def target(self) -> TableName:
+        assert self.work.target is not None
+        return self.database.resolve(self.work.target)
+
+    def run(self) -> LoadResult:
+        with self._session():
+            return self._materialize()
+
+    @abstractmethod
+    def _materialize(self) -> LoadResult: ...
+
+    def _session(self) -> AbstractContextManager[None]:
+        load = self.load
+        has_marks = any(marks != StoredMarks() for marks in load.marks.values())
+        if (load.name or load.period or has_marks or self.needs_state) and not self.state.is_set_up():
+            with self.database.ddl_transaction():
+                self.state.set_up()
+        return self.database.in_time_zone(self.work.timezone)
+
+    def _tested(self, rows: int | None) -> LoadResult:
+        """Run the data tests and the queries of the outputs, which see the new rows before they are committed."""
+        tests = self.work.tests
+        if failures := self._failures([test for test in tests if not test.only_warns]):
+            raise WorkFailed("test-failed", f"Data tests failed, so the old rows stay: {'; '.join(failures)}.")
+        outputs = {name: self._output(name, query) for name, query in self.load.outputs.items()}
+        return LoadResult(rows, outputs, warnings=self._failures([test for test in tests if test.only_warns]))
+
+    def _failures(self, tests: Sequence[DataTest]) -> tuple[str, ...]:
+        failures = []
+        for test in tests:
+            with as_invalid_sql(f"the test {test.name}"):
+                if count := self._count(f"(\n{test.query}\n) AS offending"):
+                    failures.append(f"{test.name} ({count} {'row' if count == 1 else 'rows'})")
+        return tuple(failures)
+
+    def _output(self, name: str, query: str) -> str | None:
+        """Return an output as the database's own text for it, which the database can read back."""
+        database = self.database
+        with as_invalid_sql(f"the output {name}"):
+            columns = names_of(database.describe(query))
+            text = f"CAST({database.name(columns[0])} AS {database.cast_text_type})"
+            rows = database.select(f"SELECT {text} FROM (\n{query}\n) AS asked LIMIT 2")
+        if len(rows) > 1 or len(columns) > 1:
+            message = f"The query of the output {name} gives several values. Make it give one row of one column."
+            raise WorkFailed("invalid-output", message)
+        return rows[0][0] if rows else None
+
+    def _count(self, source: str) -> int:
+        return int(self.database.select(f"SELECT count(*) FROM {source}")[0][0])
+
+
+class TableMaterialization(Materialization):
+    """Stages the new rows in a temporary table, and moves them into the target as its mode says."""
+
+    @abstractmethod
+    def apply_staged(self, table: TableName, columns: Sequence[str]) -> int:
+        """Move the staged `columns` into `table`, in the caller's transaction, and return the number of rows."""
+
+    def clear_for_direct_insert(self) -> bool:
+        """Ready the target for a bulk load with no staging table. Return False if the mode needs one."""
+        return False
+
+    def may_delete_rows(self) -> bool:
+        """Whether a run that gives no rows at all would delete some."""
+        return False
+
+    def run_with(self, write_rows: Callable[[], int]) -> LoadResult:
+        """Run with rows that do not come from the query. `write_rows` writes them, and returns their number."""
+        with self._session():
+            return self._in_transaction(lambda _: (write_rows(), []))
+
+    def _materialize(self) -> LoadResult:
+        return self._in_transaction(self._write_query)
+
+    def _in_transaction(self, write: Callable[[RelationRecord], tuple[int, list[str]]]) -> LoadResult:
+        database, state, load, table = self.database, self.state, self.load, self.target
+        with database.write_transaction(table):
+            earlier = state.loaded(table, load.name) if load.name else None
+            if earlier and not load.again:
+                return replace(earlier, earlier=True)
+            record = state.record_of(table) if state.is_set_up() else RelationRecord()
+            if self.work.target and self.work.target in load.marks:
+                self._store_marks(load.marks[self.work.target])
+            rows, left_out = write(record)
+            loaded = replace(self._tested(rows), notes=new_column_notes(left_out))
+            if record.waiting:
+                refuse_if_broken(table, broken_by_rows(database, table, record.waiting))
+            if load.name:
+                state.put_load(table, load.name, loaded, bool(earlier))
+        if record.waiting:
+            add_deferred_constraints(database, state, table)
+        return loaded
+
+    def _store_marks(self, new: StoredMarks) -> None:
+        """Store the new rows' marks, before those rows are written. The old marks stay as long as old rows do."""
+        table = self.target
+        if (old := self.state.marks(table)) != new:
+            with as_invalid_sql(f"the target {table}"):
+                keeps_rows = not MODES[self.work.mode].rebuilds and has_rows(self.database, table)
+            self.state.put_marks(table, replace(old, marks=old.marks | new.marks) if keeps_rows else new)
+
+    def _write_query(self, record: RelationRecord) -> tuple[int, list[str]]:
+        """Return the number of rows, and the columns that `select *` gave and the target does not declare."""
+        database, work, table = self.database, self.work, self.target
+        with as_invalid_sql(f"the target {table}"):
+            stored = database.bound_columns(f"SELECT * FROM {database.table(table)}")
+        with as_invalid_sql():
+            given = database.bound_columns(work.query)
+        left_out = unpublished_columns(database, names_of(given), [*stored, *record.columns]) if work.has_star else []
+        pairs = pair_columns(database, table, [column for column in given if column.name not in left_out], stored)
+        with staged_query(database, table, work.query, pairs, database.execute):
+            return self.apply_staged(table, [pair.stored.name for pair in pairs]), left_out
+
+    def _replace_rows(self, table: TableName, columns: Sequence[str], deletes: Mapping[str, str]) -> int:
+        """Delete old rows and insert the staged ones. `deletes` has each condition, with its quickest statement."""
+        database = self.database
+        if deletes and (references := database.references_to(table)):
+            replace_referenced_rows(database, table, columns, " OR ".join(f"({each})" for each in deletes), references)
+            return self._staged_count()
+        for statement in deletes.values():
+            database.delete_without_cascading(statement)
+        counted = database.execute(self._insert_sql(table, columns))  # only some databases answer with a count
+        return counted[0][0] if counted else self._staged_count()
+
+    def _insert_sql(self, table: TableName, columns: Sequence[str]) -> str:
+        names = self.database.names(columns)
+        return f"INSERT INTO {self.database.table(table)} ({names}) SELECT {names} FROM {NEW_ROWS}"
+
+    def _key(self, table: TableName, columns: Sequence[str]) -> tuple[str, ...]:
+        if key := match_columns(self.work.key, columns, self.database.fold, table):
+            return key
+        raise WorkFailed("missing-column", f"Mode {self.work.mode} needs the columns to match rows on.", "conditions")
+
+    def _same_key_sql(self, table: TableName, key: Sequence[str]) -> str:
+        """NULL must match NULL, or a rerun would double those rows. Only a plain `=` is sure to use an index."""
+        database, target, conditions = self.database, self.database.table(table), []
+        for name in map(database.name, key):
+            has_null = database.execute(f"SELECT 1 FROM {NEW_ROWS} WHERE {name} IS NULL LIMIT 1")
+            conditions.append(database.same_key_sql(f"{target}.{name}", f"{NEW_ROWS}.{name}", bool(has_null)))
+        return " AND ".join(conditions)
+
+    def _staged_count(self) -> int:
+        return int(self.database.execute(f"SELECT count(*) FROM {NEW_ROWS}")[0][0])

@@ -1,0 +1,25 @@
+"""`mode: merge`: each run updates the rows whose key it gives, and inserts the others."""
+
+from collections.abc import Sequence
+
+from reconciler.engines.base.materializations.base import TableMaterialization
+from reconciler.engines.base.staging import NEW_ROWS
+from reconciler.model.operations import WorkFailed
+from reconciler.model.tables import TableName
+
+
+class Merge(TableMaterialization):
+    def apply_staged(self, table: TableName, columns: Sequence[str]) -> int:
+        database, target, key = self.database, self.database.table(table), self._key(table, columns)
+        groups = database.group_by_key_sql(key)
+        if database.execute(f"SELECT 1 FROM {NEW_ROWS} GROUP BY {groups} HAVING count(*) > 1 LIMIT 1"):
+            raise WorkFailed(
+                "constraint",
+                f"The query gives several rows for one key ({', '.join(key)}), so a merge cannot tell which to keep. "
+                "Make it give one row for each key.",
+            )
+        match = self._same_key_sql(table, key)
+        if changing := [name for name in columns if name not in key]:
+            database.execute(database.update_sql(target, NEW_ROWS, changing, match))
+        database.execute(f"{self._insert_sql(table, columns)} WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {match})")
+        return self._staged_count()

@@ -1,0 +1,19 @@
+"""`mode: script`: the SQL is any number of statements, which write what they like."""
+
+from msgspec.structs import replace
+
+from reconciler.engines.base.materializations.base import Materialization
+from reconciler.model.operations import LoadResult
+
+
+class Script(Materialization):
+    def _materialize(self) -> LoadResult:
+        name = self.load.name
+        earlier = self.state.loaded(None, name) if name else None
+        if earlier and not self.load.again:
+            return replace(earlier, earlier=True)
+        with self.database.script(self.work.query):
+            loaded = self._tested(None)
+            if name:
+                self.state.put_load(None, name, loaded, bool(earlier))
+        return loaded

@@ -1,0 +1,109 @@
+"""The interface of an engine, and its registration. Every failure, from a wrong password on, is a WorkFailed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from reconciler.connections.extras import module_of_extra
+from reconciler.model.drift import Drift, RelationInfo
+from reconciler.model.operations import DatabaseOperation, LoadOptions, LoadResult, RunSql
+from reconciler.model.retained_marks import RowsFound
+from reconciler.model.tables import TableName
+
+if TYPE_CHECKING:
+    from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, BulkTransfer
+    from reconciler.engines.base.change_log import ChangeLog
+    from reconciler.engines.base.scratch import ScratchSpace
+
+
+class Engine(Protocol):
+    """An open session on a database. `open_engine` gives one as a context manager."""
+
+    def publish(self, work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
+        """Do all of the work or none of it, at most once for each token.
+
+        The token is stored with the effects, so that a retry after a kill does not rename twice. `guard` is called
+        under the database's publishing lock before any effect, and raises if the caller may no longer publish.
+        """
+
+    def has_published(self, token: str) -> bool:
+        """Say whether a `publish` that failed took effect after all: the commit may arrive, and its reply be lost."""
+
+    def try_out(self, work: Sequence[DatabaseOperation], token: str = "") -> None:
+        """Fail as `publish` would, and change nothing."""
+
+    def dry_run(self, work: Sequence[DatabaseOperation], token: str = "") -> AbstractContextManager[None]:
+        """Do as `try_out` does. Within the block, queries are described as if the operations had been carried out."""
+
+    def drift(self, work: Sequence[DatabaseOperation]) -> list[Drift]:
+        """Return how the database differs from what one object's operations left there. It changes nothing."""
+
+    def repair(self, work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
+        """Undo the drift that can be undone without losing data."""
+
+    def tables(self) -> list[TableName]:
+        """List the tables and views, without the database's own."""
+
+    def inspect(self, table: TableName) -> RelationInfo | None:
+        """Return a table's or a view's structure, or None if there is no such relation."""
+
+    def identity(self) -> str:
+        """Return a hash that is equal for all sessions on one database, whatever address and login they use."""
+
+    def rows_found(self, table: TableName) -> RowsFound | None:
+        """Say whether a table has rows, and which marks are stored with them. None where that cannot be told."""
+
+    def run(self, work: RunSql) -> int | None:
+        """Run a query into its target, and return the number of rows written, or that a view shows."""
+
+    def load(self, work: RunSql, load: LoadOptions) -> LoadResult:
+        """Do as `run` does, at most once for each `load.name`, and return the outputs too."""
+
+    def cancel(self) -> None:
+        """From another thread, stop the statement that is running, if one is. The session is of no more use."""
+
+
+class FileEngine(Engine, Protocol):
+    """A session on a file that admits one process."""
+
+    def sibling(self, default_schema: str | None) -> AbstractContextManager[Engine]:
+        """Open another session under the same lock on the file, for another thread or another Connection."""
+
+    def is_awaited(self) -> bool:
+        """Whether another process is waiting for the file."""
+
+
+class Capabilities(NamedTuple):
+    """What the shared code may assume about a database."""
+
+    transactional_ddl: bool = False  # without it, the engine's `Database.publishing` must make DDL atomic by itself
+    roles: bool = False  # it has roles, so `privileges` apply
+    single_process: bool = False  # it is a file that one process opens at a time, and `connect` gives a FileEngine
+
+
+Tell = Callable[[str], None]
+"""Shows the user a line of progress, such as what a command is waiting for."""
+
+
+class EngineSpec(NamedTuple):
+    """Everything that one engine supplies. An engine that leaves a part out cannot be used for that job."""
+
+    connect: Callable[[Mapping[str, Any], Path, Tell], AbstractContextManager[Engine]]
+    capabilities: Capabilities = Capabilities()
+    bulk_transfer: "Callable[[Any], BulkTransfer] | None" = None  # for Pipelines and Exports; it is given the Database
+    change_log: "Callable[[Any, str], ChangeLog] | None" = (
+        None  # for a Stream's source; it is given the BulkTransfer and an id
+    )
+    # For rehearsals. It is given the arguments of `connect`, and a time-out in seconds.
+    scratch: "Callable[[Mapping[str, Any], Path, Tell, int], AbstractContextManager[ScratchSpace]] | None" = None
+    embedded: "Callable[[Path], AbstractContextManager[ArrowNativeTransfer]] | None" = (
+        None  # a private database in a folder
+    )
+
+
+def lazily(engine: str, name: str) -> Callable[..., Any]:
+    """Return a stand-in for `MODULE:NAME` of a built-in engine, which imports the driver only when it is called."""
+    module, _, attribute = name.partition(":")
+    path = f"reconciler.engines.{engine}.{module}"
+    return lambda *arguments: getattr(module_of_extra(path, engine, "engine"), attribute)(*arguments)

@@ -1,0 +1,416 @@
+"""The Database of MySQL and MariaDB."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import sqlglot
+from sqlglot.errors import SqlglotError
+
+from reconciler.connections.settings import ConnectionSettings, read_settings
+from reconciler.engines.base.database import (
+    OWN_SCHEMA,
+    Database,
+    ForeignKey,
+    Grant,
+    RelationKind,
+    Row,
+    TablesUsed,
+    database_error,
+    unique_name,
+)
+from reconciler.engines.base.introspection import clocks_agree, view_query
+from reconciler.engines.base.protocol import Engine
+from reconciler.engines.base.sql_engine import SqlEngine
+from reconciler.engines.base.table_schema import SchemaChange, TableSchema
+from reconciler.engines.mysql import CAPABILITIES, journal
+from reconciler.engines.mysql import alter as mysql_alter
+from reconciler.engines.mysql import catalog as mysql_catalog
+from reconciler.engines.mysql import keys as mysql_keys
+from reconciler.engines.mysql.dry_run import DryRun
+from reconciler.engines.mysql.journal import JOURNAL, Journal, JournalEntry
+from reconciler.engines.mysql.session import KEYS, Session
+from reconciler.model.operations import WorkFailed
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.sql.dialects.types import type_family
+
+_FLOATS = ("float", "double")
+_PROBE = "reconcile_probe"
+_UTC = "'+00:00'"
+_LOCK_SECONDS = 365 * 24 * 3600  # MariaDB has no value for "as long as it takes"
+
+
+@contextmanager
+def connect(settings: Mapping[str, Any], root: Path, tell: Callable[[str], None]) -> Iterator[Engine]:
+    with closing(MySQL(read_settings(settings, KEYS, root), root, tell)) as database:
+        yield SqlEngine(database)
+
+
+class MySQL(Database):
+    dialect = "mysql"
+    capabilities = CAPABILITIES
+    catalog = ""
+    system_schemas = ("mysql", "performance_schema", "sys")
+    key_type = "char(64)"
+    text_type = "longtext"
+    cast_text_type = "char"
+    identity_sql = "SELECT @@hostname, @@port, @@datadir, @@server_id"
+
+    def __init__(self, settings: ConnectionSettings, root: Path, tell: Callable[[str], None]) -> None:
+        self._settings, self._root, self.tell = settings, root, tell
+        self._zone = _UTC
+        self.session = Session(settings, root)
+        self.default_schema = self.session.default_schema
+        self._dry_run = DryRun(self)
+        self._table_locks = ExitStack()
+        self._journal = Journal(self, lambda table: mysql_catalog.read_definition(self, table))
+
+    def another_session(self) -> Session:
+        return Session(self._settings, self._root)
+
+    def sibling(self) -> "MySQL":
+        return MySQL(self._settings, self._root, self.tell)
+
+    def close(self) -> None:
+        self.session.close()
+
+    def execute(self, statement: str) -> list[tuple[Any, ...]]:
+        return self.session.send(statement)
+
+    def select(self, query: str) -> list[tuple[Any, ...]]:
+        return self.execute(self._dry_run.redirected(query))
+
+    def roll_back(self) -> None:
+        self.session.roll_back()
+
+    @contextmanager
+    def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
+        dry_run = self._dry_run
+        with self._lock(JOURNAL, "another publish to this server"), self._table_locks, self.with_short_lock_waits():
+            self._journal.recover()
+            try:
+                yield
+            except WorkFailed as failure:
+                message = dry_run.in_real_names(failure.message)
+                raise type(failure)(failure.code, message, failure.stage, failure.position) from None
+            finally:
+                self._dry_run = DryRun(self)
+                with suppress(WorkFailed):
+                    dry_run.drop_stand_ins()
+            if keep and (steps := dry_run.steps + dry_run.records):
+                self._journal.publish(steps)
+
+    @contextmanager
+    def with_short_lock_waits(self) -> Iterator[None]:
+        with self._setting("lock_wait_timeout", "1", afterwards="DEFAULT"):  # in seconds, and the least that there is
+            yield
+
+    @contextmanager
+    def _setting(self, name: str, value: str, afterwards: str) -> Iterator[None]:
+        self.execute(f"SET {name} = {value}")
+        try:
+            yield
+        finally:
+            if self.session.connection.open:
+                self.execute(f"SET {name} = {afterwards}")
+
+    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
+        return mysql_catalog.read_open_transactions(self)
+
+    @contextmanager
+    def in_time_zone(self, zone: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            if zone != "UTC":
+                self._zone = self._zone_sql(zone)
+                stack.callback(setattr, self, "_zone", _UTC)
+                stack.enter_context(self._setting("time_zone", self._zone, afterwards=_UTC))
+            yield
+
+    def _zone_sql(self, zone: str) -> str:
+        """Return a zone as this server can be told it.
+
+        It knows zones by name only if its time zone tables are loaded.
+        """
+        if self.execute(f"SELECT CONVERT_TZ('2000-01-01', {_UTC}, {self.text(zone)})") != [(None,)]:
+            return self.text(zone)
+        if clocks_agree(self, zone):
+            return "@@global.time_zone"
+        raise WorkFailed(
+            "time-zone",
+            f"Tasks run in the repo's time zone, {zone}, which this server does not know. Load its time zone tables "
+            "(`mysql_tzinfo_to_sql /usr/share/zoneinfo | mysql mysql`), or make that its default time zone.",
+            "conditions",
+        )
+
+    @contextmanager
+    def write_transaction(self, table: TableName) -> Iterator[None]:
+        if self._journal.has_steps_for(table):
+            # The table is halfway through a publish: wait for that, or finish it.
+            with self.ddl_transaction():
+                pass
+        with self._lock(table, f"another run on {table}"), self._explaining_duplicates(table), self.transaction():
+            yield
+
+    @contextmanager
+    def _explaining_duplicates(self, table: TableName) -> Iterator[None]:
+        """Add advice to a "Duplicate entry", if a key's collation may have taken two different values for one."""
+        try:
+            yield
+        except WorkFailed as failure:
+            if failure.message.startswith("Duplicate entry"):
+                failure.message += mysql_keys.collation_advice(
+                    self.shape(table), mysql_catalog.read_collations(self, table)
+                )
+            raise
+
+    def lock_against_runs(self, table: TableName) -> None:
+        self._table_locks.enter_context(self._lock(table, f"a run on {table}"))
+
+    def cancel(self) -> None:
+        # Not KILL QUERY, after which some statements report success.
+        with suppress(WorkFailed), closing(self.another_session()) as other:
+            other.send(f"KILL CONNECTION {self.session.id}")
+
+    @contextmanager
+    def _lock(self, table: TableName, holder: str) -> Iterator[None]:
+        name = f"'reconcile {hashlib.sha256(str(self.identity(table)).encode()).hexdigest()[:40]}'"
+        if not self.execute(f"SELECT GET_LOCK({name}, 0)")[0][0]:
+            self.tell(f"Waiting for {holder}.")
+            if not self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")[0][0]:
+                raise database_error(f"The server ended the wait for {holder}. Try again.")
+        try:
+            yield
+        finally:
+            with suppress(WorkFailed):
+                self.execute(f"SELECT RELEASE_LOCK({name})")
+
+    @contextmanager
+    def script(self, script: str) -> Iterator[None]:
+        session, self.session = self.session, Session(self._settings, self._root, for_scripts=True)
+        try:
+            self.execute(f"SET time_zone = {self._zone}")
+            with self.transaction():
+                self.session.send_script(script)
+                yield
+        finally:
+            self.session.close()
+            self.session = session
+
+    def parse(self, script: str) -> None:
+        try:
+            tokens = sqlglot.tokenize(script, "mysql")
+        except SqlglotError:
+            raise database_error("a syntax error: a quote or a comment is not closed.") from None
+        ends = [token.start for token in tokens if token.token_type == sqlglot.TokenType.SEMICOLON]
+        start = 0
+        for end in [*ends, len(script)]:
+            error = self.session.syntax_error(script[start:end])
+            if error is None:
+                start = end + 1
+            elif "near ''" not in error or end == len(script):  # else it goes on, as the body of a procedure does
+                raise database_error(error)
+
+    def kind(self, table: TableName) -> RelationKind | None:
+        return mysql_catalog.read_kind(self, self._dry_run.place_of(table))
+
+    def has_state(self, table: TableName) -> bool:
+        return self.kind(table) is not None
+
+    def columns(self, table: TableName) -> tuple[ColumnSpec, ...]:
+        return mysql_catalog.read_columns(self, self._dry_run.place_of(table), self.session.is_mariadb)
+
+    def shape(self, table: TableName) -> TableSchema:
+        return mysql_catalog.read_shape(self, self._dry_run.place_of(table), self.session.is_mariadb)
+
+    def describe(self, query: str) -> tuple[ColumnSpec, ...]:
+        return self._probe(f"AS SELECT * FROM (\n{self._dry_run.redirected(query)}\n) AS described LIMIT 0")
+
+    def stored_query(self, view: TableName) -> str | None:
+        return view_query(self, self._dry_run.place_of(view)) or None
+
+    def references_to(self, table: TableName) -> list[ForeignKey]:
+        return mysql_catalog.read_references(self, table)
+
+    def delete_without_cascading(self, statement: str) -> None:
+        # The catalog hides the foreign keys of tables on which the login has no privilege, and those cascade too.
+        with self._setting("foreign_key_checks", "0", afterwards="1"):
+            self.execute(statement)
+
+    def stored_types(self, types: Sequence[str]) -> Sequence[str]:
+        columns = ", ".join(f"c{number} {type}" for number, type in enumerate(types))
+        return [column.type for column in self._probe(f"({columns})")]
+
+    def _probe(self, definition: str) -> tuple[ColumnSpec, ...]:
+        with self.temporary_table(_PROBE, definition):
+            rows = self.execute(f"SHOW COLUMNS FROM {_PROBE}")
+        return tuple(
+            ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows if name != mysql_keys.ROW_ID
+        )
+
+    @contextmanager
+    def temporary_table(self, name: str, definition: str) -> Iterator[None]:
+        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {name}")  # a rollback leaves it
+        with self.session.allowing_zero_dates():
+            self.execute(f"CREATE TEMPORARY TABLE {name} {self._with_key(definition)}")
+        yield
+        self.execute(f"DROP TEMPORARY TABLE {name}")
+
+    def _with_key(self, definition: str) -> str:
+        """Add an invisible key to `(columns)` or `AS query`, if the server demands a key and the columns have none."""
+        if not self.session.demands_primary_keys:
+            return definition
+        if not definition.startswith("("):
+            return f"({mysql_keys.ROW_ID_SQL}) {definition}"
+        return definition if "PRIMARY KEY" in definition else f"({mysql_keys.ROW_ID_SQL}, {definition[1:]}"
+
+    def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
+        super().check_insert(self._dry_run.place_of(table), columns, self._dry_run.redirected(query))
+
+    def missing_privileges(self, used: TablesUsed) -> list[str]:
+        return list(mysql_catalog.missing_grants(self, used, self.session.is_denied))
+
+    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
+        zone = "@@global.time_zone"
+        clocks = "".join(f", CONVERT_TZ(TIMESTAMP '{instant}', '+00:00', {zone})" for instant in instants)
+        [(name, *found)] = self.execute(f"SELECT IF({zone} = 'SYSTEM', @@system_time_zone, {zone}){clocks}")
+        return name, found
+
+    def create_state(self, table: TableName, columns: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}")
+        for name, definition in ((JOURNAL, journal.COLUMNS), (table, columns)):
+            keyed = self._with_key(f"({definition})")
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(name)} {keyed} ENGINE InnoDB CHARSET utf8mb4")
+
+    def record(self, statement: str) -> None:
+        self._dry_run.records.append(JournalEntry(statement))
+
+    def _plan(self, subject: TableName, *statements: str) -> None:
+        self._dry_run.steps += [JournalEntry(statement, subject) for statement in statements]
+
+    def create_schema(self, table: TableName) -> None:
+        if not self.execute(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {self.text(table.schema)}"):
+            self._plan(table, f"CREATE SCHEMA IF NOT EXISTS {self.name(table.schema)}")
+
+    def create_table(self, table: TableName, shape: TableSchema) -> None:
+        for statement in self.create_table_sql(self._dry_run.new_stand_in(table), shape):
+            self.execute(statement)
+        self.create_schema(table)
+        self._plan(table, *self.create_table_sql(table, shape))
+
+    def put_view(self, view: TableName, query: str) -> None:
+        redirected = self._dry_run.redirected(query)
+        self.execute(f"CREATE VIEW {self.table(self._dry_run.new_stand_in(view))} AS {redirected}\n")
+        self.create_schema(view)
+        self._plan(view, f"CREATE OR REPLACE VIEW {self.table(view)} AS {query}\n")
+
+    def drop(self, table: TableName, kind: RelationKind) -> None:
+        self._dry_run.new_stand_in(table)  # which is never created
+        self._plan(table, f"DROP {kind} {self.table(table)}")
+
+    def move(self, table: TableName, to: TableName, kind: RelationKind) -> None:
+        if kind == "view":
+            # A view cannot change schema. It is moved only to be replaced, so any query will hold its place.
+            self.drop(table, kind)
+            self.put_view(to, "SELECT 1")
+        else:
+            self._dry_run.move(table, to)
+            self.create_schema(to)
+            self._plan(table, f"RENAME TABLE {self.table(table)} TO {self.table(to)}")
+        grants = self.grants(table)  # they belong to the name, and would stay behind
+        self.change_grants(table, grants, set())
+        self.change_grants(to, set(), grants)
+
+    def alter(self, table: TableName, change: SchemaChange) -> None:
+        copy = self._dry_run.copy_of(table, with_rows=True)
+        self._try_and_plan(table, copy, mysql_alter.statements(self, copy, change, self.session.demands_primary_keys))
+
+    def apply_collations(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:
+        wanted = {self.fold(column.name): each for column in columns if (each := mysql_keys.stated_collation(column))}
+        actual = mysql_catalog.read_collations(self, self._dry_run.place_of(table)) if wanted else {}
+        if differing := {name for name in wanted if actual[name] != wanted[name]}:
+            differing -= mysql_catalog.read_foreign_key_columns(self, table)  # both sides must keep one collation
+        if differing:
+            copy = self._dry_run.copy_of(table, with_rows=True)
+            changes = {name: wanted[name] for name in sorted(differing)}
+            self._try_and_plan(table, copy, mysql_alter.collation_statements(self, copy, changes))
+
+    def _try_and_plan(self, table: TableName, copy: TableName, templates: Iterable[mysql_alter.Template]) -> None:
+        for template in templates:
+            self.execute(template(self.table(copy)))
+            statement = template(self.table(table))
+            self._dry_run.steps.append(JournalEntry(statement, table if statement.startswith("ALTER") else None))
+
+    def replace_rows(self, table: TableName, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        super().replace_rows(self._dry_run.copy_of(table, with_rows=False), columns, rows)
+        self._dry_run.steps += map(JournalEntry, self.replace_rows_sql(table, columns, rows))
+
+    def grants(self, table: TableName) -> set[Grant]:
+        planned = self._dry_run.grants.get(table)
+        return mysql_catalog.read_grants(self, table) if planned is None else planned
+
+    def change_grants(self, table: TableName, revoke: set[Grant], grant: set[Grant]) -> None:
+        if not revoke and not grant:
+            return
+        kept = self.grants(table) - revoke
+        self._dry_run.grants[table] = kept | grant
+        for privilege, role in sorted(revoke):
+            self._plan(table, f"REVOKE {privilege} ON {self.table(table)} FROM {self._account(role)}")
+        for privilege, role in sorted(grant - kept):
+            empty = self.table(TableName(OWN_SCHEMA, unique_name()))
+            self.execute(f"CREATE TABLE {empty} (n int)")
+            self.execute(f"GRANT {privilege} ON {empty} TO {self._account(role)}")
+            self.execute(f"REVOKE {privilege} ON {empty} FROM {self._account(role)}")
+            self._plan(table, f"GRANT {privilege} ON {self.table(table)} TO {self._account(role)}")
+
+    def _account(self, role: str) -> str:
+        return "@".join(map(self.name, role.rsplit("@", 1)))
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    def identity(self, table: TableName) -> TableName:
+        table = self.resolve(table)
+        return TableName(*map(str.lower, table)) if self.session.ignores_case else table
+
+    def structure_sql(self, shape: TableSchema) -> list[str]:
+        needs_key = not shape.primary_key and self.session.demands_primary_keys
+        return [*super().structure_sql(shape), *([mysql_keys.ROW_ID_SQL] if needs_key else [])]
+
+    def hash_sql(self, text: str) -> str:
+        return super().hash_sql(text) if self.session.is_mariadb else f"left(sha2({text}, 256), 32)"  # 9.6 has no MD5
+
+    def exact_text_sql(self, value: str) -> str:
+        return f"CAST({value} AS BINARY)"
+
+    def differs_sql(self, given: str, given_type: str, stored: str, stored_type: str) -> str:
+        """MySQL casts to few types, and compares any two by itself: a float with another number, though, as floats."""
+        if type_family(stored_type, self.dialect) == "text" or stored_type == "json":
+            return ""
+        is_float = (given_type.startswith(_FLOATS), stored_type.startswith(_FLOATS))
+        if is_float == (False, True):
+            return f"CAST({given} AS DECIMAL(65, 30)) <> CAST(CONCAT({stored}) AS DECIMAL(65, 30))"
+        if stored_type.startswith(("date", "timestamp")):  # or text would be read as the column's type
+            return f"CAST({given} AS DATETIME(6)) <> {stored}"
+        return f"{given} <> {stored}"
+
+    def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
+        return mysql_keys.as_key(column, is_primary, self.session.is_mariadb)
+
+    def key_terms(self, value: str) -> list[str]:
+        # Most collations ignore case, accents and trailing spaces. The plain value stays, so that an index is used.
+        return [value, f"CAST({value} AS BINARY)"]
+
+    def same_or_null_sql(self, left: str, right: str) -> str:
+        return f"{left} <=> {right}"
+
+    def delete_sql(self, target: str, source: str, key: Sequence[str], match: str) -> str:
+        exact = ", ".join(f"CAST({self.name(name)} AS BINARY) AS reconcile_bytes_{n}" for n, name in enumerate(key))
+        keys = f"SELECT DISTINCT {self.names(key)}, {exact} FROM {source}"
+        return f"DELETE {target} FROM {target} JOIN ({keys}) {source} ON {match}"
+
+    def update_sql(self, target: str, source: str, columns: Sequence[str], match: str) -> str:
+        assignments = ", ".join(f"{target}.{name} = {source}.{name}" for name in map(self.name, columns))
+        return f"UPDATE {target} JOIN {source} ON {match} SET {assignments}"

@@ -1,0 +1,120 @@
+"""Applies a SchemaChange on PostgreSQL.
+
+The table stays the same table, so it keeps its grants, triggers and policies.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from reconciler.engines.base.database import Database, unique_name
+from reconciler.engines.base.table_schema import SchemaChange, names_of
+from reconciler.engines.postgres.catalog import oid, try_statements
+from reconciler.engines.postgres.dependent_views import readers_set_aside
+from reconciler.model.tables import ColumnSpec, TableName
+
+
+def alter(database: Database, table: TableName, change: SchemaChange) -> bool:
+    """Alter the table, and return whether its columns could also be put in the wanted order."""
+    for index in change.dropped_indexes:
+        if index.ours:  # the others go with their columns
+            database.execute(f"DROP INDEX {database.table(table._replace(name=index.name))}")
+    if change.changes_key and change.before.primary_key:
+        key = f"SELECT conname FROM pg_constraint WHERE conrelid = {oid(database, table)} AND contype = 'p'"
+        _apply(database, table, [f"DROP CONSTRAINT {database.name(database.execute(key)[0][0])}"])
+
+    # Views follow a rename, so that comes before they are set aside.
+    dropped = {name: unique_name() if name in change.after.names else name for name in change.dropped}
+    _rename(database, table, change.renamed | {old: new for old, new in dropped.items() if old != new})
+    retyped = [new.name for old, new in change.kept if old.type != new.type]
+    with readers_set_aside(database, table, [*dropped.values(), *retyped, *names_of(change.out_of_place)]):
+        _apply(database, table, [f"DROP COLUMN {database.name(name)}" for name in dropped.values()])
+        _apply(database, table, [f"ADD COLUMN {database.column_sql(column)}" for column in change.added])
+        for old, new in change.kept:
+            with _converter(database, new.type) if new.name in change.lossy else nullcontext("") as converter:
+                _apply(database, table, _column_actions(database, old, new, converter))
+        in_order = not change.out_of_place or _move_to_end(database, table, names_of(change.out_of_place))
+
+    if change.changes_key and change.after.primary_key:
+        _apply(database, table, [f"ADD PRIMARY KEY ({database.names(change.after.primary_key)})"])
+    for index in change.added_indexes:
+        database.execute(database.index_sql(table, index))
+    return in_order
+
+
+def _apply(database: Database, table: TableName, actions: Iterable[str]) -> None:
+    if listed := ", ".join(actions):
+        database.execute(f"ALTER TABLE {database.table(table)} {listed}")
+
+
+def _rename(database: Database, table: TableName, renames: dict[str, str]) -> None:
+    spares = {old: unique_name() for old in renames}
+    for old, new in [*spares.items(), *((spares[old], new) for old, new in renames.items())]:
+        _apply(database, table, [f"RENAME COLUMN {database.name(old)} TO {database.name(new)}"])
+
+
+def _column_actions(database: Database, old: ColumnSpec, new: ColumnSpec, converter: str = "") -> list[str]:
+    name, retyped = database.name(new.name), old.type != new.type
+    actions = []
+    if old.nullable != new.nullable:
+        actions.append("DROP NOT NULL" if new.nullable else "SET NOT NULL")
+    if old.default is not None and (retyped or old.default != new.default):
+        actions.append("DROP DEFAULT")
+    if retyped:
+        value = f"{converter}({name})" if converter else f"{name}::{new.type}"
+        actions.append(f"TYPE {new.type} USING {value}")
+    if new.default is not None and (retyped or old.default != new.default):
+        actions.append(f"SET DEFAULT ({new.default})")
+    return [f"ALTER COLUMN {name} {action}" for action in actions]
+
+
+@contextmanager
+def _converter(database: Database, type: str) -> Iterator[str]:
+    """Yield the name of a temporary function that casts to `type`, and gives NULL for a value that does not fit."""
+    name = f"pg_temp.{unique_name()}"
+    body = f"DECLARE v {type}; BEGIN v := $1; RETURN v; EXCEPTION WHEN data_exception THEN RETURN NULL; END"
+    database.execute(f"CREATE FUNCTION {name}(anyelement) RETURNS {type} LANGUAGE plpgsql AS {database.text(body)}")
+    yield name
+    database.execute(f"DROP FUNCTION {name}")
+
+
+def _move_to_end(database: Database, table: TableName, names: tuple[str, ...]) -> bool:
+    """Move columns to the end by copying each to a new one. Return False, with nothing done, if that loses anything."""
+    this, quoted = oid(database, table), database.table(table)
+    moving = f"attrelid = {this} AND attname = ANY (ARRAY[{database.texts(names)}]::name[])"
+    if database.execute(
+        f"""SELECT 1 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE {moving} AND (
+            attgenerated <> '' OR attacl IS NOT NULL OR attcollation <> typcollation
+            OR EXISTS (SELECT 1 FROM pg_index WHERE indrelid = attrelid AND indisreplident)
+            OR EXISTS (SELECT 1 FROM pg_inherits WHERE attrelid IN (inhrelid, inhparent))
+            OR EXISTS (
+                SELECT 1 FROM pg_depend WHERE (refobjid, refobjsubid) = (attrelid, attnum)
+                AND classid NOT IN ('pg_attrdef'::regclass, 'pg_constraint'::regclass)
+                AND objid NOT IN (SELECT indexrelid FROM pg_index)))"""
+    ):
+        return False
+    dependencies = "pg_depend JOIN pg_attribute ON (refobjid, refobjsubid) = (attrelid, attnum)"
+    on_moving = f"IN (SELECT objid FROM {dependencies} WHERE {moving})"
+    table_text = database.text(quoted)
+    again = database.execute(
+        f"""SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', {table_text}, conname, pg_get_constraintdef(oid))
+            FROM pg_constraint WHERE conrelid = {this} AND contype <> 'n' AND (oid {on_moving} OR conindid {on_moving})
+        UNION ALL SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indexrelid {on_moving}
+            AND indexrelid NOT IN (SELECT conindid FROM pg_constraint WHERE contype <> 'f')
+        UNION ALL SELECT format('COMMENT ON COLUMN %s.%I IS %L', {table_text}, attname, description)
+            FROM pg_attribute JOIN pg_description ON (objoid, objsubid) = (attrelid, attnum) WHERE {moving}"""
+    )
+    stored = {column.name: column for column in database.columns(table)}
+    columns = [(stored[database.fold(name)], database.name(name), unique_name()) for name in names]
+    settings = [
+        action
+        for column, _, _ in columns
+        for action in _column_actions(database, ColumnSpec(column.name, column.type), column)
+    ]
+    steps = [
+        *(f"RENAME COLUMN {name} TO {spare}" for _, name, spare in columns),
+        ", ".join(f"ADD COLUMN {name} {column.type}" for column, name, _ in columns),
+        # Unlike an UPDATE, this fires no trigger.
+        ", ".join(f"ALTER COLUMN {name} TYPE {column.type} USING {spare}" for column, name, spare in columns),
+        ", ".join([*(f"DROP COLUMN {spare}" for _, _, spare in columns), *settings]),
+    ]
+    return not try_statements(database, *(f"ALTER TABLE {quoted} {step}" for step in steps), *(row[0] for row in again))

@@ -1,1 +1,0 @@
-"""Following a database through its log. A driver is loaded only when its log is opened."""

@@ -1,0 +1,1 @@
+"""The small languages inside definitions: parameters, date expressions, conditions, templates and cron."""

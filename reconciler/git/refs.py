@@ -1,0 +1,132 @@
+"""The refs that a team shares: the remote's where there is one, else this repository's own."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from reconciler.git.commands import GitFailed, Output, to_text
+from reconciler.git.repository import Git
+from reconciler.model.errors import CannotRun
+
+HEADS = "refs/heads/"
+_LOST_RACE = ("stale info", "failed to update ref", "cannot lock ref", "incorrect old value", "already exists")
+_NOT_THERE = ("couldn't find remote ref", "not our ref", "unadvertised object", "no such remote ref")
+_LOCK = re.compile(r"(?i)unable to create (?:file |')(.+?(?:\.lock|packed-refs\.new))'?: File exists")
+_ABANDONED_AFTER = 10.0  # seconds; git holds the lock of a ref for an instant
+
+
+class SharedRefs:
+    def __init__(self, git: Git) -> None:
+        self.git = git
+
+    @cached_property
+    def remote(self) -> str | None:
+        """`origin`, or the only remote."""
+        remotes = self.git.run("remote").split()
+        if len(remotes) > 1 and "origin" not in remotes:
+            raise CannotRun(
+                f"cannot tell which remote the team shares: {', '.join(remotes)}",
+                "run `git remote rename NAME origin` for the shared one",
+            )
+        return "origin" if "origin" in remotes else next(iter(remotes), None)
+
+    def local_name(self, ref: str) -> str:
+        """Where this repository keeps what it last saw of a shared ref."""
+        if self.remote and ref.startswith(HEADS):
+            return f"refs/remotes/{self.remote}/{ref.removeprefix(HEADS)}"
+        return ref
+
+    def last_seen(self, ref: str) -> str | None:
+        return self.git.resolve(self.local_name(ref))
+
+    def refresh(self, *refs: str) -> None:
+        """Bring refs, or patterns that end in `*`, up to date. Those gone from the remote go here too."""
+        if not self.remote:
+            return
+        # As a pattern, a ref that does not exist is pruned instead of being an error.
+        patterns = [ref.removesuffix("*") + "*" for ref in refs]
+        specs = [f"+{pattern}:{self.local_name(pattern)}" for pattern in patterns]
+        for _ in range(5):
+            output = self._moving_refs(partial(self.git.porcelain.fetch, self.remote, *specs, prune=True))
+            if not output.status:
+                return
+            if "cannot lock ref" not in output.stderr and "unable to update local ref" not in output.stderr:
+                break  # anything but another process fetching into this clone
+        raise self._unreachable("fetch from", output.stderr)
+
+    def current(self, ref: str) -> str | None:
+        self.refresh(ref)
+        return self.last_seen(ref)
+
+    def obtain(self, commit: str, *refs: str) -> bool:
+        """Whether a commit is here, after asking the remote for `refs` and then for the commit itself.
+
+        False is the remote's answer, and never a failure to ask it.
+        """
+        for wanted in (*refs, commit):
+            if self.remote and not self.git.resolve(commit):
+                output = self._moving_refs(partial(self.git.porcelain.fetch, self.remote, wanted))
+                if output.status and not any(reason in output.stderr for reason in _NOT_THERE):
+                    raise self._unreachable("fetch from", output.stderr)
+        return self.git.resolve(commit) is not None
+
+    def swap(self, ref: str, old: str | None, new: str | None) -> bool:
+        """Move a ref only if it is still at `old`. None is a ref that does not exist. False: someone else moved it."""
+        if not self.remote:
+            return self._swap_here(ref, old, new)
+        lease = f"--force-with-lease={ref}:{old or ''}"
+        output = self.git.porcelain.push(self.remote, f"{new or ''}:{ref}", "--porcelain", "--no-verify", lease)
+        said = f"{to_text(output.stdout)}\n{output.stderr}"
+        if output.status:
+            with suppress(GitFailed):  # the push's own error says more
+                if (current := self.current(ref)) == new:
+                    return True  # only the reply was lost
+                if current != old and any(reason in said for reason in _LOST_RACE):
+                    return False
+            rejected = [line.split("\t")[-1] for line in said.splitlines() if line.startswith("!")]
+            raise self._unreachable(f"push {ref} to", " ".join([*rejected, output.stderr]))
+        self._update_ref(*([self.local_name(ref), new] if new else ["-d", self.local_name(ref)]))
+        return True
+
+    def _swap_here(self, ref: str, old: str | None, new: str | None) -> bool:
+        arguments = [ref, new, old or ""] if new else ["-d", ref, old or ""]
+        output = self._update_ref(*arguments)
+        current = self.git.resolve(ref) if output.status else new
+        if current == old != new:
+            raise GitFailed(f"cannot write {ref}: {output.stderr}")
+        return current == new
+
+    def _update_ref(self, *arguments: str) -> Output:
+        return self._moving_refs(partial(self.git.attempt, "update-ref", *arguments))
+
+    def _moving_refs(self, command: Callable[[], Output]) -> Output:
+        """A git that is killed leaves its lock files in this repository, and no later one clears them away."""
+        for _ in range(5):
+            output = command()
+            named = ((self.git.directory / name).resolve() for name in _LOCK.findall(output.stderr))
+            locks = [lock for lock in named if lock.is_relative_to(self.git.common_directory.resolve())]
+            if not locks:
+                break
+            for lock in locks:
+                _outwait(lock)
+        return output
+
+    def _unreachable(self, action: str, said: str) -> GitFailed:
+        return GitFailed(
+            f"cannot {action} {self.remote}: {said}",
+            "check the network, git's credentials and the branch protections, then run the command again",
+        )
+
+
+def _outwait(lock: Path) -> None:
+    """Until its holder lets go of it, or is plainly dead."""
+    with suppress(FileNotFoundError):
+        made = lock.stat().st_mtime
+        deadline = min(made, time.time()) + _ABANDONED_AFTER
+        while lock.stat().st_mtime == made:
+            if time.time() > deadline:
+                lock.unlink()
+            time.sleep(0.05)

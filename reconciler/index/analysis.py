@@ -1,0 +1,190 @@
+"""Brings a Snapshot's facts up to date after edits, and analyses only what they reach.
+
+The result depends on the objects alone, never on the edits that led to them. That is what makes the index a cache.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from reconciler.index.outlining import outline_all
+from reconciler.index.progress import tracked
+from reconciler.kinds import kind_of
+from reconciler.kinds.protocol import Outline
+from reconciler.model.aliases import Aliases
+from reconciler.model.facts import Facts, Provision
+from reconciler.model.graphs import reachable, strong_components
+from reconciler.model.keys import LISTING, connection_key
+from reconciler.model.mask_propagation import with_marks, with_old_rows, with_other_writers
+from reconciler.model.objects import Edits, Object
+from reconciler.model.repo_state import (
+    NO_FACTS,
+    RepoState,
+    downstream,
+    downstream_graph,
+    facts_in,
+    provider_of,
+    upstream,
+    value_of,
+)
+
+
+class Unfinished(RepoState, Protocol):
+    def store(self, id: str, facts: Facts | None) -> None: ...
+
+
+def analyse(old: RepoState, new: Unfinished, edits: Edits) -> set[str]:
+    """`new` has the edited objects, but still the facts of `old`. Gives the ids whose facts changed."""
+    old.preload(edits.keys())
+    outlines = _outline(old, new, edits)
+    relinked = [id for id in sorted({*edits, *outlines}) if _links(facts_in(old, id)) != _links(facts_in(new, id))]
+    todo = {*outlines, *_mark_cycles(old, new, relinked)}
+    for id in relinked:
+        for key in facts_in(old, id).provides.keys() ^ facts_in(new, id).provides.keys():
+            todo.update(new.users(key) if _has_shape(old, new, id, key) else ())
+    analysed = set(edits)
+    while todo:
+        analysed |= todo
+        todo = _resolve(new, todo, outlines)
+    return {id for id in analysed if old.facts(id) != new.facts(id)}
+
+
+def _outline(old: RepoState, new: Unfinished, edits: Edits) -> dict[str, Outline]:
+    """Settle who provides and needs which keys, and every setting's value."""
+    outlines: dict[str, Outline] = {}
+    waiting = {id for id, obj in edits.items() if obj}
+
+    def record(batch: dict[str, Facts | None]) -> None:
+        provided = {
+            key: provision.value is not None
+            for id, facts in batch.items()
+            for each in (facts_in(new, id), facts or NO_FACTS)
+            for key, provision in each.provides.items()
+            if provision.value is not None or key.startswith(LISTING)
+        }
+        # A listing costs what its schema holds, so it is worked out only where something reads it.
+        settings = {key: value_of(new, key) for key, has_value in provided.items() if has_value or new.users(key)}
+        for id, facts in batch.items():
+            new.store(id, facts)
+        waiting.difference_update(batch)
+        waiting.update(user for key, was in settings.items() if value_of(new, key) != was for user in new.users(key))
+
+    aliases = Aliases(old)
+
+    def follow_connections() -> None:
+        """Where a Connection has come to share a database, or ceased to, all who use it provide other keys."""
+        nonlocal aliases
+        was, aliases = aliases.others, Aliases(new)
+        for name in {*was, *aliases.others}:
+            waiting.update(new.users(connection_key(name)) if was.get(name) != aliases.others.get(name) else ())
+
+    record(dict.fromkeys(edits.keys() - waiting))
+    follow_connections()
+    while objects := [obj for id in sorted(waiting) if (obj := new.object(id))]:
+        lowest = min(map(_rank, objects))
+        batch = [obj for obj in objects if _rank(obj) == lowest]
+        outlines.update(zip((obj.id for obj in batch), outline_all(batch, new, outlines.values()), strict=True))
+        outlined = {obj.id: aliases.added_to(outlines[obj.id].facts) for obj in batch}
+        record({id: _with_known_shapes(facts, facts_in(old, id)) for id, facts in outlined.items()})
+        follow_connections()
+    return outlines
+
+
+def _rank(obj: Object) -> int:
+    return kind_of(obj).rank
+
+
+def _with_known_shapes(outlined: Facts, known: Facts) -> Facts:
+    """Until it is resolved, an object shows readers what they last saw, so that only a real change wakes them."""
+    provides = {
+        key: replace(provision, columns=was.columns, open=was.open, masks=was.masks, marks=was.marks)
+        if (was := known.provides.get(key))
+        else provision
+        for key, provision in outlined.provides.items()
+    }
+    return replace(outlined, provides=provides, cycle=known.cycle)
+
+
+def _links(facts: Facts) -> object:
+    needs = {key: need.owner_only for key, need in facts.needs.items() if need.flows}
+    return needs, {key: provision.owns for key, provision in facts.provides.items()}
+
+
+def _has_shape(old: RepoState, new: RepoState, id: str, key: str) -> bool:
+    return bool((facts_in(new, id).provides.get(key) or facts_in(old, id).provides[key]).dialect)
+
+
+def _mark_cycles(old: RepoState, new: Unfinished, relinked: list[str]) -> Iterator[str]:
+    """Label the members of each cycle, and give those that must be resolved again for it."""
+    were_on_one = reachable(
+        (id for id in relinked if facts_in(old, id).cycle),
+        lambda id: (user for user in downstream(old, id) if facts_in(old, user).cycle),
+    )
+    starts = [*relinked, *sorted(were_on_one)]
+    for members in strong_components(starts, downstream_graph(new, starts).__getitem__):
+        label = min(members) if len(members) > 1 else ""
+        if any(facts_in(new, id).cycle != label or id in were_on_one for id in members):
+            for id in members:
+                if facts := new.facts(id):
+                    new.store(id, replace(facts, cycle=label))
+                    yield id
+
+
+def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> set[str]:
+    """Resolve a batch, upstream first, and give the readers that it leaves out of date."""
+    woken: set[str] = set()
+    marked: dict[str, list[str]] = {}
+    aliases = Aliases(new)
+    new.preload(batch)
+    fresh = [obj for id in sorted(batch - outlines.keys()) if (obj := new.object(id))]
+    outlines.update(zip((obj.id for obj in fresh), outline_all(fresh, new, ()), strict=True))
+    for id in tracked(_upstream_first(new, batch), len(batch), "Tracing the columns of {} objects"):
+        obj, before = new.object(id), facts_in(new, id)
+        if obj is None:
+            continue
+        woken.discard(id)
+        seen = partial(_seen_with_old_rows, new, marked, reader=id, cycle=before.cycle)
+        facts = with_marks(id, aliases.added_to(kind_of(obj).resolve(outlines[id], seen)), seen, new.retained)
+        new.store(id, replace(facts, cycle=before.cycle))
+        for key, provision in facts.provides.items():
+            if provision.visible_to_readers() != before.provides[key].visible_to_readers():
+                if key in marked and provision.is_marked() != before.provides[key].is_marked():
+                    del marked[key]
+                woken.update(new.users(key))
+                woken.discard(id)
+    return woken
+
+
+def _upstream_first(snapshot: RepoState, batch: set[str]) -> Iterable[str]:
+    groups = strong_components(sorted(batch), lambda id: [above for above in upstream(snapshot, id) if above in batch])
+    return [id for group in groups for id in sorted(group)]
+
+
+def _seen_with_old_rows(
+    snapshot: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
+) -> Provision | None:
+    return with_old_rows(_seen_from(snapshot, marked, key, reader, cycle), snapshot.retained(key))
+
+
+def _seen_from(
+    snapshot: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
+) -> Provision | None:
+    """`marked` remembers which of a key's providers bring marks, since thousands may fill one table."""
+
+    def counts(provider: str) -> bool:
+        """Shapes and marks around a cycle need not settle."""
+        return provider != reader and not (cycle and facts_in(snapshot, provider).cycle == cycle)
+
+    source, providers = provider_of(snapshot, key), snapshot.providers(key)
+    if source is None or not any(map(counts, providers)):
+        return None
+    id, provision = source
+    if len(providers) == 1:
+        return provision
+    if not (counts(id) and provision.owns):
+        provision = Provision(dialect=provision.dialect)  # any of several scripts may have given it its shape
+    if key not in marked:
+        marked[key] = [each for each in providers if facts_in(snapshot, each).provides[key].is_marked()]
+    return with_other_writers(snapshot, key, provision, filter(counts, marked[key]))

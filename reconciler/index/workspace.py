@@ -1,0 +1,77 @@
+"""The repository that a command works in."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from reconciler.definitions import ParsedFile, with_defaults
+from reconciler.git.refs import SharedRefs
+from reconciler.git.repository import Git
+from reconciler.git.trees import CommitTree, WorkingTree
+from reconciler.index.parsing import parse_or_last_readable
+from reconciler.model.errors import CannotRun
+from reconciler.model.objects import CONFIG_FILE
+
+
+class Workspace:
+    def __init__(self, start: Path, tell: Callable[[str], None] = lambda _: None) -> None:
+        start = start.resolve()
+        top = repository_top(start)
+        if top is None:
+            raise CannotRun(f"{start} is not in a git repository", "go to your repo, or run `reconcile init` here")
+        folders = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
+        root = next((folder for folder in folders if (folder / CONFIG_FILE).exists()), None)
+        if root is None:
+            raise CannotRun(
+                f"there is no {CONFIG_FILE} in {start} or above it",
+                "run `reconcile init`, check out a branch that has one, or name its folder with `-C DIR`",
+            )
+        self.root = root
+        self.prefix = "" if root == top else f"{root.relative_to(top).as_posix()}/"
+        self.git = Git(top)
+        self.refs = SharedRefs(self.git)
+        self.tell = tell  # progress, for standard error
+        self.trusts_index = True  # until it proves damaged
+
+    def tree(self, commit: str | None) -> CommitTree:
+        return CommitTree(self.git, self.prefix, commit)
+
+    def working_tree(self) -> WorkingTree:
+        return WorkingTree(self.git, self.prefix)
+
+    @cached_property
+    def _config_file(self) -> ParsedFile:
+        tree = self.working_tree()
+        return parse_or_last_readable(CONFIG_FILE, tree, tree.head)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The checked-out settings. They name the branches, and never decide about an approval."""
+        objects = self._config_file.objects
+        return objects[0].spec if objects else with_defaults("Config", {})
+
+    def explained(self, error: CannotRun) -> CannotRun:
+        """For an error that follows from `config`, which is not what was written if the file has a fault."""
+        if not (problems := self._config_file.problems):
+            return error
+        fault = problems[0]
+        return CannotRun(
+            f"{CONFIG_FILE}:{fault.line} cannot be read: {fault.message}; without its settings, {error.message}",
+            fault.fix,
+        )
+
+    @property
+    def dev(self) -> str:
+        return str(self.config["branches"]["dev"])
+
+    @property
+    def prod(self) -> str:
+        return str(self.config["branches"]["prod"])
+
+
+def repository_top(folder: Path) -> Path | None:
+    output = Git(folder).attempt("rev-parse", "--show-toplevel")
+    if output.status and "not a git repository" not in output.stderr:
+        raise CannotRun(f"git cannot work in {folder}: {output.stderr}", "run the command in a checkout of your repo")
+    return None if output.status else Path(output.stdout.decode(errors="surrogateescape").rstrip("\n")).resolve()

@@ -1,0 +1,301 @@
+"""The facts and the work of any kind that comes down to one query for a target, or to a script."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from reconciler.expressions.stand_ins import with_fraction, with_room
+from reconciler.kinds.common import tasks
+from reconciler.kinds.common.checks import COLUMNS_CHECK, TASK_CHECKS
+from reconciler.kinds.common.data_tests import CompiledTest, compile_tests
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.masking import unseen_marks
+from reconciler.kinds.common.owned_relations import (
+    ensure_relation,
+    meaningful_notes,
+    provide_table,
+    record_load_mode,
+    relation_of,
+    stored_names,
+)
+from reconciler.kinds.common.placement import Placement, placement_of
+from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
+from reconciler.kinds.common.scheduling import PLAN_CONTEXT
+from reconciler.kinds.common.sql_resolution import SqlDetail, TypeRule, ZoneUse, resolve
+from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
+from reconciler.model import limits
+from reconciler.model.facts import Dependency, Storage
+from reconciler.model.findings import Fault
+from reconciler.model.hashing import short_hash
+from reconciler.model.keys import declaration_key, table_key
+from reconciler.model.modes import MODES, Mode
+from reconciler.model.objects import Object
+from reconciler.model.operations import DataTest, EnsureTable, RunSql, VerifyQuery, VerifyScript
+from reconciler.model.publication import Publication
+from reconciler.model.runs import Job
+from reconciler.model.specs import QuerySpec, spec_of
+from reconciler.model.tables import TableName
+from reconciler.model.violations import DefinitionCheck
+from reconciler.sql.clock import mentions_clock
+from reconciler.sql.facts import SqlOutline
+from reconciler.sql.names import quote_table
+from reconciler.sql.outline import outline_sql
+
+_OWNERS_KEYS = ("primary_key", "indexes", "privileges", "grants")
+
+
+class CompiledQuery(NamedTuple):
+    """What a definition compiles to."""
+
+    text: str | None  # with its values; None where a fault, which is reported, leaves it unknown
+    field: str = "sql"  # where faults in it are reported
+    mode: Mode = "table"
+    key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
+    covers: tuple[str, ...] = ()  # the keys that mean nothing beyond what the text says
+    row_logic: str = ""  # what decides its rows, and may not show in the text of one day
+    replaces: str = ""  # as `RunSql.replaces`
+    guards: tuple[CompiledTest, ...] = ()  # tests that every run has, before those of the definition
+    origins: tuple[tuple[str, str], ...] = ()  # as `SqlDetail.origins`
+    type_rules: tuple[TypeRule, ...] = ()
+    using: tuple[str, ...] = ()  # as `Facts.using`
+    in_repo_zone: bool = False  # SQL that a person wrote runs in the repo's time zone, and generated SQL in UTC
+
+
+class CompileContext(NamedTuple):
+    """What a compiler is given to turn one definition into a Query."""
+
+    builder: FactsBuilder
+    placement: Placement
+    renderer: SqlRenderer
+    target: TableName | None
+    with_values: Callable[[str, str], str]  # of SQL and its field
+
+
+Compiler = Callable[[CompileContext], CompiledQuery]
+
+
+def query_kind(
+    compiler: Compiler,
+    spec: type = QuerySpec,
+    checks: Sequence[DefinitionCheck] = (),
+    category: str = "processing",
+    rank: int = 2,
+) -> Kind:
+    """Return the kind whose definitions `compiler` turns into one query. `category` is its quota category."""
+    return Kind(
+        spec,
+        rank,
+        partial(_outline, compiler, category),
+        (*checks, *TASK_CHECKS, COLUMNS_CHECK),
+        resolve,
+        partial(_publish, compiler),
+        timing=tasks.timing,
+        run=partial(_run, compiler),
+        executor="reconciler.running.executors.sql:execute",
+    )
+
+
+class _Task(NamedTuple):
+    placement: Placement
+    query: CompiledQuery
+    target: TableName | None
+    storage: Storage
+    fills: bool  # its target is declared by a Table, which owns it
+    body: RenderedSql
+    tests: list[tuple[CompiledTest, RenderedSql]]
+    outputs: dict[str, RenderedSql]
+    unseen_reads: list[TableName]
+    unseen_writes: list[TableName]
+
+    @property
+    def sql(self) -> SqlOutline:
+        return self.body.outline
+
+    def later_queries(self) -> list[RenderedSql]:
+        return [*(sql for _, sql in self.tests), *self.outputs.values()]
+
+
+def _read(compiler: Compiler, builder: FactsBuilder, placement: Placement, renderer: SqlRenderer) -> _Task:
+    def rendered(text: str, field: str) -> RenderedSql:
+        return renderer.sql(renderer.with_values(text, field), field)
+
+    spec = spec_of(builder.obj, QuerySpec)
+    target = renderer.table(spec["target"], "target") if "target" in spec else None
+    query = compiler(CompileContext(builder, placement, renderer, target, renderer.with_values))
+    tests = [*query.guards, *compile_tests(spec["tests"], target, placement, renderer)]
+    unknown = RenderedSql(query.field, SqlOutline(placement.dialect, "", "", error=""), "")
+    return _Task(
+        placement,
+        query,
+        target,
+        MODES[query.mode].storage,
+        bool(target and renderer.setting_of(target, partial(declaration_key, placement.connection))),
+        unknown if query.text is None else renderer.sql(query.text, query.field),
+        [(test, renderer.sql(test.sql, test.field)) for test in tests],
+        {name: rendered(output["sql"], f"outputs.{name}.sql") for name, output in spec["outputs"].items()},
+        renderer.unseen_reads(),
+        renderer.listed("writes"),
+    )
+
+
+def _begin(obj: Object, settings: Settings, context: RunContext) -> tuple[FactsBuilder, Placement, SqlRenderer]:
+    builder = FactsBuilder(obj, settings)
+    placement = placement_of(builder, "write")
+    return builder, placement, SqlRenderer(builder, placement, context)
+
+
+def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings) -> Outline:
+    builder, placement, renderer = _begin(obj, settings, PLAN_CONTEXT)
+    task, spec = _read(compiler, builder, placement, renderer), obj.spec
+    query = task.query
+    _link_tables(builder, task)
+    filters = _link_filters(builder, task, renderer.filters)
+    running = tasks.outline_task(builder, placement, renderer.values, category)
+    builder.faults += _faults(obj, task)
+    builder.traits["select-star"] = task.sql.has_star
+    notes = meaningful_notes(spec.get("columns", ()))
+    given = renderer.values.known, sorted(renderer.filters.items())
+    facts = builder.facts(
+        dict.fromkeys(query.covers) | {"sql": task.sql.fingerprint, "columns": notes},
+        shape=("sql",) if task.target else (),
+        rendered=short_hash(placement._replace(timezone=""), task.target, task.fills, task.sql.fingerprint, given),
+        loading=query.row_logic + (short_hash(query.mode, query.key) if task.storage == "accumulates" else ""),
+        using=query.using,
+        replaces=task.storage != "accumulates",
+        reads_own_target=task.target in task.sql.reads,
+        opaque=bool(task.sql.error is not None or spec.get("reads") or spec.get("writes")),
+        unseen_marks=unseen_marks(builder) if task.sql.hides_reads and not spec.get("reads") else (),
+        **running,
+    )
+    later = tuple((sql.field, sql.outline) for sql in task.later_queries())
+    named = tuple(_named_columns(spec, placement))
+    about_sql = task.sql, query.field, later, filters, named, query.origins, query.type_rules
+    zone = ZoneUse(_zone_of(task), mentions_clock(task.body.text))
+    return Outline(facts, SqlDetail(placement.connection, task.target, *about_sql, zone))
+
+
+def _zone_of(task: _Task) -> str:
+    return task.placement.timezone if task.query.in_repo_zone else "UTC"
+
+
+def _link_tables(builder: FactsBuilder, task: _Task) -> None:
+    writes = [(table, task.body.field) for table in task.sql.writes]
+    writes += [(table, "writes") for table in task.unseen_writes]
+    if task.target and task.fills:
+        writes.append((task.target, "target"))
+    elif task.target:
+        provide_table(builder, task.placement, task.target, task.storage)
+    tasks.link_writes(builder, task.placement, writes, task.sql.creates)
+    if task.target:
+        record_load_mode(builder, task.placement, task.target, task.query.mode, task.query.key)
+    reads = [(table, task.body.field, True) for table in task.sql.reads]
+    reads += [(table, "reads", True) for table in task.unseen_reads]
+    reads += [(table, sql.field, test.orders_runs) for test, sql in task.tests for table in sql.outline.reads]
+    # An output orders nothing: a watermark is read from the very table that its child goes on to fill.
+    reads += [(table, sql.field, False) for sql in task.outputs.values() for table in sql.outline.reads]
+    for table, field, flows in reads:
+        if table != task.target and table not in task.sql.creates:
+            tasks.link_read(builder, task.placement, table, field, flows=flows)
+
+
+def _link_filters(builder: FactsBuilder, task: _Task, conditions: dict[TableName, str]) -> tuple[SqlOutline, ...]:
+    """Depend on the tables that row filters read. Their owner wrote the filter, so they need no grant."""
+    placement, queries = task.placement, []
+    for table, condition in sorted(conditions.items()):
+        text = f"select 1 from {quote_table(table, placement.dialect)} where {condition}"
+        queries.append(outline_sql(text, placement.dialect, placement.default_schema))
+        for other in set(queries[-1].reads) - {table, task.target}:
+            need = Dependency("warning", table in task.sql.reads, field=task.body.field)
+            builder.need(table_key(placement.connection, other), need)
+    return tuple(queries)
+
+
+def _faults(obj: Object, task: _Task) -> Iterator[Fault]:
+    mode = task.query.mode
+    for field, sql, text in (*([] if task.query.text is None else [task.body]), *task.later_queries()):
+        if sql.error:
+            message = f"the SQL of {obj.id} cannot be parsed, so its impact is unknown: {sql.error}"
+            fix = "correct it or, if the database accepts it, list its tables under `reads` and `writes`"
+            if "{{" in text or "{%" in text:
+                fix = "there is no Jinja here: name tables as they are, and write a parameter as ${name}"
+            yield Fault("unparsed-sql", message, fix, "warning", field, offset=sql.error_line)
+        elif not sql.is_query and (MODES[mode].has_target or field != task.body.field):
+            fix = "write one SELECT; other statements need `mode: script`, with no `target`"
+            yield Fault("invalid-definition", f"`{field}` of {obj.id} is not a single query", fix, field=field)
+    if task.sql.untraced and not obj.spec.get("reads"):
+        message = f"the analysis cannot follow {task.sql.untraced}, so the impact on {obj.id} is unknown"
+        fix = "list the tables that it reads under `reads`, and those that it writes under `writes`"
+        yield Fault("unparsed-sql", message, fix, "warning", task.body.field)
+    if task.fills and task.storage == "view":
+        message = f"{obj.id} is a view, but a Table declares {task.target}"
+        yield Fault("duplicate-target", message, "remove the Table, or choose another target", field="target")
+    elif task.fills:
+        for key in (key for key in _OWNERS_KEYS if obj.spec.get(key)):
+            message = f"{obj.id} sets `{key}`, but a Table owns {task.target}"
+            yield Fault("invalid-definition", message, f"move `{key}` to that Table", field=key)
+    elif task.target in task.sql.reads and task.storage != "accumulates":
+        fix = "read another table, or use an incremental mode: append, partition or merge"
+        message = f"{obj.id} is built from {task.target}, its own target: {obj.id} -> {obj.id}"
+        yield Fault("cycle", message, fix, field=task.body.field, near=task.target.name if task.target else "")
+
+
+def _named_columns(spec: dict[str, Any], placement: Placement) -> Iterator[tuple[str, str]]:
+    named = {field: spec.get(field, ()) for field in ("key", "partition_by", "primary_key")}
+    named["indexes"] = [name for index in spec.get("indexes", ()) for name in index["columns"]]
+    named["columns"] = [note["name"] for note in spec.get("columns", ()) if "mask" in note]
+    return ((field, name) for field, names in named.items() for name in stored_names(names, placement))
+
+
+def _publish(compiler: Compiler, obj: Object, settings: Settings, context: PublishContext) -> Publication:
+    builder, placement, renderer = _begin(obj, settings, context.run_context())
+    task = _read(compiler, builder, placement, renderer)
+    builder.raise_errors()
+    if task.target is None:
+        reads = tuple(renderer.located(table) for table in task.sql.reads if table not in task.sql.creates)
+        return Publication(placement.connection, (VerifyScript(task.body.text, reads),))
+    target = renderer.located(task.target)
+    if task.fills:
+        return Publication(placement.connection, (VerifyQuery(task.body.text, target),))
+    relation = relation_of(obj.spec, placement, target, task.storage)
+
+    def query_with(stand_ins: Callable[[str], str]) -> str:
+        context = CompileContext(
+            builder, placement, renderer, task.target, lambda sql, at: renderer.with_values(stand_ins(sql), at)
+        )
+        text = compiler(context).text
+        return renderer.sql(text, task.body.field).text if text and text != task.query.text else task.body.text
+
+    work = ensure_relation(relation, context, query=task.body.text)
+    if isinstance(work, EnsureTable):
+        values, dialect = renderer.values, placement.dialect
+        roomy = query_with(lambda sql: with_room(sql, values.known, limits.LOCAL_VALUE_CHARACTERS, dialect))
+        others = (query_with(partial(with_fraction, name=name, dialect=dialect)) for name in values.numeric_names())
+        fractions = tuple(query for query in others if query != task.body.text)
+        work = replace(work, query=roomy, queries_with_fractions=fractions).with_exact_keys()
+    return Publication(placement.connection, (work,), (relation,))
+
+
+def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContext) -> Job:
+    builder, placement, renderer = _begin(obj, settings, context)
+    if skip := tasks.reason_to_skip(builder, renderer.values):
+        return tasks.job_of(builder, placement, renderer.values, None, skip=skip)
+    task = _read(compiler, builder, placement, renderer)
+    builder.faults += _faults(obj, task)
+    target = task.target and renderer.located(task.target)
+    work = RunSql(
+        placement.connection,
+        target,
+        task.query.mode,
+        task.body.text,
+        stored_names(task.query.key, placement),
+        tuple(DataTest(test.name, sql.text, test.only_warns) for test, sql in task.tests),
+        task.query.replaces,
+        _zone_of(task),
+        task.sql.has_star,
+    )
+    # No `schema_map` reaches a write that no parser can see.
+    writes = [*filter(None, [target]), *map(renderer.located, task.sql.writes), *task.unseen_writes]
+    queries = {name: sql.text for name, sql in task.outputs.items()}
+    return tasks.job_of(builder, placement, renderer.values, work, writes=writes, output_sql=queries)

@@ -1,0 +1,156 @@
+"""Completes the facts of an object that is made of SQL, once upstream shapes are known."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from reconciler.kinds.common.facts_builder import merged_dependency
+from reconciler.kinds.common.tasks import trace_output
+from reconciler.kinds.protocol import Outline, Upstream
+from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved
+from reconciler.model.findings import Fault
+from reconciler.model.hashing import short_hash
+from reconciler.model.keys import table_key
+from reconciler.model.tables import TableName
+from reconciler.sql.dialects.types import type_family
+from reconciler.sql.facts import Output, Shape, SqlFacts, SqlOutline
+from reconciler.sql.resolve import resolve_sql
+
+
+class TypeRule(NamedTuple):
+    """An error to report if some columns turn out to have one of the `refused` combinations of type family."""
+
+    columns: tuple[tuple[TableName, str], ...]
+    refused: tuple[tuple[str, ...], ...]
+    error: Fault
+
+
+class ZoneUse(NamedTuple):
+    zone: str = "UTC"  # of the session that runs the SQL
+    mentions_clock: bool = False
+
+
+class SqlDetail(NamedTuple):
+    """What `resolve` needs from the outline of an object that is made of SQL."""
+
+    connection: str
+    target: TableName | None
+    sql: SqlOutline
+    field: str  # where the definition gives that SQL
+    tests: tuple[tuple[str, SqlOutline], ...]  # and outputs, each with its field
+    filters: tuple[SqlOutline, ...]  # a query for each row filter that applies to it
+    named_columns: tuple[tuple[str, str], ...]  # field and name, for each column of the target that a key names
+    origins: tuple[tuple[str, str], ...] = ()  # in SQL that was compiled, a column and the field that names it
+    type_rules: tuple[TypeRule, ...] = ()
+    zone_use: ZoneUse = ZoneUse()
+
+
+def resolve(outline: Outline, upstream: Upstream) -> Facts:
+    facts, detail = outline.facts, outline.detail
+    provides, needs = dict(facts.provides), dict(facts.needs)
+
+    def key_of(table: TableName) -> str:
+        return table_key(detail.connection, table)
+
+    def shape_of(table: TableName) -> Shape | None:
+        return shape_in(upstream(key_of(table))) if key_of(table) in needs else None
+
+    def account_for(sql: SqlFacts, field: str, decides_rows: bool) -> Iterator[Unresolved]:
+        for table in {*sql.uses, *sql.stars, *(table for table, _ in sql.row_sources)}:
+            if (key := key_of(table)) in needs:
+                rows = tuple(column for source, column in sql.row_sources if source == table and decides_rows)
+                named = tuple(sql.uses.get(table, ()))
+                needs[key] = merged_dependency(
+                    needs[key], Dependency("fine", columns=named, row_columns=rows, star=table in sql.stars)
+                )
+        for problem in sql.problems:
+            origin = dict(detail.origins).get(problem.column, field) if field == detail.field else field
+            yield Unresolved(problem.column, tuple(map(key_of, problem.tables)), problem.reason, origin)
+
+    def family_of(table: TableName, column: str) -> str:
+        shape = shape_in(own) if table == detail.target else shape_of(table)
+        return type_family(dict(shape.columns).get(column) if shape else None, detail.sql.dialect)
+
+    body = resolve_sql(detail.sql, shape_of)
+    faults = _limit_faults(body)
+    unresolved = list(account_for(body, detail.field, decides_rows=True))
+    for row_filter in detail.filters:
+        unresolved += account_for(resolve_sql(row_filter, shape_of), "grants.rows", decides_rows=True)
+    for table, output in body.outputs.items():
+        written = table or detail.target
+        if written and (key := key_of(written)) in provides:
+            whole = table is None or table in detail.sql.creates
+            provides[key] = _filled(provides[key], output, detail.connection, whole)
+
+    target = key_of(detail.target) if detail.target else ""
+    made = provides.get(target)
+    declared = upstream(target) if target in needs else None
+    if declared and made:
+        needs[target] = merged_dependency(needs[target], Dependency("fine", columns=tuple(made.types())))
+        unresolved += _lacking(declared, target, [(detail.field, name) for name in made.types() if not made.open])
+    own = declared or made
+    if own:
+        unresolved += _lacking(own, target, detail.named_columns)
+    for field, test in detail.tests:
+        tested = resolve_sql(test, lambda table: shape_in(own) if table == detail.target else shape_of(table))
+        unresolved += account_for(tested, field, decides_rows=False)
+        shown = ((key_of(t), name) for each in tested.outputs.values() for c in each.columns for t, name in c.sources)
+        trace_output(provides, field, None if tested.opaque else shown)
+    faults += tuple(r.error for r in detail.type_rules if tuple(family_of(*each) for each in r.columns) in r.refused)
+    zone = detail.zone_use.zone
+    shapes = {table: shape_in(own) if table == detail.target else shape_of(table) for table in detail.sql.reads}
+    if zone != "UTC" and (detail.zone_use.mentions_clock or _may_read_instants(body, shapes, detail.sql.dialect)):
+        facts = replace(facts, loading=short_hash(facts.loading, zone), rendered=short_hash(facts.rendered, zone))
+
+    return replace(
+        facts,
+        provides=provides,
+        needs=needs,
+        unresolved=() if facts.has_errors() else tuple(dict.fromkeys(unresolved)),
+        opaque=facts.opaque or body.opaque,
+        faults=facts.faults + faults,
+        rendered=short_hash(facts.rendered, made and made.visible_to_readers()),
+    )
+
+
+def _may_read_instants(sql: SqlFacts, shapes: Mapping[TableName, Shape | None], dialect: str) -> bool:
+    """Whether the SQL names a column that is a timestamp with a time zone, or whose type is unknown."""
+    types = (
+        dict(shape.columns).get(name) if (shape := shapes.get(table)) else None
+        for table, names in sql.uses.items()
+        for name in names
+    )
+    return sql.opaque or any(type is None or type_family(type, dialect) == "instant" for type in types)
+
+
+def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
+    if not sql.passed_limit:
+        return ()
+    message = f"this SQL {sql.passed_limit}, so its impact is unknown"
+    return (Fault("lineage-limit", message, "split it into smaller tasks to get lineage by column", "warning", "sql"),)
+
+
+def shape_in(provision: Provision | None) -> Shape | None:
+    if provision is None or provision.columns is None:
+        return None
+    return Shape([(column.name, column.type) for column in provision.columns], provision.open)
+
+
+def _filled(provision: Provision, output: Output, connection: str, whole: bool) -> Provision:
+    columns = tuple(
+        Column(
+            c.name, c.type, c.expression, tuple((table_key(connection, t), n) for t, n in c.sources), is_copy=c.is_copy
+        )
+        for c in output.columns
+    )
+    return replace(provision, columns=columns, open=output.open or not whole, rows=output.rows)
+
+
+def _lacking(
+    provision: Provision, key: str, named: list[tuple[str, str]] | tuple[tuple[str, str], ...]
+) -> list[Unresolved]:
+    if provision.columns is None or provision.open:
+        return []
+    present = provision.types()
+    return [Unresolved(name, (key,), "missing", field) for field, name in named if name not in present]

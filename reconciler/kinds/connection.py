@@ -1,0 +1,113 @@
+"""Connection: where a database or a file store is, in each environment."""
+
+from collections.abc import Iterator
+from typing import NotRequired
+
+from reconciler.environments import written_address
+from reconciler.kinds.common.checks import Data
+from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
+from reconciler.kinds.common.parameters import guard_secret_variables
+from reconciler.kinds.protocol import Kind, Outline, Settings
+from reconciler.model import keys
+from reconciler.model.facts import Dependency, Provision
+from reconciler.model.findings import Fault
+from reconciler.model.hashing import short_hash
+from reconciler.model.objects import Object
+from reconciler.model.specs import Mapped, ObjectSpec, spec_of
+from reconciler.model.stores import STORE_TYPES, compression_of
+from reconciler.model.violations import DefinitionCheck, Violation
+from reconciler.sql.dialects.rules import rules_of
+from reconciler.sql.names import default_schema, quote_name, schema_name
+
+_ADDRESS = ("path", "host", "port", "database", "url")
+_STORE_ADDRESS = ("base", "host", "port", "endpoint", "account")
+
+
+class ConnectionSpec(ObjectSpec):
+    type: str
+    same_database_as: NotRequired[str]
+    default_schema: NotRequired[str]
+    prod: NotRequired[Mapped]
+    dev: NotRequired[Mapped]
+    rehearsal: NotRequired[Mapped]
+    format: NotRequired[Mapped]
+    sample_probability: NotRequired[str]
+    grants: NotRequired[Mapped]
+
+
+def _outline(obj: Object, settings: Settings) -> Outline:
+    builder, spec = FactsBuilder(obj, settings), spec_of(obj, ConnectionSpec)
+    return _store(builder, spec) if spec["type"] in STORE_TYPES else _database(builder, spec)
+
+
+def _database(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
+    obj = builder.obj
+    if "format" in spec:
+        message = f"{obj.id} is a database, and only a file store takes `format`"
+        builder.faults.append(Fault("invalid-definition", message, "remove `format`", field="format"))
+    dialect, prod = spec["type"], spec.get("prod", {})
+    # Where schemas and databases are one thing, the database that a session opens is its default schema.
+    database = prod.get("database") if rules_of(dialect).schema_is_database else None
+    own_default = default_schema(dialect) or (database if isinstance(database, str) else None)
+    value = {
+        "dialect": dialect,
+        "default_schema": spec.get("default_schema") or own_default or "default_schema",
+        "address": short_hash([prod.get(part) for part in _ADDRESS]),
+    }
+    if isinstance(catalog := prod.get(rules_of(dialect).catalog_setting), str):
+        value["catalog"] = schema_name(quote_name(catalog, dialect) if "-" in catalog else catalog, dialect)
+    builder.provides[keys.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
+    guard_secret_variables(builder)
+    _provide_database(builder, spec)
+    if "sample_probability" in spec:
+        builder.provides[keys.sampling_key(obj.name)] = Provision(value=spec["sample_probability"])
+    builder.provides[keys.schema_map_key(obj.name)] = Provision(value=_schemas_in_dev(spec, value["default_schema"]))
+    return Outline(builder.facts())
+
+
+def _provide_database(builder: FactsBuilder, spec: ConnectionSpec) -> None:
+    """Say which database a Connection leads to, as far as its definition tells."""
+    names = [builder.obj.name, *filter(None, [spec.get("same_database_as")])]
+    for name in names[1:]:
+        builder.need(keys.connection_key(name), Dependency(field="same_database_as"))
+    labels = [keys.connection_key(name) for name in names]
+    if address := written_address(spec["type"], spec.get("prod", {})):
+        labels.append(short_hash(address))
+    builder.provides |= {key: Provision() for key in (keys.DATABASES, *(f"{keys.DATABASE}{label}" for label in labels))}
+
+
+def _store(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
+    obj, prod, preset = builder.obj, spec.get("prod", {}), spec.get("format", {})
+    if "type" in preset:
+        with builder.checking("format.compression"):
+            compression_of(preset)
+    address = short_hash([spec["type"], *(prod.get(part) for part in _STORE_ADDRESS)])
+    value = {"store": spec["type"], "format": preset, "address": address}
+    builder.provides[keys.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
+    guard_secret_variables(builder)
+    return Outline(builder.facts())
+
+
+def _schemas_in_dev(spec: ConnectionSpec, default: str) -> dict[str, str]:
+    dialect, dev, schemas = spec["type"], spec.get("dev", {}), {}
+    if rules_of(dialect).schema_is_database and isinstance(dev.get("database"), str) and "default_schema" not in spec:
+        schemas[default] = dev["database"]
+    written = dev.get("schema_map")
+    for pair in written.items() if isinstance(written, dict) else ():
+        old, new = (schema_name(str(text), dialect) for text in pair)
+        schemas[old] = new
+    return {old: new for old, new in schemas.items() if old != new}
+
+
+def _schemas_are_mapped_in_dev(data: Data) -> Iterator[Violation]:
+    if "schema_map" in data.get("prod", {}):
+        yield Violation(("prod", "schema_map"), "`schema_map` has no effect in prod", "move it under `dev`")
+
+
+KIND = Kind(
+    ConnectionSpec,
+    rank=0,
+    outline=_outline,
+    checks=(DefinitionCheck(_schemas_are_mapped_in_dev, ("prod",)),),
+    file_store=lambda obj: obj.name if spec_of(obj, ConnectionSpec)["type"] in STORE_TYPES else None,
+)

@@ -1,0 +1,132 @@
+"""The star schema of a metric's query: a Fact, joined to those of its Dimensions that the metric names."""
+
+from difflib import get_close_matches
+
+from reconciler.kinds.common.data_tests import CompiledTest, unique_test
+from reconciler.kinds.common.dimensional_models import (
+    DIMENSION,
+    FACT,
+    ModelSetting,
+    fits_key,
+    linked_model,
+    report_error,
+)
+from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
+from reconciler.kinds.common.sql_resolution import TypeRule
+from reconciler.model.facts import Dependency
+from reconciler.model.findings import Fault
+from reconciler.model.keys import join_key
+from reconciler.model.tables import TableName
+from reconciler.sql.formulas import Formula, Name
+from reconciler.sql.names import quote_name, quote_table
+
+_COMPARED_BY_A_CAST = (("text", "number"), ("number", "text"))
+
+
+def formula_of(context: CompileContext, text: str, field: str, *, named: bool = False) -> Formula | None:
+    with context.builder.checking(field, "write one SQL expression; what needs more belongs in a Fact's `sql`"):
+        return Formula(context.with_values(text, field), context.placement.dialect, named=named)
+    return None
+
+
+class StarSchema:
+    def __init__(self, context: CompileContext, id: str, fact: ModelSetting, table: TableName, field: str) -> None:
+        self.fact = fact
+        self._context = context
+        self._id = id
+        self._table = table
+        self._field = field
+        self._name = id.rpartition("/")[2].lower()
+        self._alias = f"{self._name}_fact" if self._name in fact["dimensions"] else self._name
+        self._joins: dict[str, str | None] = {}  # by dimension; None for one that is at fault
+        self._origins: dict[str, str] = {}
+        self._guards: list[CompiledTest] = []
+        self._type_rules: list[TypeRule] = []
+
+    @classmethod
+    def around(cls, context: CompileContext, id: str, field: str) -> "StarSchema | None":
+        fact = linked_model(context.builder, context.placement, id, FACT, field)
+        table = context.renderer.table(fact["target"], field) if fact else None
+        return cls(context, id, fact, table, field) if fact and table else None
+
+    def column(self, name: str, alias: str = "") -> str:
+        return ".".join(quote_name(part, self._context.placement.dialect) for part in (alias or self._alias, name))
+
+    def row_value(self, formula: Formula, field: str) -> str | None:
+        """Return the SQL of a value that each of the fact's rows has. None means that an error was reported."""
+        if formula.aggregates():
+            problem = f"aggregates in `{field.partition('.')[0]}`, which is about single rows"
+            report_error(self._context.builder, problem, "only an atomic metric's `expression` may aggregate", field)
+            return None
+        return formula.sql(lambda name: self._bound(name, field))
+
+    def aggregate(self, formula: Formula, field: str) -> str | None:
+        builder = self._context.builder
+        if (bare := formula.outside_aggregates()) or not formula.may_aggregate():
+            name = bare[0].name if bare else ""
+            problem = f"uses {name} outside any aggregate" if bare else "aggregates nothing"
+            report_error(
+                builder, problem, f"write an aggregate, such as sum({name or 'amount'}) or count(*)", field, name
+            )
+            return None
+        for names in formula.totalled():
+            if names and all(name.qualifier.lower() in self.fact["dimensions"] for name in names):
+                name = f"{names[0].qualifier}.{names[0].name}"
+                problem = f"would multiply {name}: the join repeats it for each row of {self._id}"
+                fix = "make it a measure of a Fact; min, max and count(distinct …) are safe as they are"
+                report_error(builder, problem, fix, field, names[0].name, "fan-out")
+                return None
+        return formula.sql(lambda name: self._bound(name, field), exact_division=True)
+
+    def query(self, selected: list[str], *clauses: str) -> CompiledQuery:
+        """Return the query, once all its names are bound. Left joins keep the rows whose reference finds nothing."""
+        dialect = self._context.placement.dialect
+        source = f"from {quote_table(self._table, dialect)} as {quote_name(self._alias, dialect)}"
+        joins = [join for _, join in sorted(self._joins.items()) if join]
+        lines = ["select", ",\n".join(f"  {each}" for each in selected), source, *joins, *filter(None, clauses)]
+        return CompiledQuery(
+            "\n".join(lines) if len(joins) == len(self._joins) else None,
+            self._field,
+            guards=tuple(self._guards),
+            origins=tuple(self._origins.items()),
+            type_rules=tuple(self._type_rules),
+        )
+
+    def _bound(self, name: Name, field: str) -> tuple[str, str]:
+        role = name.qualifier.lower()
+        self._origins.setdefault(name.column, field)
+        if not role or role == self._alias:
+            return self._alias, name.column
+        if role not in self._joins:
+            self._joins[role] = self._join(role, field)
+        return role, name.column
+
+    def _join(self, role: str, field: str) -> str | None:
+        context, builder, placement = self._context, self._context.builder, self._context.placement
+        known = self.fact["dimensions"]
+        near = get_close_matches(role, known, n=1)
+        fix = f"did you mean {near[0]}?" if near else f"add it there; so far it has: {', '.join(known) or 'none'}"
+        message = f"{builder.obj.id} uses {role}, which is not under `dimensions` of {self._id}"
+        unmet = Fault("unknown-reference", message, fix, field=field, near=role)
+        join = builder.required_setting(join_key(self._id, role), Dependency(field=field), unmet)
+        dimension = linked_model(builder, placement, join["dimension"], DIMENSION, field) if join else None
+        if not dimension or not fits_key(context, self._id, join, dimension["key"], field):
+            return None
+        if not (table := context.renderer.table(dimension["target"], field)):
+            return None
+        pairs = list(zip(join["columns"], dimension["key"], strict=True))
+        for ours, theirs in pairs:
+            message = (
+                f"{builder.obj.id} joins {self._table}.{ours} to {table}.{theirs}, text to a number;"
+                " '1' and '01' would both match 1, and multiply the measures"
+            )
+            fault = Fault("fan-out", message, "cast one to the other's type, in its model's `sql`", field=field)
+            self._type_rules.append(TypeRule(((self._table, ours), (table, theirs)), _COMPARED_BY_A_CAST, fault))
+        # Its own runs check this too, but a table that was adopted, or that others fill, has had no such check.
+        self._guards.append(
+            unique_test(f"unique key of {join['dimension']}", field, dimension["key"], table, placement)
+        )
+        condition = " and ".join(f"{self.column(theirs, role)} = {self.column(ours)}" for ours, theirs in pairs)
+        return (
+            f"left join {quote_table(table, placement.dialect)} as {quote_name(role, placement.dialect)} on {condition}"
+        )

@@ -1,0 +1,196 @@
+"""Traces column lineage through the steps of a Pipeline or a Stream, from the columns that the repo declares."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from reconciler.expressions.steps import Source, is_named, own_text, sites_of, step_sql
+from reconciler.kinds.common.facts_builder import merged_dependency
+from reconciler.kinds.common.sql_resolution import shape_in
+from reconciler.kinds.protocol import Upstream
+from reconciler.model.facts import Column, Dependency, Provision, Unresolved
+from reconciler.model.findings import Fault
+from reconciler.model.hashing import short_hash
+from reconciler.model.keys import table_key
+from reconciler.model.pipelines import Derive, Filter, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Transform
+from reconciler.model.tables import TableName
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.portable_types import carried_type
+from reconciler.sql.facts import Shape, SqlFacts
+from reconciler.sql.names import quote_table, stored_name
+from reconciler.sql.outline import outline_sql
+from reconciler.sql.resolve import resolve_sql
+
+
+class SqlSettings(NamedTuple):
+    """How to read SQL on one Connection."""
+
+    dialect: str
+    default_schema: str
+
+
+class TracedStep(NamedTuple):
+    """What is known of one step's rows."""
+
+    dialect: str
+    columns: tuple[Column, ...] = ()
+    open: bool = False
+    stars: frozenset[str] = frozenset()  # the keys of the tables all of whose columns are among them
+    rows: str = ""
+    inputs: frozenset[tuple[str, str]] = frozenset()  # as in Offer
+
+    def column(self, name: str) -> Column:
+        unknown = Column(name, None, "", tuple((key, name) for key in sorted(self.stars)), is_copy=True)
+        return next((column for column in self.columns if column.name == name), unknown)
+
+    def filling(self, table: Provision) -> Provision:
+        return replace(table, columns=self.columns, open=self.open, rows=self.rows, inputs=tuple(sorted(self.inputs)))
+
+    def carried(self, dialect: str) -> "TracedStep":
+        columns = (
+            replace(column, name=stored_name(column.name, dialect), type=_carried(column.type, self.dialect, dialect))
+            for column in self.columns
+        )
+        return self._replace(dialect=dialect, columns=tuple(columns))
+
+
+class StepTracer:
+    """Traces steps, and adds the columns that they use to `needs`, which has a key for each table that is read."""
+
+    def __init__(self, sites: Mapping[str, SqlSettings], needs: dict[str, Dependency], upstream: Upstream) -> None:
+        self._sites, self._needs, self._upstream = sites, needs, upstream
+        self.traced: dict[str, TracedStep] = {}
+        self.unresolved: list[Unresolved] = []
+        self.faults: list[Fault] = []
+        self.opaque = False
+
+    def trace(
+        self, steps: Mapping[str, PipelineStep], fields: Mapping[str, str], matches: Mapping[str, list[TableName]]
+    ) -> None:
+        sites = sites_of(steps)
+        for name, step in steps.items():
+            if isinstance(step, ReadFiles):
+                columns = tuple(
+                    Column(stored_name(column.name, EMBEDDED_DIALECT), column.type) for column in step.columns
+                )
+                rows = short_hash(step.connection, step.path, step.format)
+                self.traced[name] = TracedStep(EMBEDDED_DIALECT, columns, not columns, rows=rows)
+            elif isinstance(step, ReadTables):
+                self.traced[name] = self._matching(step, matches[name])
+            elif isinstance(step, ReadQuery):
+                self.traced[name] = self.query(step.query, step.connection, fields[name])
+            else:
+                self.traced[name] = self._transformed(step, sites[name], fields[name])
+
+    def use(self, sources: Iterable[tuple[str, str]], field: str, *, for_rows: bool = False) -> None:
+        for key, name in sources:
+            if key in self._needs:
+                need = Dependency("fine", columns=(name,), row_columns=(name,) if for_rows else ())
+                self._needs[key] = merged_dependency(self._needs[key], need)
+                if (shape := self._shape(key)) and not shape.open and name not in dict(shape.columns):
+                    self.unresolved.append(Unresolved(name, (key,), "missing", field))
+
+    def pass_on(self, traced: TracedStep) -> None:
+        """Record that a step passes on every column of its starred tables, also columns that they gain later."""
+        for key in traced.stars & self._needs.keys():
+            self._needs[key] = merged_dependency(self._needs[key], Dependency("fine", star=True))
+
+    def query(self, text: str, site: str, field: str) -> TracedStep:
+        traced, sql = self._bound(text, site, field, {})
+        return traced._replace(stars=frozenset(table_key(site, table) for table in sql.stars))
+
+    def _matching(self, step: ReadTables, tables: list[TableName]) -> TracedStep:
+        keys = [table_key(step.connection, table) for table in tables]
+        shapes = [self._shape(key) or Shape((), True) for key in keys]
+        types: dict[str, str | None] = {}
+        for name, type in (column for shape in shapes for column in shape.columns):
+            types[name] = type if types.get(name, type) == type else None
+        columns = tuple(
+            Column(name, type, "", tuple((key, name) for key in keys), is_copy=True) for name, type in types.items()
+        )
+        is_open = not shapes or any(shape.open for shape in shapes)
+        rows = short_hash(step.connection, step.schema, step.pattern, keys)
+        inputs = frozenset((key, "") for key in keys)
+        return TracedStep(self._sites[step.connection].dialect, columns, is_open, frozenset(keys), rows, inputs)
+
+    def _transformed(self, step: Transform, site: str, field: str) -> TracedStep:
+        dialect = self._sites[site].dialect
+        above = {TableName("_steps", f"s{n}"): self.traced[name].carried(dialect) for n, name in enumerate(step.of)}
+        sources = [
+            Source(quote_table(table, dialect), None if each.open else [column.name for column in each.columns])
+            for table, each in above.items()
+        ]
+        try:
+            text, _ = step_sql(step, sources, dialect)
+        except ValueError as error:
+            self.faults.append(Fault("broken-column", str(error), "`select` the same columns in each", field=field))
+            return TracedStep(dialect, open=True, inputs=frozenset().union(*(each.inputs for each in above.values())))
+        traced, sql = self._bound(text, site, field, above)
+        for table, each in above.items():
+            named = [name for name in sorted(sql.uses.get(table, ())) if is_named(name, own_text(step))]
+            self.use((source for name in named for source in each.column(name).sources), field)
+        first = next(iter(above.values()))
+        if isinstance(step, Filter | Select | Derive):
+            derived = step.columns if isinstance(step, Derive) else ()
+            kept = tuple(column if column.name in derived else first.column(column.name) for column in traced.columns)
+            traced = traced._replace(columns=kept)
+        stars = frozenset(() if isinstance(step, Select) else (key for each in above.values() for key in each.stars))
+        rows = first.rows if isinstance(step, Select | Derive) else traced.rows
+        return traced._replace(stars=stars, rows=rows)
+
+    def _bound(
+        self, text: str, site: str, field: str, steps: Mapping[TableName, TracedStep]
+    ) -> tuple[TracedStep, SqlFacts]:
+        """Resolve a step's SQL. `steps` are the earlier steps that stand behind some of its table names."""
+
+        def shape_of(table: TableName) -> Shape | None:
+            if table not in steps:
+                return self._shape(table_key(site, table))
+            return Shape([(column.name, column.type) for column in steps[table].columns], steps[table].open)
+
+        def origin(table: TableName, name: str) -> Column:
+            stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
+            return steps[table].column(name) if table in steps else stored
+
+        outline = outline_sql(text, *self._sites[site])
+        sql = resolve_sql(outline, shape_of)
+        self.opaque |= sql.opaque
+        for table, names in sql.uses.items():
+            self.use(((table_key(site, table), name) for name in sorted(names) if table not in steps), field)
+        deciding = [origin(*each) for each in sorted(sql.row_sources)]
+        row_sources = [source for column in deciding for source in column.sources]
+        self.use(row_sources, field, for_rows=True)
+        read = ((table_key(site, table), "") for table in outline.reads if table not in steps)
+        inputs = frozenset(row_sources).union(read, *(each.inputs for each in steps.values()))
+        for problem in sql.problems:
+            keys = {key for t in problem.tables for key in (steps[t].stars if t in steps else [table_key(site, t)])}
+            self.unresolved.append(Unresolved(problem.column, tuple(sorted(keys)), problem.reason, field))
+        dialect, output = self._sites[site].dialect, sql.outputs.get(None)
+        if output is None:
+            return TracedStep(dialect, open=True, inputs=inputs), sql
+        columns = {}
+        for column in output.columns:
+            origins = [origin(*source) for source in column.sources]
+            logic = short_hash(column.expression, [each.expression for each in origins])
+            sources = tuple(sorted({source for each in origins for source in each.sources}))
+            is_copy = column.is_copy and all(each.is_copy or not each.sources for each in origins)
+            columns[column.name] = Column(column.name, column.type, logic, sources, is_copy=is_copy)
+        rows = short_hash(output.rows, [each.rows for each in steps.values()], [c.expression for c in deciding])
+        return TracedStep(dialect, tuple(columns.values()), output.open, rows=rows, inputs=inputs), sql
+
+    def _shape(self, key: str) -> Shape | None:
+        return shape_in(self._upstream(key)) if key in self._needs else None
+
+
+def first_of_each(unresolved: list[Unresolved]) -> tuple[Unresolved, ...]:
+    """Keep each missing column's report at the first step that lacks it."""
+    return tuple({(each.column, each.keys): each for each in unresolved[::-1]}.values())
+
+
+def _carried(type: str | None, source: str, target: str) -> str | None:
+    """Return a type in another dialect, or None. Only publishing refuses a type, as only the database is sure of it."""
+    try:
+        return type and carried_type(type, source, target)
+    except ValueError:
+        return None

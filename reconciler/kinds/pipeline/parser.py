@@ -1,0 +1,276 @@
+"""Parses a Pipeline's steps into a Copy, and records every Connection and table that it uses as a dependency."""
+
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from glob import escape
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from reconciler.environments import PROD
+from reconciler.expressions.steps import EMBEDDED, sites_of
+from reconciler.kinds.common import tasks
+from reconciler.kinds.common.data_tests import compile_tests
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.owned_relations import stored_names
+from reconciler.kinds.common.parameters import ParameterValues
+from reconciler.kinds.common.placement import Placement, placement_of, store_of
+from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
+from reconciler.kinds.pipeline.spec import ACTIONS, PipelineSpec
+from reconciler.kinds.protocol import RunContext
+from reconciler.model import keys
+from reconciler.model.findings import Fault
+from reconciler.model.operations import DataTest
+from reconciler.model.pipelines import (
+    Copy,
+    Derive,
+    Filter,
+    Join,
+    PipelineStep,
+    ReadFiles,
+    ReadQuery,
+    ReadTables,
+    Rejects,
+    Select,
+    Union,
+    Write,
+    WriteFile,
+    WriteTable,
+)
+from reconciler.model.specs import spec_of
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.types import normal_expression, normal_type
+from reconciler.sql.names import column_name, column_spelling, quote_table, schema_name
+
+_OPEN, _CLOSE = "select (\n", "\n)"
+ROW_ACTIONS = ("filter", "derive", "select")
+
+
+class OutputTable(NamedTuple):
+    """A table that the Pipeline writes."""
+
+    placement: Placement
+    table: TableName  # as written, before any `schema_map`
+    located: TableName
+    fills: bool  # a Table declares it
+    spec: dict[str, Any]
+    field: str
+
+
+class PipelineParser:
+    """Parses a Pipeline's definition. A step with an error is reported and left out, as are the steps that read it."""
+
+    def __init__(self, builder: FactsBuilder, context: RunContext) -> None:
+        self._builder, self._context, self.spec = builder, context, spec_of(builder.obj, PipelineSpec)
+        self.placement = placement_of(builder, None)  # which is that of the embedded DuckDB too
+        self.values = ParameterValues(builder, self.placement.schedule_zone(), context)
+        self.places = {EMBEDDED: self.placement}
+        self.steps: dict[str, PipelineStep] = {}
+        self.fields: dict[str, str] = {}  # by step
+        self.matches: dict[str, list[TableName]] = {}  # by step, the tables of the repo that its pattern matches
+        self.sql: list[tuple[Placement, RenderedSql]] = []  # all that was written in SQL
+        self.outputs: list[tuple[Write, OutputTable | None]] = []
+        self.rejects: OutputTable | None = None
+        self._renderers = {
+            EMBEDDED: SqlRenderer(builder, self.placement, replace(context, environment=PROD), self.values)
+        }
+        self._named: dict[object, str] = {}
+
+    def copy(self) -> Copy:
+        spec = self.spec
+        names, previous = list(_step_names(spec["steps"])), list[str]()
+        for position, (name, step) in enumerate(zip(names, spec["steps"], strict=True)):
+            action = next(key for key in ACTIONS if key in step)
+            field, taken = f"steps.{position}.{action}", step.get("from") or previous
+            if action == "input" or self._can_take(taken, names[:position], position, action):
+                self._add(name, action, step[action], tuple(taken), field)
+            previous = taken if action == "output" else [name]
+        rejects = self._rejects(spec["rejects"]) if "rejects" in spec else None
+        for name, read in self.steps.items():
+            if isinstance(read, ReadTables):
+                self.steps[name] = self._with_matches(name, read)
+        return Copy(self.steps, tuple(output for output, _ in self.outputs), spec["max_errors"], rejects)
+
+    def targets(self) -> list[OutputTable]:
+        return [target for target in (*(target for _, target in self.outputs), self.rejects) if target]
+
+    def row_filters(self) -> dict[str, dict[TableName, str]]:
+        return {name: renderer.filters for name, renderer in self._renderers.items() if renderer.filters}
+
+    def query(self, text: str, placement: Placement, field: str) -> RenderedSql:
+        renderer = self._renderers[placement.connection]
+        self.sql.append((placement, renderer.sql(renderer.with_values(text, field), field)))
+        return self.sql[-1][1]
+
+    def _can_take(self, taken: list[str], earlier: list[str], position: int, action: str) -> bool:
+        is_several = action in ("join", "union")
+        if unknown := [name for name in taken if name not in earlier]:
+            fix = f"name one of {', '.join(earlier)}" if earlier else "start with an `input`"
+            self._builder.error(
+                f"no step before step {position + 1} is named {unknown[0]}", fix, f"steps.{position}.from"
+            )
+        elif not taken or (len(taken) > 1) != is_several:
+            wanted, fix = ("several steps", "list them") if is_several else ("one step", "name it")
+            message = f"`{action}` takes {wanted}, and step {position + 1} has {len(taken)}"
+            self._builder.error(message, f"{fix} under `from`, after an `input`", f"steps.{position}")
+        else:
+            return all(name in self.steps for name in taken)
+        return False
+
+    def _add(self, name: str, action: str, spec: Any, of: tuple[str, ...], field: str) -> None:
+        if action == "output":
+            self._output(spec, of[0], field)
+        elif step := self._input(name, spec, field) if action == "input" else self._transform(action, spec, of, field):
+            self.steps[name], self.fields[name] = step, field
+
+    def _input(self, name: str, spec: dict[str, Any], field: str) -> PipelineStep | None:
+        if "path" in spec:
+            columns = []
+            for position, column in enumerate(spec.get("columns", ())):
+                with self._builder.checking(f"{field}.columns.{position}.type", "use a type that DuckDB knows"):
+                    heading = column_spelling(column["name"], EMBEDDED_DIALECT)
+                    columns.append(ColumnSpec(heading, normal_type(column["type"], EMBEDDED_DIALECT)))
+            connection, path = self._file(spec, "read", field)
+            return ReadFiles(connection, path, spec.get("format", {}), tuple(columns))
+        placement, renderer = self._database(spec, "read", field)
+        if "query" in spec:
+            return ReadQuery(
+                placement.connection, self.query(spec["query"], placement, f"{field}.query").text, f"step {name}"
+            )
+        if "tables" in spec:
+            schema, dot, pattern = spec["tables"].rpartition(".")
+            if pattern[:1] in '"`' and len(pattern) > 2:
+                pattern = pattern[1:-1]
+            elif schema_name("A", placement.dialect) == "a":
+                pattern = pattern.lower()
+            within = renderer.table(f"{schema}{dot}any_table", f"{field}.tables")
+            return within and ReadTables(placement.connection, within.schema, pattern)
+        if table := renderer.table(spec["table"], f"{field}.table"):
+            self._name_once((placement.connection, table), table, f"{field}.table")
+            return ReadQuery(placement.connection, self._all_of(table, placement, f"{field}.table"), str(table))
+        return None
+
+    def _all_of(self, table: TableName, placement: Placement, field: str) -> str:
+        sql = self._renderers[placement.connection].sql(f"SELECT * FROM {quote_table(table, placement.dialect)}", field)
+        self.sql.append((placement, sql))
+        return sql.text
+
+    def _with_matches(self, name: str, step: ReadTables) -> ReadTables:
+        """Record the repo's tables that a pattern matches. The Pipeline's own outputs never match."""
+        placement, renderer, field = self.places[step.connection], self._renderers[step.connection], self.fields[name]
+        within = TableName(step.schema, "")
+        listed = renderer.setting_of(within, lambda table: keys.listing_key(step.connection, table.schema)) or ()
+        own = [t.table.name for t in self.targets() if (t.placement, t.table.schema) == (placement, step.schema)]
+        names = [each for each in listed if fnmatchcase(each, step.pattern) and each not in own]
+        self.matches[name] = [within._replace(name=each) for each in names]
+        queries = {}
+        for table in self.matches[name]:
+            self._name_once((step.connection, table), table, f"{field}.tables")
+            if renderer.row_filter(table):
+                queries[table.name] = self._all_of(table, placement, f"{field}.tables")
+            tasks.link_read(self._builder, placement, table, f"{field}.tables")
+        return replace(step, schema=renderer.located(within).schema, queries=queries, excluded=tuple(own))
+
+    def _transform(self, action: str, spec: Any, of: tuple[str, ...], field: str) -> PipelineStep:
+        placement = self.places[sites_of({**self.steps, "": Union(of)})[""]]
+        if action in ROW_ACTIONS:
+            return row_step(action, spec, of[0], placement, field, partial(self._expression, placement))
+        if action == "union":
+            return Union(of, spec == "distinct")
+        if "on" in spec and len(of) > 2:
+            self._builder.error("a join with `on` takes two steps", "use `using`, or join them two at a time", field)
+        on = self._expression(placement, spec["on"], f"{field}.on") if "on" in spec else ""
+        return Join(of, spec["type"], stored_names(spec.get("using", ()), placement), on)
+
+    def _expression(self, placement: Placement, text: str, field: str) -> str:
+        """Check and render one expression. A subquery in it is a read like any other, with its grant and row filter."""
+        text = self._renderers[placement.connection].with_values(text, field)
+        with self._builder.checking(field, f"write one {placement.dialect} expression, with text in single quotes"):
+            normal_expression(text, placement.dialect)
+            sql = self._renderers[placement.connection].sql(f"{_OPEN}{text}{_CLOSE}", field)
+            if sql.outline.reads and placement.connection == EMBEDDED:
+                raise ValueError("a step on files or on several connections can read a table only through an `input`")
+            self.sql.append((placement, sql))
+            return sql.text.removeprefix(_OPEN).removesuffix(_CLOSE)
+        return "NULL"
+
+    def _output(self, spec: dict[str, Any], of: str, field: str) -> None:
+        allow_empty = self.spec["allow_empty"]
+        if "path" in spec:
+            connection, path = self._file(spec, "write", field)
+            self._name_once((connection, path), path, f"{field}.path")
+            self.outputs.append((WriteFile(of, connection, path, spec.get("format", {}), allow_empty), None))
+        elif target := self._target(spec, field):
+            placement, renderer = target.placement, self._renderers[target.placement.connection]
+            tests = []
+            for test in compile_tests(spec.get("tests", ()), target.table, placement, renderer):
+                self.sql.append((placement, renderer.sql(test.sql, f"{field}.{test.field}")))
+                tests.append(DataTest(test.name, self.sql[-1][1].text, test.only_warns))
+            key = stored_names(spec.get("key") or spec.get("partition_by") or (), placement)
+            mode = spec.get("mode", "table")
+            write = WriteTable(of, placement.connection, target.located, mode, key, tuple(tests), allow_empty)
+            self.outputs.append((write, target))
+
+    def _rejects(self, spec: dict[str, Any]) -> Rejects | None:
+        """Parse `rejects`. By default that table is on the Connection of the first output table."""
+        beside = {"connection": self.targets()[0].placement.connection} if self.targets() else {}
+        self.rejects = self._target(beside | spec | {"mode": "append"}, "rejects")
+        return self.rejects and Rejects(self.rejects.placement.connection, self.rejects.located)
+
+    def _target(self, spec: dict[str, Any], field: str) -> OutputTable | None:
+        placement, renderer = self._database(spec, "write", field)
+        if (table := renderer.table(spec["table"], f"{field}.table")) is None:
+            return None
+        self._name_once((placement.connection, table), table, f"{field}.table")
+        fills = renderer.setting_of(table, lambda each: keys.declaration_key(placement.connection, each))
+        return OutputTable(placement, table, renderer.located(table), bool(fills), spec, field)
+
+    def _database(
+        self, spec: dict[str, Any], access: Literal["read", "write"], field: str
+    ) -> tuple[Placement, SqlRenderer]:
+        placement = placement_of(self._builder, access, spec.get("connection"), f"{field}.connection")
+        if placement.connection not in self.places:
+            self.places[placement.connection] = placement
+            self._renderers[placement.connection] = SqlRenderer(self._builder, placement, self._context, self.values)
+        return placement, self._renderers[placement.connection]
+
+    def _file(self, spec: dict[str, Any], access: Literal["read", "write"], field: str) -> tuple[str, str]:
+        """Return a file's Connection and its path with values put in. In a pattern, a value matches only itself."""
+        connection = store_of(self._builder, access, spec["connection"], f"{field}.connection")
+        path = self.values.put_into(spec["path"], f"{field}.path", escape if access == "read" else str)
+        if path.startswith("/") or ".." in path.split("/"):
+            self._builder.error(
+                f"its path would leave the base of {connection}", "write a path within it", f"{field}.path"
+            )
+        return connection, path
+
+    def _name_once(self, identity: object, shown: object, field: str) -> None:
+        if (first := self._named.setdefault(identity, field)) != field:
+            message = f"{self._builder.obj.id} names {shown} twice, in `{first}` and in `{field}`"
+            fix = "name it once: several steps may take one input with `from`, and a `union` may feed one output"
+            self._builder.faults.append(Fault("duplicate-table", message, fix, field=field))
+
+
+def _step_names(steps: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield each step's name. An unnamed input goes by its table's name, and any other step by its number."""
+    taken = {step["name"] for step in steps if "name" in step}
+    for number, step in enumerate(steps, 1):
+        bare = step.get("input", {}).get("table", "").rpartition(".")[2]
+        name = step.get("name") or (bare if bare.isidentifier() and bare not in taken else str(number))
+        taken.add(name)
+        yield name
+
+
+def row_step(
+    action: str, given: Any, of: str, placement: Placement, field: str, expression: Callable[[str, str], str]
+) -> Filter | Derive | Select:
+    """Parse a filter, derive or select step. `expression` checks and renders some SQL, given with its field."""
+    if action == "filter":
+        return Filter((of,), expression(given, field))
+    if action == "select":
+        return Select((of,), stored_names(given, placement))
+    # By name, since the order of keys is no part of a definition.
+    terms = {name: expression(given[name], f"{field}.{name}") for name in sorted(given)}
+    return Derive((of,), {column_name(name, placement.dialect): sql for name, sql in terms.items()})

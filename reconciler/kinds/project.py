@@ -1,0 +1,38 @@
+"""Project: defaults for its objects, and the schemas that `${project}` stands for."""
+
+from typing import NotRequired
+
+from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.placement import default_connection
+from reconciler.kinds.common.scheduling import check_schedule
+from reconciler.kinds.protocol import Kind, Outline, Settings
+from reconciler.model import keys
+from reconciler.model.facts import Provision
+from reconciler.model.objects import Object
+from reconciler.model.specs import Mapped, ObjectSpec, spec_of
+
+
+class ProjectSpec(ObjectSpec):
+    admins: NotRequired[list[str]]
+    approval: NotRequired[list[str] | str]
+    publishers: NotRequired[list[str]]
+    connection: NotRequired[str]
+    quota: NotRequired[int]
+    defaults: Mapped
+    unit: NotRequired[str]
+    schema: dict[str, str]
+
+
+def _outline(obj: Object, settings: Settings) -> Outline:
+    builder, spec = FactsBuilder(obj, settings), spec_of(obj, ProjectSpec)
+    defaults = {**spec["defaults"], "connection": default_connection(builder)}
+    if isinstance(schedule := defaults.get("schedule"), dict):
+        check_schedule(builder, {"timezone": "UTC", **schedule}, "defaults.schedule")
+    builder.provides[keys.project_key(obj.name)] = Provision(value=defaults, owns=True)
+    if unit := spec.get("unit"):
+        builder.provides[keys.namespace_key(unit)] = Provision(value={"dev": f"{unit}_dev", "prod": unit})
+    builder.provides[keys.namespace_key(obj.name)] = Provision(value=spec["schema"], owns=True)
+    return Outline(builder.facts())
+
+
+KIND = Kind(ProjectSpec, rank=0, outline=_outline)

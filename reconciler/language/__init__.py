@@ -1,1 +1,0 @@
-"""The small languages inside definitions: SQL, parameters, dates and cron."""

@@ -1,0 +1,85 @@
+"""What the ledger's files hold. This is a stored format: fields are only ever added, with defaults."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reconciler.definitions import with_defaults, without_defaults
+from reconciler.model.objects import Directives, Object
+from reconciler.model.pulls import Verdict
+from reconciler.model.results import Release, Result
+from reconciler.model.tables import Relation
+
+FIRST_FORMAT = 1
+FORMAT = 2  # adds the folder `marks`. A reader that passed over it would export old rows unmasked
+
+
+class Header(Struct, frozen=True):
+    format: int
+    root: str  # the folder of reconcile.yaml in the repository
+    examined: str  # the last commit of prod that was judged
+    paths: tuple[str, ...]  # where approved definitions live
+    releases: int = 0
+    batches: int = 0  # files of results
+    intent: tuple[str, ...] = ()  # an apply was publishing these, and has not said that it finished
+    unmasking: tuple[str, ...] = ()  # the objects whose approved versions say `mask: unmasked`
+    # The projects of the objects whose approved versions name a masking rule, by id. None until they are looked for.
+    masking: dict[str, str] | None = None
+    databases: dict[str, str] = {}  # by Connection, a hash of the identity that its database last gave to an apply
+    unrun: dict[str, str] = {}  # objects that run once and have yet to, each with a token of its publishing
+
+
+class Head(Struct, frozen=True, omit_defaults=True):
+    """An object's newest published version, which is a delete if it is not live."""
+
+    version: int
+    live: bool
+    holds: tuple[Relation, ...] = ()
+    former_ids: tuple[str, ...] = ()
+
+
+class Published(Struct, frozen=True):
+    object: Object  # for a delete, what was deleted
+    result: Result
+
+
+class Waiting(Struct, frozen=True, omit_defaults=True):
+    """An approved version that is not live yet; None for a delete."""
+
+    object: Object | None
+    release: Release
+    token: str  # the database records it with the effects
+    directives: Directives = Directives()  # from the live version to this one
+    last: Result | None = None
+
+
+class Unapproved(Struct, frozen=True, omit_defaults=True):
+    """Prod's version, where it is not the approved one; None for a delete."""
+
+    object: Object | None
+    result: Result
+    authors: tuple[str, ...] = ()  # of all the unapproved edits behind it
+    hidden: bool = False  # it may only be lost in an unreadable file, so its return is no unreviewed edit
+
+
+class ReleasedChange(Struct, frozen=True, omit_defaults=True):
+    id: str
+    digest: str | None
+    old_id: str
+    old_commit: str | None = None  # where the version that it replaced is written
+
+
+class ReleaseRecord(Struct, frozen=True, omit_defaults=True):
+    release: Release
+    changes: tuple[ReleasedChange, ...]
+    verdicts: tuple[Verdict, ...] = ()  # copied, since a forge lets a reviewer delete theirs
+    refusal: str = ""
+    reason: str = ""  # of a bootstrap or a rebaseline
+
+
+def to_store(obj: Object) -> Object:
+    """Without its defaults, so that keys added later get theirs."""
+    return replace(obj, spec=obj.spec if obj.problems else without_defaults(obj.kind, obj.spec), places={})
+
+
+def from_store(obj: Object) -> Object:
+    return obj if obj.problems else replace(obj, spec=with_defaults(obj.kind, obj.spec))

@@ -1,0 +1,214 @@
+"""What kinds ask of a database, as values: DDL to publish, and work to run. SQL is rendered, in that dialect."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reconciler.model.modes import Mode
+from reconciler.model.retained_marks import StoredMarks
+from reconciler.model.tables import ColumnSpec, Relation, TableName
+
+
+class EnsureTable(Struct, frozen=True):
+    """Make a table have this shape, and keep its rows.
+
+    With no `previous`, a table of that name is adopted if it has the shape, and is `target-exists` if not. With one,
+    that table is renamed and altered, or that view is replaced. Where `previous` accumulates, only the columns in
+    `may_lose` may be dropped or narrowed (else `data-loss`), and columns that were added by hand stay.
+    """
+
+    relation: Relation
+    columns: tuple[ColumnSpec, ...] = ()
+    query: str | None = None  # gives the shape, in place of `columns`
+    previous: Relation | None = None
+    column_renames: dict[str, str] = {}  # new name -> old name; all at once, so they may swap
+    may_lose: frozenset[str] = frozenset()
+    # The query again for each numeric parameter, with a fraction there. A column that this retypes gets decimals.
+    queries_with_fractions: tuple[str, ...] = ()
+    exact_columns: tuple[str, ...] = ()  # these tell all different texts apart, whatever the default collation is
+
+    def with_exact_keys(self, merge_key: Sequence[str] = ()) -> "EnsureTable":
+        """Return this with case-sensitive key columns, for a table whose column types nobody declared."""
+        unique = (name for index in self.relation.indexes if index.unique for name in index.columns)
+        return replace(self, exact_columns=(*self.relation.primary_key, *unique, *merge_key))
+
+
+class EnsureView(Struct, frozen=True):
+    """Create or replace a view. It replaces a table only if that is `previous`, and its rows can be rebuilt or lost."""
+
+    relation: Relation
+    query: str
+    previous: Relation | None = None
+    may_lose: frozenset[str] = frozenset()
+
+
+class VerifyTable(Struct, frozen=True):
+    """Check that an external table exists, and has at least these columns with these types."""
+
+    table: TableName
+    columns: tuple[ColumnSpec, ...] = ()
+
+
+class VerifyQuery(Struct, frozen=True):
+    """Check that the database accepts a query and, with `into`, that its columns can be inserted there by name."""
+
+    query: str
+    into: TableName | None = None
+
+
+class VerifyScript(Struct, frozen=True):
+    """Check that the database can parse a script, and has the tables that it reads. Nothing of it runs."""
+
+    script: str
+    reads: tuple[TableName, ...] = ()
+
+
+class LoadRows(Struct, frozen=True):
+    """Replace a table's rows with those of a CSV file from the repo, matching its header to the columns by name."""
+
+    table: TableName
+    file: str  # for messages
+    content: bytes
+    format: dict[str, Any] = {}
+
+
+class DropRelation(Struct, frozen=True):
+    """Drop a table or view if it is there."""
+
+    relation: Relation
+
+
+DatabaseOperation = EnsureTable | EnsureView | VerifyTable | VerifyQuery | VerifyScript | LoadRows | DropRelation
+"""An operation that an engine carries out by itself, within one database."""
+
+
+class DataTest(Struct, frozen=True):
+    """A query that must give no rows. It names the target by its real name, and sees the new rows."""
+
+    name: str
+    query: str
+    only_warns: bool = False
+
+
+class RunWork(Struct, frozen=True):
+    """What one run of a task does. The executor that its kind names carries it out."""
+
+    why_not_rehearsed: ClassVar[str] = "it moves rows between systems"
+
+    @property
+    def sql(self) -> "RunSql | None":
+        """This work, if all of it is SQL for one database."""
+        return None
+
+    def connections(self) -> list[str]:
+        """List the Connections that the executor opens."""
+        return []
+
+    def tables(self) -> list[tuple[str, TableName]]:
+        """List the tables that the executor fills, each with its Connection."""
+        return []
+
+    def written_files(self) -> list[tuple[str, str]]:
+        """List the paths that the executor writes, each with its Connection."""
+        return []
+
+    def modes(self) -> list[Mode]:
+        return []
+
+    def shown(self) -> tuple[str, list[str]]:
+        """Return a heading, and the texts with their values put in, for `reconcile params` and the console."""
+        return "", []
+
+
+class RunSql(RunWork, frozen=True):
+    """Fill a table from a query, by column name. A failure of any kind, or a kill, leaves the old rows."""
+
+    connection: str
+    target: TableName | None  # None for a script
+    mode: Mode
+    query: str
+    key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
+    tests: tuple[DataTest, ...] = ()
+    replaces: str = ""  # for `partition`, a condition on the rows that go even where the query gives none
+    timezone: str = "UTC"  # of the session
+    has_star: bool = False  # then a column that a source has gained since publishing is left out
+    why_not_rehearsed: ClassVar[str] = "it is a script"
+
+    @property
+    def sql(self) -> "RunSql":
+        return self
+
+    def connections(self) -> list[str]:
+        return [self.connection]
+
+    def modes(self) -> list[Mode]:
+        return [self.mode]
+
+    def shown(self) -> tuple[str, list[str]]:
+        return f"SQL for {self.target}" if self.target else "SQL", [self.query]
+
+
+class Period(Struct, frozen=True):
+    """The period that a run in mode `partition` stands for. Each partition remembers the period that wrote it last."""
+
+    name: str
+    drops_stale_partitions: bool = False  # those that this period wrote last, and that the run no longer gives
+    external_reads: tuple[TableName, ...] = ()  # if one is a view, it may read the target, and nothing is dropped
+
+
+class LoadOptions(Struct, frozen=True):
+    """What a run records and asks in the transaction that writes its rows."""
+
+    name: str | None = None  # recorded with the rows; a load whose name is there already is not done again
+    again: bool = False  # do it even then
+    outputs: dict[str, str] = {}  # name -> a query of one value, which sees the new rows
+    period: Period | None = None
+    marks: dict[TableName, StoredMarks] = {}  # those of the rows that are written to each table
+
+
+class LoadResult(Struct, frozen=True):
+    """What a run wrote. `_reconcile.loads` stores this."""
+
+    rows: int | None = None  # written, or for a view shown
+    outputs: dict[str, str | None] = {}
+    earlier: bool = False  # nothing was done: this is what the recorded load gave
+    warnings: tuple[str, ...] = ()  # the tests that failed, and only warn
+    notes: tuple[str, ...] = ()  # sentences for the run's message
+
+
+class RunScript(RunWork, frozen=True):
+    """Lay `files` in an empty folder, and run a script there. Values reach it only through `environment`.
+
+    It reports outputs as NAME=VALUE lines in the file that the variable RECONCILE_OUTPUT names.
+    """
+
+    command: str | None = None  # for the shell
+    python: str | None = None  # or the path, among `files`, of a Python file
+    files: dict[str, bytes] = {}  # by relative path, which never leaves the folder
+    environment: dict[str, str] = {}
+    outputs: tuple[str, ...] = ()
+    host_variables: tuple[str, ...] = ()  # those that it gets from the host, beside the base that every script gets
+    expanded_variables: tuple[str, ...] = ()  # those that its shell code expands with no default, and never sets
+    why_not_rehearsed: ClassVar[str] = "it runs a program"
+
+    def shown(self) -> tuple[str, list[str]]:
+        return "Command", [self.command] if self.command else []
+
+
+class WorkFailed(Exception):
+    """An operation or a run could not be carried out. Nothing of its batch took effect."""
+
+    def __init__(
+        self, code: str, message: str, stage: Literal["conditions", "publish"] = "publish", position: int = 0
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message  # says what to do about it, and holds no secret
+        self.stage = stage
+        self.position = position  # of the failed operation, in its batch
+
+
+class Unreachable(WorkFailed):
+    """A database server takes no connection, or has dropped one. The same work may succeed once it is back."""

@@ -1,0 +1,154 @@
+"""Carries out a list of operations: for real, as a check that changes nothing, or as a comparison for drift."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from uuid import uuid4
+
+from reconciler.engines.base.protocol import Engine
+from reconciler.model.drift import Drift
+from reconciler.model.operations import (
+    DatabaseOperation,
+    EnsureTable,
+    EnsureView,
+    VerifyQuery,
+    VerifyScript,
+    VerifyTable,
+    WorkFailed,
+)
+from reconciler.model.pipelines import PrepareCopy
+from reconciler.model.streams import DetachStream, PrepareStream
+from reconciler.operations.planner import OperationFailed, PlannedOperation, blaming
+
+_Batches = dict[str, list[tuple[str, DatabaseOperation]]]  # by Connection, each operation with its object's id
+_UNREACHABLE = ("connection", "missing-secret", "missing-engine")
+
+
+class Interpreter:
+    """One attempt at one list of operations.
+
+    Each database stores `token` with the effects, so a second attempt with that token repeats nothing. `guard` raises
+    if the caller may no longer publish. `was_begun` says that an earlier attempt may have reached a database.
+    """
+
+    def __init__(
+        self,
+        engine: Callable[[str], Engine],
+        token: str = "",
+        guard: Callable[[], None] = lambda: None,
+        *,
+        was_begun: bool = False,
+    ) -> None:
+        self._engine, self._guard, self._was_begun = engine, guard, was_begun
+        self._token = token or uuid4().hex
+        self.is_in_doubt = False  # it failed, and a database that may have committed cannot be asked
+
+    def publish(self, operations: Sequence[PlannedOperation]) -> None:
+        """Use one transaction for each Connection. With several, try all of them out before changing any."""
+        try:
+            batches = self._batches(operations)
+            for act in (self._try_out, self._commit) if len(batches) > 1 else (self._commit,):
+                for connection, batch in sorted(batches.items()):
+                    with blaming([id for id, _ in batch]):
+                        act(connection, [work for _, work in batch])
+            self._switch_streams(operations)
+        except OperationFailed as failure:
+            self.is_in_doubt |= self._was_begun and failure.code in _UNREACHABLE
+            raise
+
+    def verify(self, operations: Sequence[PlannedOperation]) -> None:
+        """Have the databases accept each query and table that the operations rely on. A read-only login will do."""
+        for connection, batch in self._batches(operations).items():
+            if checks := [check for _, work in batch if (check := _as_check(work))]:
+                self._engine(connection).try_out(checks)
+
+    def drift(self, operations: Sequence[PlannedOperation], *, repair: bool) -> Iterator[tuple[Drift, bool]]:
+        """Yield each way in which a database differs from what the operations left, and whether it was repaired."""
+        for connection, batch in self._batches(operations).items():
+            engine, work = self._engine(connection), [work for _, work in batch]
+            before = after = engine.drift(work)
+            if repair and any(drift.repairable for drift in before):
+                engine.repair(work, uuid4().hex, self._guard)
+                after = engine.drift(work)
+            yield from ((drift, drift not in after) for drift in dict.fromkeys([*before, *after]))
+
+    def _batches(self, operations: Sequence[PlannedOperation]) -> _Batches:
+        """Group the operations by Connection. Those that take their columns from a source get them here."""
+        batches: _Batches = {}
+        for id, connection, operation in operations:
+            if isinstance(operation, PrepareCopy | PrepareStream):
+                for target, work in self._shaped_by_sources(id, operation, batches):
+                    batches.setdefault(target, []).append((id, work))
+            elif not isinstance(operation, DetachStream):
+                batches.setdefault(connection, []).append((id, operation))
+        return batches
+
+    def _shaped_by_sources(
+        self, id: str, operation: PrepareCopy | PrepareStream, earlier: _Batches
+    ) -> list[tuple[str, DatabaseOperation]]:
+        """Ask each source for its columns as they will be after the `earlier` operations.
+
+        One Connection at a time has a dry run open, since two may lead to one database and wait for each other.
+        """
+        from reconciler.transfer.pipelines.ddl import pipeline_ddl  # these load Arrow
+        from reconciler.transfer.streams.ddl import stream_ddl
+
+        sources = operation.copy.connections() if isinstance(operation, PrepareCopy) else [operation.replication.source]
+        current = None
+
+        def engine(connection: str) -> Engine:
+            nonlocal current
+            opened = self._engine(connection)
+            if connection != current:
+                dry_run.close()
+                current = connection
+                if connection in sources and (batch := earlier.get(connection)):
+                    with blaming([id for id, _ in batch]):
+                        dry_run.enter_context(opened.dry_run([work for _, work in batch], self._token_on(connection)))
+            return opened
+
+        with ExitStack() as dry_run, blaming([id]):
+            if isinstance(operation, PrepareCopy):
+                return pipeline_ddl(operation, engine)
+            return [(operation.replication.target, work) for work in stream_ddl(operation, engine)]
+
+    def _try_out(self, connection: str, work: Sequence[DatabaseOperation]) -> None:
+        self._engine(connection).try_out(work, self._token_on(connection))
+
+    def _commit(self, connection: str, work: Sequence[DatabaseOperation]) -> None:
+        try:
+            self._engine(connection).publish(work, self._token_on(connection), self._begin)
+        except WorkFailed:
+            if not (self._was_begun and self._has_committed(connection)):
+                raise
+
+    def _begin(self) -> None:
+        self._guard()
+        self._was_begun = True
+
+    def _has_committed(self, connection: str) -> bool:
+        try:
+            return self._engine(connection).has_published(self._token_on(connection))
+        except WorkFailed:
+            self.is_in_doubt = True
+            return False
+
+    def _switch_streams(self, operations: Sequence[PlannedOperation]) -> None:
+        for id, _, operation in operations:
+            if isinstance(operation, PrepareStream | DetachStream):
+                from reconciler.transfer.streams.ddl import switch_stream  # which loads Arrow
+
+                with blaming([id]):
+                    self._guard()
+                    switch_stream(operation, self._engine)
+
+    def _token_on(self, connection: str) -> str:
+        """Two Connections to one database share its table of tokens, so each needs a token of its own."""
+        return f"{self._token}/{connection}"
+
+
+def _as_check(work: DatabaseOperation) -> DatabaseOperation | None:
+    if isinstance(work, EnsureTable | EnsureView):
+        # An incremental query may read a target that only publishing will create.
+        is_whole = not work.relation.accumulates or work.relation.table.name.lower() not in (work.query or "").lower()
+        return VerifyQuery(work.query) if work.query and is_whole else None
+    return work if isinstance(work, VerifyQuery | VerifyScript | VerifyTable) else None

@@ -1,0 +1,209 @@
+"""Takes the objects of one connection through a rehearsal, one at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from reconciler.engines.base.scratch import NotRehearsed
+from reconciler.model.keys import TABLE, row_filter_key, split_table_key
+from reconciler.model.modes import MODES, unique_key
+from reconciler.model.operations import DataTest, EnsureTable, WorkFailed
+from reconciler.model.rehearsals import FailedTest, TableChange
+from reconciler.model.repo_state import facts_in, provision_of
+from reconciler.model.runs import Job
+from reconciler.model.tables import TableName
+from reconciler.rehearsal.build import Build, RehearsalConnection, hiding_row_errors
+from reconciler.rehearsal.count_leaks import refuse_masked_change
+from reconciler.rehearsal.proposed_tasks import BuildSteps, Outputs, build_steps_of
+from reconciler.rehearsal.report import TableBuilds, compare_builds
+from reconciler.running.task_set import TaskSet
+
+
+class RehearsalOptions(NamedTuple):
+    at: datetime
+    overrides: dict[str, str]
+    samples: int
+    timeout: int  # seconds
+
+
+class _Built(NamedTuple):
+    """A table whose last writer may be yet to come."""
+
+    report: TableChange
+    former: TableName
+    renames: dict[str, str]
+    keys: list[tuple[str, ...]]
+
+
+def refuse_unless_query(job: Job) -> None:
+    if job.work is None:
+        raise NotRehearsed(job.skip)
+    if job.dry_run:
+        raise NotRehearsed("its state is dry-run")
+    if not (job.work.sql and job.work.sql.target):
+        raise NotRehearsed(f"{job.work.why_not_rehearsed}, and only queries are rehearsed")
+
+
+class ObjectRehearser:
+    """Builds each object with and without the change. The live version is built twice, to learn what varies."""
+
+    def __init__(self, connection: RehearsalConnection, options: RehearsalOptions) -> None:
+        self._connection, self._options, self._proposed = connection, options, connection.proposed
+        self._before, self._after, self._again = Build(connection), Build(connection), Build(connection)
+        self._outputs: dict[tuple[Build, str], dict[str, str]] = {}
+        self._notes: list[str] = []
+        self.unreported: dict[TableName, _Built] = {}
+
+    def take(self, id: str, notes: list[str]) -> bool:
+        """Rehearse one object, and return whether the change matters to it. It raises NotRehearsed or WorkFailed."""
+        proposed, live_id = self._proposed, self._proposed.live_id(id)
+        self._notes = list(notes)
+        proposed.refuse_ungranted(id)
+        new, old = self._build_steps(proposed, self._after, id), BuildSteps()
+        with suppress(WorkFailed):
+            old = self._build_steps(proposed.live, self._before, live_id)
+        read = (split_table_key(key) for key in facts_in(proposed.snapshot, id).needs if key.startswith(TABLE))
+        is_fed = any(name == self._connection.name and t._replace(catalog="") in self._after.tables for name, t in read)
+        if new.effect() == old.effect() and not is_fed:
+            return False
+        if new.job:
+            refuse_unless_query(new.job)
+        if new.table is None or new.former_table is None:
+            return False
+        table, former = self._connection.plain(new.table), self._connection.plain(new.former_table)
+        self._refuse_unfiltered(id, table, former)
+        if not proposed.is_own:
+            keyed = {name for key in _matching_keys(new) - _matching_keys(old) for name in key}
+            refuse_masked_change(keyed, self._connection.marks(table, sorted(keyed)), "it would match rows by")
+
+        reviewed, is_comparable = None, bool(old.run and old.table and self._connection.plain(old.table) == former)
+        earlier = dict(self._before.tables)
+        if is_comparable:
+            try:
+                reviewed = self._before.build(old, is_live=True)
+            except (WorkFailed, NotRehearsed):
+                is_comparable = False
+                self._notes.append(f"the live version of {id} cannot be built, so this compares with prod's rows")
+        try:
+            self._after.build(new, reviewed, is_live=False)
+        except (WorkFailed, NotRehearsed):
+            self._before.tables = earlier  # or its readers would see fresh rows on one side only
+            raise
+        if is_comparable:
+            with suppress(WorkFailed):
+                self._again.build(self._build_steps(proposed.live, self._again, live_id), is_live=True)
+        if new.run and not MODES[new.run.mode].rebuilds:
+            self._notes.append(f"this is one run of {id} in mode {new.run.mode}, on top of prod's rows")
+        self._note(id, new, table, former, tuple(self._failed_tests(new, old)))
+        return True
+
+    def _refuse_unfiltered(self, id: str, table: TableName, former: TableName) -> None:
+        """Refuse a table that the project may not read whole, or a rename that would escape its grants and filters."""
+        live, connection = self._proposed.live, self._connection
+        provision = provision_of(live.snapshot, connection.key(former))
+        if table != former and provision and (provision.row_filters or provision.grants is not None):
+            raise NotRehearsed(f"it renames {former}, whose live grants would not hold under the new name")
+        project = facts_in(self._proposed.snapshot, id).project or ""
+        if live.settings(row_filter_key(connection.name, former, project)):
+            raise NotRehearsed(f"project {project} may see only some rows of {former}")
+
+    def _build_steps(self, tasks: TaskSet, build: Build, id: str) -> BuildSteps:
+        outputs: Outputs = {}
+        for parent in tasks.timing_or_manual(id).uses_outputs_of:
+            if (build, parent) not in self._outputs:
+                self._outputs[build, parent] = {}  # in case they use each other's
+                self._outputs[build, parent] = dict(self._outputs_of(tasks, build, parent))
+            outputs[parent] = self._outputs[build, parent]
+        return build_steps_of(tasks, id, self._options.at, self._options.overrides, outputs)
+
+    def _outputs_of(self, tasks: TaskSet, build: Build, id: str) -> Iterator[tuple[str, str]]:
+        """Yield a parent's outputs. One that cannot be worked out is left to its default."""
+        try:
+            with self._connection.scratch.attempt():
+                self._proposed.refuse_ungranted(id)
+                job = self._build_steps(tasks, build, id).job
+        except (WorkFailed, NotRehearsed):
+            job = None
+        for name, output in job.outputs.items() if job else ():
+            try:
+                if not (job and output.sql and job.connection == self._connection.name):
+                    raise NotRehearsed("no query on this connection gives it")
+                with self._connection.scratch.attempt():
+                    value = build.value(output.sql)
+                yield from [(name, value)] if value is not None else ()
+            except (WorkFailed, NotRehearsed) as why:
+                self._notes.append(f"the output {name} of {id} is not used: {why}")
+
+    def _failed_tests(self, steps: BuildSteps, live: BuildSteps) -> Iterator[FailedTest]:
+        reviewed = {test.query for test in (*(live.run.tests if live.run else ()), *self._constraints(live))}
+        for test in (*(steps.run.tests if steps.run else ()), *self._constraints(steps)):
+            before = 0
+            try:
+                with self._connection.scratch.attempt():
+                    after = self._after.count(test.query, is_reviewed=test.query in reviewed)
+            except NotRehearsed as why:
+                self._notes.append(f"the test {test.name} is not run: {why}")
+                continue
+            if after:
+                with suppress(WorkFailed, NotRehearsed), self._connection.scratch.attempt():
+                    before = self._before.count(test.query)
+                yield FailedTest(test.name, before, after)
+
+    def _constraints(self, steps: BuildSteps) -> Iterator[DataTest]:
+        """Yield a test for each unique key, since the scratch tables have no constraints."""
+        database = self._connection.scratch.database
+        for key in _keys_of(steps) if steps.table else ():
+            assert steps.table
+            known = " AND ".join(f"{database.name(name)} IS NOT NULL" for name in key)
+            is_exact = isinstance(steps.shape, EnsureTable) and steps.shape.exact_columns
+            groups = database.group_by_key_sql(key) if is_exact else database.names(key)
+            rows = f"FROM {database.table(steps.table)} WHERE {known} GROUP BY {groups}"
+            yield DataTest(f"unique key {', '.join(key)}", f"SELECT 1 AS found {rows} HAVING count(*) > 1")
+
+    def _note(
+        self, id: str, steps: BuildSteps, table: TableName, former: TableName, tests: tuple[FailedTest, ...]
+    ) -> None:
+        first = _Built(TableChange(self._connection.name, str(table), (), "same"), former, steps.renames, [])
+        built = self.unreported.get(table, first)
+        built.keys.extend([*_keys_of(steps), unique_key(steps.run.mode, steps.run.key) if steps.run else ()])
+        report, renamed = built.report, [f"it was named {former}"] * (former != table)
+        notes = tuple(dict.fromkeys([*report.notes, *renamed, *self._notes]))
+        report = replace(report, ids=(*report.ids, id), failed_tests=report.failed_tests + tests, notes=notes)
+        self.unreported[table] = built._replace(report=report)
+
+    def report(self, table: TableName) -> TableChange:
+        """Compare a table's builds. It raises WorkFailed."""
+        connection, database = self._connection, self._connection.scratch.database
+        report, former, renames, keys = self.unreported.pop(table)
+        with connection.scratch.attempt():
+            before, after, prod = self._before.readable(former), self._after.tables[table], connection.in_prod(former)
+            if prod and database.kind(prod.place) == "table":
+                keys.append(database.shape(prod.place).primary_key)
+            sides = TableBuilds(former, before, self._again.tables.get(former), prod, after, renames, keys)
+            with hiding_row_errors(after.visibility, *(each.visibility for each in (before, prod) if each)):
+                return compare_builds(connection, report, sides, self._options.samples)
+
+    def dropped(self, id: str, table: TableName) -> TableChange:
+        database = self._connection.scratch.database
+        with self._connection.scratch.attempt():
+            readable = self._connection.in_prod(self._connection.plain(table))
+            with hiding_row_errors(readable.visibility if readable else {}):
+                rows = (
+                    self._connection.scratch.ask(f"SELECT count(*) FROM {database.table(readable.place)}")[0][0]
+                    if readable
+                    else 0
+                )
+        return TableChange(self._connection.name, str(table), (id,), "dropped", rows_before=rows, removed=rows)
+
+
+def _matching_keys(steps: BuildSteps) -> set[tuple[str, ...]]:
+    return {*_keys_of(steps), steps.run.key if steps.run else ()}
+
+
+def _keys_of(steps: BuildSteps) -> list[tuple[str, ...]]:
+    relation = steps.shape and steps.shape.relation
+    keys = [relation.primary_key, *(index.columns for index in relation.indexes if index.unique)] if relation else []
+    return [key for key in keys if key]

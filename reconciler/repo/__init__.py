@@ -1,1 +1,0 @@
-"""Git, YAML and ledger storage."""

@@ -1,1 +1,0 @@
-"""Carries out a Copy. Importing any module here loads Arrow and DuckDB."""

@@ -1,0 +1,130 @@
+"""Executes one PreparedRun, with its retries. Any thread may call it, since it reads neither git nor the run store."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reconciler.engines.base.protocol import Engine
+from reconciler.expressions.scheduled_times import iso, now
+from reconciler.index.workspace import Workspace
+from reconciler.model.errors import CannotRun
+from reconciler.model.operations import LoadResult, RunWork, Unreachable, WorkFailed
+from reconciler.model.stores import STORE_TYPES
+from reconciler.operations.interpreter import Interpreter
+from reconciler.running.run_request import PreparedRun
+from reconciler.sessions.pool import SessionPool
+from reconciler.sessions.watchdog import Stopped, Watchdog
+
+Answer = TypeVar("Answer")
+
+_LONGEST_PAUSE = 60  # seconds
+
+
+class RunOutcome(Struct, frozen=True):
+    """How a run ended. Its message and its log hold no secret."""
+
+    status: Literal["succeeded", "failed", "cancelled", "skipped"]
+    rows: int | None = None
+    message: str = ""
+    outputs: dict[str, str] = {}
+    log: str = ""
+    attempts: int = 0
+    interrupted: bool = False  # so its period is still due
+    is_outage: bool = False  # a database server could not be reached, so the scheduler tries the period again
+
+
+STOPPED = RunOutcome("cancelled", message="It was stopped before it had finished.", interrupted=True)
+
+
+class Attempt(NamedTuple):
+    """One try at a run: what a kind's executor is given, beside the work."""
+
+    run: PreparedRun
+    workspace: Workspace  # only for its paths and `tell`, since its git reader belongs to another thread
+    pool: SessionPool
+    watchdog: Watchdog
+    log: Callable[[str], None]
+
+    def with_databases(self, action: Callable[[dict[str, Engine]], Answer]) -> Answer:
+        """Call `action` with a session on each of the run's databases, under the task's time-out."""
+        databases = {name: each for name, each in self.run.addresses.items() if each.type not in STORE_TYPES}
+        return self.pool.with_sessions(databases, action, self.run.job.timeout)
+
+
+class JobExecutor:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.watchdog = Watchdog()
+        self.pool = SessionPool(workspace.root, self.watchdog, workspace.tell)
+
+    def execute(self, run: PreparedRun) -> RunOutcome:
+        job, lines = run.job, list[str]()
+
+        def note(text: str) -> None:
+            lines.append(f"{iso(now())} {text}")
+
+        lines += [f"parameter {name} = {value}" for name, value in job.params.items()]
+        if job.work is None:
+            outcome = RunOutcome("skipped", message=job.skip)
+        elif job.dry_run:
+            outcome = RunOutcome("succeeded", message="Its state is dry-run, so nothing was run.")
+        else:
+            lines += [job.work.sql.query.strip()] if job.work.sql else []
+            outcome = self._with_retries(run, job.work, note, lines.append)
+        lines += [f"output {name} = {value}" for name, value in outcome.outputs.items()]
+        note(f"{outcome.status}. {outcome.message}".rstrip())
+        hide = run.secrets.hidden_in
+        log = "".join(line.removesuffix("\n") + "\n" for line in lines if line)
+        return replace(outcome, message=hide(outcome.message), log=hide(log))
+
+    def _with_retries(
+        self, run: PreparedRun, work: RunWork, note: Callable[[str], None], log: Callable[[str], None]
+    ) -> RunOutcome:
+        attempt = 0
+        while True:
+            attempt += 1
+            note(f"attempt {attempt} of {run.job.retries + 1}")
+            try:
+                return replace(_outcome_of(run, self._attempt(run, work, log), attempt), attempts=attempt)
+            except Stopped:
+                return replace(STOPPED, attempts=attempt)
+            except CannotRun as error:  # the host is not set up for it, so a retry would not help
+                return RunOutcome("failed", message=error.message, attempts=attempt)
+            except WorkFailed as failure:
+                message = run.redactor.message_of(failure)
+                is_outage = isinstance(failure, Unreachable)
+                if attempt > run.job.retries:
+                    return RunOutcome("failed", message=message, attempts=attempt, is_outage=is_outage)
+                pause = min(2 ** (attempt - 1), _LONGEST_PAUSE)
+                note(f"failed, and is tried again in {pause} s. {message}")
+            if self.watchdog.stopping.wait(pause):
+                return replace(STOPPED, attempts=attempt)
+
+    def _attempt(self, run: PreparedRun, work: RunWork, log: Callable[[str], None]) -> LoadResult:
+        def prepare(engines: dict[str, Engine]) -> None:
+            for operations in run.preparation:
+                Interpreter(engines.__getitem__).publish(operations.listed)
+
+        attempt = Attempt(run, self._workspace, self.pool, self.watchdog, log)
+        if run.preparation:
+            attempt.with_databases(prepare)
+        execute: Callable[[RunWork, Attempt], LoadResult] = resolve_name(run.executor)
+        return execute(work, attempt)
+
+
+def _outcome_of(run: PreparedRun, loaded: LoadResult, attempt: int) -> RunOutcome:
+    given = {name: loaded.outputs.get(name) for name in run.job.outputs}
+    chosen = {name: run.job.outputs[name].default if value is None else value for name, value in given.items()}
+    outputs = {name: value for name, value in chosen.items() if value is not None}
+    if not loaded.earlier:
+        warned = f"Data tests warn: {'; '.join(loaded.warnings)}." if loaded.warnings else ""
+        return RunOutcome("succeeded", loaded.rows, " ".join([warned, *loaded.notes]).strip(), outputs)
+    message = f"It has already loaded {run.period}"
+    if run.trigger == "schedule" or attempt > 1:  # an attempt may commit, and then lose its connection
+        return RunOutcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)
+    if run.trigger == "manual":
+        return RunOutcome("failed", message=f"{message}, and would double its rows. To append anyway, give --again.")
+    return RunOutcome("skipped", message=f"{message}.", outputs=outputs)

@@ -1,1 +1,0 @@
-"""Masks rows. Importing `rows` or `rules` loads Arrow."""

@@ -1,0 +1,123 @@
+"""Prepares a run: from a task and a time to all that a worker thread needs."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reconciler.expressions.scheduled_times import iso, period_name, period_of
+from reconciler.kinds import kind_of
+from reconciler.masking.error_redaction import ErrorRedactor, redactor_for
+from reconciler.masking.secrets import Secrets
+from reconciler.masking.stored_marks import marks_to_store
+from reconciler.model.hashing import short_hash
+from reconciler.model.keys import TABLE, split_table_key
+from reconciler.model.modes import MODES
+from reconciler.model.operations import LoadOptions, Period
+from reconciler.model.repo_state import RepoState, facts_in, provider_of, providers_for
+from reconciler.model.retained_marks import StoredMarks
+from reconciler.model.runs import Job
+from reconciler.model.tables import TableName
+from reconciler.operations.planner import Operations
+from reconciler.running.dependencies import TaskInstance
+from reconciler.running.task_set import TaskSet
+from reconciler.sessions.addresses import Address, address_of
+from reconciler.sessions.pool import SessionPool
+
+Trigger = Literal["manual", "backfill", "apply", "schedule"]
+
+
+class RunRequest(Struct, frozen=True):
+    """Who asks for some runs, and with which options."""
+
+    trigger: Trigger = "manual"
+    overrides: dict[str, str] = {}
+    again: bool = False  # append even to a period that is loaded
+
+
+class PreparedRun(Struct, frozen=True):
+    job: Job
+    trigger: Trigger
+    period: str  # in words
+    load: LoadOptions
+    addresses: dict[str, Address]  # of the connections that it uses
+    preparation: Sequence[Operations]  # to publish just before it, one after another
+    secrets: Secrets
+    redactor: ErrorRedactor
+    executor: str  # as its kind names it
+
+
+def period_for(tasks: TaskSet, instance: TaskInstance) -> datetime:
+    return period_of(tasks.timing_or_manual(instance.id), instance.at)
+
+
+def prepare_run(
+    tasks: TaskSet, instance: TaskInstance, request: RunRequest, outputs: dict[str, dict[str, str]], pool: SessionPool
+) -> PreparedRun:
+    """Render a task's job, and look up its Connections and secrets. It raises WorkFailed."""
+    tasks = tasks.with_current_marks(instance.id, pool)
+    job = tasks.job(instance.id, instance.at, request.overrides, outputs)
+    timing = tasks.timing_or_manual(instance.id)
+    period = period_name(timing, period_of(timing, instance.at))
+    modes, sql = [MODES[mode] for mode in job.work.modes()] if job.work else [], job.work.sql if job.work else None
+    name, first_id = None, (instance.id, *tasks.former_ids(instance.id))[-1]
+    if any(mode.rerun_adds_rows for mode in modes):
+        values = f" with values {short_hash(job.params)}" if job.params and not timing.cron else ""
+        name = f"{first_id}, {period}{values}"
+    elif request.trigger == "schedule" and sql and not MODES[sql.mode].rebuilds:
+        # A scheduler that is killed after the commit will ask again.
+        name = f"{first_id}, scheduled for {iso(instance.at)}"
+    load = LoadOptions(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
+    load = replace(load, marks=_marks_by_table(tasks, instance.id))
+    if any(mode.tracks_periods for mode in modes):
+        # A run with other values from `--param` is no rerun of this period.
+        overrides = sorted((name, value) for name, value in request.overrides.items() if name in job.params)
+        load = replace(load, period=period_of_run(tasks.snapshot, instance.id, f"{first_id}, {period}, {overrides}"))
+    uses_tables = any(key.startswith(TABLE) for key in facts_in(tasks.snapshot, instance.id).needs)
+    names = (job.work and job.work.connections()) or ([job.connection] if job.connection and uses_tables else [])
+    addresses = {each: address_of(tasks.snapshot.object, each, tasks.environment) for each in names}
+    preparation = tasks.preparation(instance.id, job, instance.at) if job.work else ()
+    redactor, obj = redactor_for(tasks.snapshot, instance.id), tasks.snapshot.object(instance.id)
+    assert obj is not None
+    secrets = tasks.secrets(instance.id, job)
+    return PreparedRun(
+        job, request.trigger, period, load, addresses, preparation, secrets, redactor, kind_of(obj).executor
+    )
+
+
+def _marks_by_table(tasks: TaskSet, id: str) -> dict[TableName, StoredMarks]:
+    """Return the marks to store, by each table's name in the job. In dev, `schema_map` has changed that name."""
+    marks: dict[TableName, StoredMarks] = {}
+    for key, stored in marks_to_store(tasks.snapshot, tasks.retained, id).items():
+        connection, table = split_table_key(key)
+        table = tasks.environment.locations(connection, tasks.settings).locate(table)
+        other = marks.get(table, StoredMarks())  # of a table of that name on another Connection
+        marks[table] = StoredMarks(stored.marks | other.marks, stored.tokens | other.tokens)
+    return marks
+
+
+def period_of_run(snapshot: RepoState, id: str, name: str) -> Period:
+    """Return a run's Period. A task that reads its own target, as by a watermark, rightly gives no rows on a rerun."""
+    own = facts_in(snapshot, id)
+    targets = {key for key in own.provides if key.startswith(TABLE)}
+    depends_on_target, external = own.reads_own_target or own.opaque, set[str]()
+    seen, todo = {id}, [id]
+    while todo and not depends_on_target:
+        user = todo.pop()
+        for key, need in facts_in(snapshot, user).needs.items():
+            depends_on_target |= user != id and key in targets
+            if key.startswith(TABLE) and key not in targets:
+                source = provider_of(snapshot, key)
+                external |= {key} if source is None or source[1].storage == "elsewhere" else set()
+            for supplier in providers_for(snapshot, user, key, need) if key not in targets else ():
+                facts = facts_in(snapshot, supplier)
+                # Nobody can see what a script, or SQL that cannot be parsed, reads for an output. Both are opaque.
+                depends_on_target |= key.startswith("output:") and facts.opaque
+                if supplier not in seen:
+                    seen.add(supplier)
+                    todo.append(supplier)
+    connections = {split_table_key(key)[0] for key in targets}
+    tables = tuple(table for connection, table in map(split_table_key, sorted(external)) if connection in connections)
+    return Period(name, not depends_on_target, tables)

@@ -1,1 +1,0 @@
-"""Streams: publishing them, following their sources, and keeping that going under `serve`."""

@@ -1,0 +1,165 @@
+"""The task versions that can run: the live ones, or the working tree's. Use them from one thread, like git's reader."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from copy import copy
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any, Self
+
+from reconciler.environments import PROD
+from reconciler.index.index import live_snapshot
+from reconciler.index.workspace import Workspace
+from reconciler.kinds import kind_of
+from reconciler.kinds.protocol import RunContext
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.ledger import Ledger
+from reconciler.masking.same_database import refuse_same_database
+from reconciler.masking.secrets import Secrets, secrets_in_environment, written_secrets
+from reconciler.masking.stored_marks import without_rebuilt_marks
+from reconciler.model.graphs import reachable
+from reconciler.model.keys import connection_key
+from reconciler.model.objects import Object
+from reconciler.model.operations import WorkFailed
+from reconciler.model.repo_state import RepoState, downstream, facts_in, upstream, value_of
+from reconciler.model.retained_marks import marks_of
+from reconciler.model.runs import Job, Timing
+from reconciler.operations.planner import Operations
+from reconciler.sessions.addresses import address_of
+from reconciler.sessions.pool import SessionPool
+
+
+class TaskSet(ABC):
+    environment = PROD
+
+    def __init__(self, workspace: Workspace, snapshot: RepoState, ledger: Ledger | None) -> None:
+        self.workspace = workspace
+        self.retained = ledger.retained_marks() if ledger else {}  # the marks of old rows, by table
+        self._databases = ledger.header.databases if ledger else {}
+        self.snapshot = snapshot.with_retained(marks_of(self.retained))
+        self._timings: dict[str, Timing | None] = {}
+        self._from_environment = secrets_in_environment()
+
+    def settings(self, key: str) -> Any:
+        return value_of(self.snapshot, key)
+
+    def with_current_marks(self, id: str, pool: SessionPool) -> Self:
+        """Return these tasks for a run of `id`, without the marks of old rows that prod's databases no longer hold.
+
+        Raises WorkFailed if the run would get around a table's masks or grants through a second Connection.
+        """
+
+        def identity(name: str) -> str:
+            address = address_of(self.snapshot.object, name, PROD)
+            return pool.with_sessions({name: address}, lambda engines: engines[name].identity(), None)
+
+        if not self.environment.is_production:
+            return self
+        refuse_same_database(self.snapshot, id, identity, dict(self._databases))
+        if not self.retained:
+            return self
+        current = copy(self)
+        current.snapshot = without_rebuilt_marks(self.snapshot, self.retained, id, pool)
+        return current
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The ids of the objects that run."""
+        return [id for id in self.snapshot.ids() if self.runs(id)]
+
+    def runs(self, id: str) -> bool:
+        facts = self.snapshot.facts(id)
+        return facts is not None and facts.runs not in ("never", "always")
+
+    def timing(self, id: str) -> Timing | None:
+        if id not in self._timings:
+            obj = self.snapshot.object(id)
+            self._timings[id] = kind_of(obj).timing(obj, self.settings) if obj else None
+        return self._timings[id]
+
+    def timing_or_manual(self, id: str) -> Timing:
+        return self.timing(id) or Timing(None)
+
+    def replaces(self, id: str) -> bool:
+        """Whether each of its runs takes away the rows of the one before."""
+        return facts_in(self.snapshot, id).replaces
+
+    def parents(self, id: str) -> set[str]:
+        return set(upstream(self.snapshot, id))
+
+    def with_relatives(self, ids: Iterable[str], *, up: bool = False, down: bool = False) -> set[str]:
+        found = set(ids)
+        above = reachable(found, self.parents) if up else ()
+        below = reachable(found, partial(downstream, self.snapshot)) if down else ()
+        return set(filter(self.runs, found.union(above, below)))
+
+    def job(self, id: str, at: datetime, overrides: dict[str, str], outputs: dict[str, dict[str, str]]) -> Job:
+        obj = self.snapshot.object(id)
+        read = partial(self.included, id)
+        context = RunContext(at, self.environment, overrides, outputs, read, False, self.host_variable, self.retained)
+        if obj is None or (job := kind_of(obj).run(obj, self.settings, context)) is None:
+            raise WorkFailed("not-a-task", f"{id} is not a task that can run in {self.environment.name}.")
+        # The plan refuses these too, but it may not have known of the marks on old rows.
+        if leak := next((fault for fault in facts_in(self.snapshot, id).faults if fault.code == "masked-value"), None):
+            raise WorkFailed(leak.code, f"{leak.message}. To run it, {leak.fix}.", "conditions")
+        return job
+
+    @cached_property
+    def connections(self) -> list[Object]:
+        return connections_in(self.snapshot)
+
+    def host_variable(self, name: str) -> str | None:
+        return os.environ.get(name)
+
+    def secrets(self, id: str = "", job: Job | None = None) -> Secrets:
+        """Return what no log may show. With `id` and its job, that includes the secrets in its parameters and SQL."""
+        own = [*written_secrets(self.snapshot, id), *(job.secrets if job else ())]
+        return Secrets.of(self.connections, self.workspace.root, {*self._from_environment, *own})
+
+    @abstractmethod
+    def included(self, id: str, path: str) -> bytes:
+        """Return the content of a file that an object's version includes."""
+
+    def former_ids(self, id: str) -> tuple[str, ...]:
+        """Return the ids that an object had before it was renamed, the latest first."""
+        return ()
+
+    def preparation(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
+        """Return what must be published just before the job. It raises WorkFailed if the job may not run."""
+        return ()
+
+    def newest(self) -> "TaskSet":
+        """Return these tasks, or the versions that have replaced them."""
+        return self
+
+
+def connections_in(snapshot: RepoState) -> list[Object]:
+    found = (snapshot.object(id) for id in snapshot.ids() if id.startswith(connection_key("")))
+    return [obj for obj in found if obj and not obj.problems]
+
+
+class LiveTasks(TaskSet):
+    def __init__(self, workspace: Workspace, ledger: Ledger, snapshot: RepoState | None = None) -> None:
+        super().__init__(workspace, snapshot or live_snapshot(workspace, ledger), ledger)
+        self.ledger = ledger
+
+    def included(self, id: str, path: str) -> bytes:
+        published = self.ledger.published(id)
+        commit = published.result.release.commit if published else ""
+        workspace = self.workspace
+        content = workspace.tree(commit).read(path) if commit and workspace.refs.obtain(commit) else None
+        if content is None:
+            raise WorkFailed("missing-file", f"{path} is not in the commit that released {id}. Run `git fetch`.")
+        return content
+
+    def former_ids(self, id: str) -> tuple[str, ...]:
+        head = self.ledger.heads.get(id)
+        return head.former_ids if head else ()
+
+    def newest(self) -> "LiveTasks":
+        """Reload the ledger if this clone has seen a newer one: an old version must not overwrite a new one's rows."""
+        refs = self.workspace.refs
+        commit = refs.last_seen(ledger_branch.REF)
+        ledger = None if commit == self.ledger.commit else Ledger.at(refs, commit, self.workspace.prefix)
+        return LiveTasks(self.workspace, ledger) if ledger else self

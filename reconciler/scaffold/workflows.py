@@ -1,0 +1,69 @@
+"""The CI files for each forge."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from reconciler.model.errors import CannotRun
+from reconciler.scaffold.filling import fill, scalar
+
+GITLAB_MAIN, GITLAB_JOBS = ".gitlab-ci.yml", ".gitlab/reconcile.yml"
+
+# With `git+` forced in front, no value can make pip look a name up in an index.
+_INSTALL = """\
+: "${RECONCILE_SOURCE:?set it to the GIT_URL@COMMIT to install reconcile from}"
+pip install --quiet "%sgit+${RECONCILE_SOURCE#git+}\""""
+
+_GITHUB = {
+    "checkout": "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1",
+    "setup_python": "actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0",
+    "pull_token": "github.token",
+    "merge_group": "  merge_group:\n",
+    "source": '""',  # never a repository variable: any writer can set one through the API, and the code gets secrets
+}
+# These releases run on Node 20, so they do not need a recent runner.
+_GITEA = {
+    "checkout": "actions/checkout@11d5960a326750d5838078e36cf38b85af677262 # v4.4.0",
+    "setup_python": "actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0",
+    "pull_token": "secrets.RECONCILE_TOKEN || github.token",
+    "merge_group": "",  # Gitea has no merge queue
+    "source": "${{ vars.RECONCILE_SOURCE }}",
+}
+# Only the first of these that exists is read, so a new one would switch off a repo's other workflows.
+_GITEA_FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
+
+
+def workflow_files(
+    forge: str, top: Path, folder: str, branches: Mapping[str, str], source: str | None
+) -> dict[str, str]:
+    """Their text by path from `top`, the top of the repository. `folder` leads from there to reconcile.yaml."""
+    dev, prod = branches["dev"], branches["prod"]
+    if forge not in ("github", "gitlab", "gitea", "forgejo"):
+        return {}
+    for name in (folder, dev, prod):
+        if not name.isprintable() or set(name) & set("$\"'\\"):
+            raise CannotRun(f"a workflow cannot name {name!r}", "use a name with no quote, backslash or dollar sign")
+    shared = {"folder": scalar(folder), "install": _INSTALL % "", "install_drivers": _INSTALL % "reconcile[drivers] @ "}
+    if forge == "gitlab":
+        jobs = fill(
+            "gitlab.yml",
+            source=scalar(source or ""),
+            into_dev=f"""'$CI_MERGE_REQUEST_TARGET_BRANCH_NAME == "{dev}"'""",
+            into_prod=f"""'$CI_MERGE_REQUEST_TARGET_BRANCH_NAME == "{prod}"'""",
+            on_prod=f"""'$CI_COMMIT_BRANCH == "{prod}"'""",
+            **shared,
+        )
+        return {GITLAB_JOBS: jobs, GITLAB_MAIN: f"include:\n  - local: {GITLAB_JOBS}\n"}
+    if forge == "github":
+        home, flavour = ".github/workflows", _GITHUB
+    else:
+        home, flavour = next((each for each in _GITEA_FOLDERS if (top / each).is_dir()), ".gitea/workflows"), _GITEA
+    jobs = fill(
+        "actions.yml",
+        dev=scalar(dev),
+        prod=scalar(prod),
+        dev_in_quotes=dev,
+        prod_in_quotes=prod,
+        **shared,
+        **flavour | ({"source": scalar(source)} if source else {}),
+    )
+    return {f"{home}/reconcile.yml": jobs}

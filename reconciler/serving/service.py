@@ -1,0 +1,124 @@
+"""`serve`: the puller, the scheduler, the streams and their monitoring, from start to a clean stop."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple
+from wsgiref.types import WSGIApplication
+
+from filelock import FileLock, Timeout
+
+from reconciler.expressions.scheduled_times import iso, now
+from reconciler.model.errors import CannotRun
+from reconciler.model.results import Run
+from reconciler.running.run_request import RunRequest
+from reconciler.running.run_store import PATH_VARIABLE, RunStore, open_run_store
+from reconciler.running.runner import Runner
+from reconciler.running.task_set import LiveTasks
+from reconciler.serving.http_server import listening
+from reconciler.serving.monitoring import Metrics, StreamMetrics, health, monitored
+from reconciler.serving.puller import Puller
+from reconciler.serving.scheduler import Scheduler
+from reconciler.serving.stream_supervisor import StreamSupervisor
+from reconciler.serving.webhook import Webhook
+from reconciler.views.runs import progress_line, run_json
+from reconciler.views.words import counted, harmless
+
+_FIRST_PULL_SECONDS = 10
+# Git would wait for ever on a remote that has gone quiet.
+_GIT_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+
+
+class ServeOptions(NamedTuple):
+    host: str
+    port: int
+    interval: float
+    applies: bool
+    jobs: int
+    grace: float
+    keep_days: int
+
+
+def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, console_path: str) -> None:
+    workspace, metrics = tasks.workspace, Metrics()
+    os.environ.update(_GIT_PATIENCE | dict(os.environ))
+
+    def say(text: str) -> None:
+        workspace.tell(f"{iso(now())} {text}")
+
+    def on_run(run: Run) -> None:
+        metrics.count(run)
+        say(f"{progress_line(run)} {harmless(run.message)}".rstrip())
+        if run.status == "failed":
+            webhook.post("run-failed", f"{run.id} failed for {run.at}: {run.message}", run=run_json(run))
+
+    def on_problem(step: str, problem: str) -> None:
+        problem = secrets.hidden_in(problem)
+        say(f"warning: the {step} failed, and the schedules go on: {harmless(problem)}")
+        webhook.post(f"{step}-failed", f"The {step} failed: {problem}", message=problem)
+
+    def on_stream_problem(id: str, problem: str) -> None:
+        say(f"warning: stream {id} is held up: {harmless(problem)}")
+        webhook.post("stream-failed", f"Stream {id} is held up: {problem}", id=id, message=problem)
+
+    secrets = tasks.secrets()
+    with ExitStack() as stack:
+        store = stack.enter_context(open_run_store(workspace))
+        stack.enter_context(_alone_on(store))
+        webhook = stack.enter_context(closing(Webhook(say)))
+        runner = stack.enter_context(Runner(workspace, store, RunRequest("schedule"), options.jobs))
+        signals = stack.enter_context(_stop_signals(runner))
+        scheduler = Scheduler(tasks, runner, timedelta(options.keep_days), on_run)
+        puller = Puller(workspace.root, options.interval, options.applies, say, on_problem)
+        supervisor = stack.enter_context(closing(StreamSupervisor(store, say, on_stream_problem)))
+        metrics.follow(scheduler, runner, puller)
+        metrics.registry.register(StreamMetrics(supervisor.statuses))
+        routes = monitored(metrics, partial(health, scheduler, puller, supervisor.statuses), console)
+        url = stack.enter_context(listening(options.host, options.port, routes))
+        stack.callback(puller.end_apply)
+        puller.start()
+        puller.has_tried.wait(_FIRST_PULL_SECONDS)  # so that catching up uses the newest versions
+        say(f"Serving {counted(len(scheduler.timetable.cursors), 'schedule')}. Health and metrics: {url}/health")
+        say(f"Console: {url}{console_path}")
+        while not signals:
+            supervisor.tick(scheduler.tasks)
+            scheduler.tick()
+
+        puller.stop_pulling()
+        say(f"Stopping. What is under way has {options.grace:g} s to end.")
+        deadline = time.monotonic() + options.grace
+        while (runner.under_way or puller.is_applying) and len(signals) == 1 and time.monotonic() < deadline:
+            scheduler.record(runner.ended(0.1))
+        scheduler.record(runner.cancel_all())
+    say("Stopped.")
+
+
+@contextmanager
+def _alone_on(store: RunStore) -> Iterator[None]:
+    try:
+        held = FileLock(f"{store.path}.serving").acquire(timeout=0)
+    except Timeout:
+        fix = f"stop that one first; a second repo needs a store of its own, which {PATH_VARIABLE} can name"
+        raise CannotRun(f"another `reconcile serve` is using the run store {store.path}", fix) from None
+    with held:
+        yield
+
+
+@contextmanager
+def _stop_signals(runner: Runner) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def receive(number: int, _: object) -> None:
+        received.append(number)
+        runner.wake()
+
+    before = {number: signal.signal(number, receive) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

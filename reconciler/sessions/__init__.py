@@ -1,0 +1,1 @@
+"""Opens, shares and cancels sessions on the databases that Connections name."""

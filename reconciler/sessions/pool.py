@@ -1,0 +1,206 @@
+"""A pool of database sessions, for the threads that run tasks side by side."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
+
+from reconciler.engines.base.file_lock import queued_lock
+from reconciler.engines.base.protocol import Engine, FileEngine
+from reconciler.engines.registry import open_engine
+from reconciler.model.operations import WorkFailed
+from reconciler.sessions.addresses import Address
+from reconciler.sessions.watchdog import Watchdog
+
+Answer = TypeVar("Answer")
+Opener = Callable[[], AbstractContextManager[Engine]]
+
+_LINGER_SECONDS = 0.1  # time enough for the next task of a chain to come
+_TURN_SECONDS = 1.0  # after which no task starts while another process waits for the file
+_FRESH_SECONDS = 5.0  # a server may have dropped a session that was idle for longer
+
+
+class _IdleSession(NamedTuple):
+    engine: Engine
+    closing: ExitStack
+    since: float
+
+
+class _IdleSessions:
+    """Opens a session for each thread that needs one, and keeps it for the next."""
+
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
+        self._spares: list[_IdleSession] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lent(self, watchdog: Watchdog, timeout: float | None) -> Iterator[Engine]:
+        with ExitStack() as stack:
+            engine = self._take(stack)
+            with watchdog.timed(engine.cancel, timeout) as deadline:
+                yield engine
+            if not deadline.has_expired:
+                with self._lock:
+                    self._spares.append(_IdleSession(engine, stack.pop_all(), time.monotonic()))
+
+    def _take(self, stack: ExitStack) -> Engine:
+        with self._lock:
+            spare = self._spares.pop() if self._spares else None
+        if spare and time.monotonic() - spare.since < _FRESH_SECONDS:
+            stack.push(spare.closing)
+            return spare.engine
+        if spare:
+            spare.closing.close()
+        return stack.enter_context(self._opener())
+
+    def close_idle(self) -> None:
+        with self._lock:
+            spares, self._spares = self._spares, []
+        for spare in spares:
+            spare.closing.close()
+
+
+class _FileSessions:
+    """The sessions on one open database file, by their default schema."""
+
+    def __init__(self, engine: FileEngine) -> None:
+        self._engine = engine
+        self._sessions: dict[str | None, _IdleSessions] = {}
+
+    def sessions(self, default_schema: str | None) -> _IdleSessions:
+        return self._sessions.setdefault(default_schema, _IdleSessions(partial(self._engine.sibling, default_schema)))
+
+    def close_idle(self) -> None:
+        for sessions in self._sessions.values():
+            sessions.close_idle()
+
+
+class _SharedFile:
+    """A database file that one thread holds open for the others, until they are idle or another process waits."""
+
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
+        self._changed = threading.Condition()
+        self._holder: threading.Thread | None = None
+        self._turn: _FileSessions | None = None  # while new work may start
+        self._failure: WorkFailed | None = None  # of the last holder to end
+        self._waiting = self._working = 0
+        self._used_at = 0.0
+
+    def close_idle(self) -> None:
+        with self._changed:
+            self._used_at = 0.0
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._holder is None or self._waiting or self._working, _FRESH_SECONDS)
+
+    @contextmanager
+    def admitted(self, watchdog: Watchdog) -> Iterator[_FileSessions]:
+        with self._changed:
+            self._waiting += 1
+            try:
+                turn = self._wait_for_turn(watchdog)
+            finally:
+                self._waiting -= 1
+            self._working += 1
+        try:
+            yield turn
+        finally:
+            with self._changed:
+                self._working -= 1
+                self._used_at = time.monotonic()
+                if self._turn is None:
+                    self._changed.notify_all()
+
+    def _wait_for_turn(self, watchdog: Watchdog) -> _FileSessions:
+        known = self._failure
+        while self._turn is None:
+            watchdog.check()
+            if self._failure and self._failure is not known:
+                raise WorkFailed(self._failure.code, self._failure.message)
+            if self._holder is None:
+                self._holder = threading.Thread(target=self._hold, daemon=True)
+                self._holder.start()
+            self._changed.wait(0.2)
+        return self._turn
+
+    def _hold(self) -> None:
+        failure = None
+        try:
+            self._open_and_share()
+        except WorkFailed as error:
+            failure = error
+        except Exception as error:  # those who wait must hear of it
+            failure = WorkFailed("connection", f"The database failed: {error}")
+        with self._changed:
+            self._holder, self._failure = None, failure or self._failure
+            self._changed.notify_all()
+
+    def _open_and_share(self) -> None:
+        """Hold the file in a frame of its own, which is gone before `close_idle` returns: DuckDB aborts if freed at
+        exit.
+        """
+        with self._opener() as engine:
+            self._share(cast(FileEngine, engine))
+
+    def _share(self, engine: FileEngine) -> None:
+        turn, opened = _FileSessions(engine), time.monotonic()
+        with self._changed:
+            self._turn = turn
+            self._changed.notify_all()
+            while True:
+                self._changed.wait(_LINGER_SECONDS / 2)
+                now = time.monotonic()
+                is_idle = not (self._working or self._waiting) and now - self._used_at > _LINGER_SECONDS
+                if is_idle or (now - opened > _TURN_SECONDS and engine.is_awaited()):
+                    break
+            self._turn = None
+            self._changed.wait_for(lambda: not self._working)
+        turn.close_idle()
+
+
+class SessionPool:
+    def __init__(self, root: Path, watchdog: Watchdog, tell: Callable[[str], None]) -> None:
+        self._root = root
+        self._watchdog = watchdog
+        self._tell = tell
+        self._servers: dict[str, _IdleSessions] = {}
+        self._files: dict[Path, _SharedFile] = {}
+
+    def with_sessions(
+        self, addresses: Mapping[str, Address], action: Callable[[dict[str, Engine]], Answer], timeout: float | None
+    ) -> Answer:
+        """Call `action` with a session for each name. The time-out starts once every database file is locked."""
+        distinct = {repr(address): address for address in addresses.values()}
+        files = {key: file for key, address in distinct.items() if (file := address.locked_file(self._root))}
+        with ExitStack() as stack:
+            turns, held = dict[Path, _FileSessions](), dict[str, Engine]()
+            # In one order, so that no two runs wait for each other.
+            for file, key in sorted({file: key for key, file in files.items()}.items()):
+                shared = self._files.setdefault(file, _SharedFile(self._opener(distinct[key])))
+                turns[file] = stack.enter_context(shared.admitted(self._watchdog))
+            for key, address in distinct.items():
+                if key in files:
+                    sessions = turns[files[key]].sessions(address.default_schema)
+                else:
+                    sessions = self._servers.setdefault(key, _IdleSessions(self._opener(address)))
+                held[key] = stack.enter_context(sessions.lent(self._watchdog, timeout))
+            return action({name: held[repr(address)] for name, address in addresses.items()})
+
+    def _opener(self, address: Address) -> Opener:
+        return partial(open_engine, address.type, address.settings, self._root, self._tell)
+
+    def locked_for_script(self, address: Address | None) -> AbstractContextManager[object]:
+        """Lock a single-process database for a script that opens it by itself."""
+        file = address.locked_file(self._root) if address else None
+        return queued_lock(file, self._tell) if file else nullcontext()
+
+    def close_idle(self) -> None:
+        """Close the sessions that are idle."""
+        for sessions in list(self._servers.values()):
+            sessions.close_idle()
+        for file in list(self._files.values()):
+            file.close_idle()

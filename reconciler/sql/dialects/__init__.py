@@ -1,0 +1,21 @@
+"""How the SQL dialects differ. Outside the engines' own folders, only this package may name a database."""
+
+EMBEDDED_DIALECT = "duckdb"
+"""The dialect of the built-in, file-based engine. It runs the Pipeline steps that no single source can run, its types
+are those in which a definition lists a file's columns, and it is a new repo's default engine."""
+
+STANDARD_DIALECT = "postgres"
+"""The dialect in which to read SQL whose Connection is not known. Its quoting rules cover those of most others."""
+
+_OTHER_NAMES = {
+    "postgresql": "postgres",
+    "alloydb": "postgres",
+    "mariadb": "mysql",
+    "sqlserver": "tsql",
+    "synapse": "tsql",
+}
+
+
+def dialect_named(name: str) -> str:
+    """Return the dialect that a product's name, a URL scheme or a dbt adapter stands for."""
+    return _OTHER_NAMES.get(name.lower(), name.lower())

@@ -1,0 +1,229 @@
+"""How dialects differ in folding and finding names. The defaults are lenient, so they raise no false alarm."""
+
+import logging
+import string
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlglot.dialects.dialect import Dialect, NormalizationStrategy
+
+# What sqlglot would log on standard error is reported as `opaque` instead.
+logging.getLogger("sqlglot").addHandler(logging.NullHandler())
+
+Fold = Callable[[str, bool], str]  # a name, and whether it was quoted
+
+
+class Rules(NamedTuple):
+    name: str
+    parser: Dialect
+    fold_table: Fold
+    fold_column: Fold  # also for aliases and CTEs
+    default_schema: str | None = None
+    pseudo_columns: frozenset[str] = frozenset()  # in lower case
+    # The reasons for which it is known to reject a name. Any other problem makes a query opaque, and blocks nothing.
+    reports: frozenset[str] = frozenset(("missing", "ambiguous", "count"))
+    aliases_in_select: bool = True
+    aliases_in_where: bool = True
+    aliases_in_expressions: bool = True  # of GROUP BY, HAVING and ORDER BY; a bare alias is allowed everywhere
+    outputs_are_aliases: bool = True  # there, `t.a` in the select list also settles what `a` means
+    group_prefers_aliases: bool = False
+    aliases_everywhere: bool = False  # an alias hides a column, and any part of the statement may use it
+    whole_rows: bool = False  # a table's alias is a value
+    bare_date_parts: bool = True  # `day` may be a keyword where a column could stand
+    checks_unused_ctes: bool = False
+    implicit_recursion: bool = False  # a CTE may read itself without RECURSIVE
+    implicit_lateral: bool = False  # a subquery in FROM sees the tables before it
+    using_comes_first: bool = True  # where a star puts the columns of USING
+    numbers_duplicates: bool = False  # a second column `a` becomes `a_1`
+    names_after_content: bool = False  # `a::int` is named `a`, and `sum(a)` is named `sum`
+    infers_types: bool = False  # `inference` knows its rules
+    dotted_structs: bool = True  # `a.b` may be a field of the column `a`
+    alias_qualifier: bool = False  # `alias.a` means the select list's alias `a`
+    using_column_wins: bool = False  # a USING column is preferred to a third table's column of that name
+    late_alias_is_error: bool = False  # an alias may not be used before it is defined, even if an outer query has it
+    checks_lateral_joins: bool = False  # the right side of a RIGHT or FULL join may not name the left
+    natural_join_needs_columns: bool = False
+    ignores_missing_renames: bool = False  # `* RENAME (a AS b)` is accepted where there is no column `a`
+    accepts_short_inserts: bool = False  # an INSERT may give fewer values than the table has columns
+    rename_keeps_schema: bool = False  # `RENAME TO name` leaves the table in its schema
+    rename_uses_default_schema: bool = False  # `RENAME TO name` moves the table to the default schema
+    has_duplicate_key_update: bool = False  # ON DUPLICATE KEY UPDATE, in which VALUES(a) is the incoming value
+    has_named_partitions: bool = False  # `INSERT ... PARTITION (p)` names a partition, and not a column
+    chains_calls: bool = False  # `a.f()` means `f(a)`
+    calls_by_field: bool = False  # `(a).f` means `f(a)`
+    reads_files: bool = False  # a file's name may stand where a table's does
+    has_dual: bool = False
+    has_recurring: bool = False  # `recurring.name` reads a recursive CTE
+    has_virtual_columns: bool = False  # a generated column may end with VIRTUAL, which sqlglot does not parse
+    has_unicode_names: bool = False  # U&"..."
+    runs_comments: bool = False  # the server executes /*! ... */
+    values_column: str = ""  # the name of a VALUES column, given its number from 0 and from 1
+    subquery_name: str | None = None  # the name of a subquery that has no alias
+    names_series_column: bool = False  # generate_series and range give a column of their own name
+    alias_names_column: bool = False  # the alias of unnest or generate_series also names its column
+    unnest_gives_elements: bool = False
+    unnest_spreads_structs: bool = False
+    casts_to_families: bool = False  # CAST takes a family such as SIGNED or CHAR, and the database picks the size
+    counts_in_bigint: bool = False
+    divisor_type: str | None = "double"  # the cast that gives a quotient of integers its fraction
+    null_safe_equals: str = "is not distinct from"
+    sizes_columns_by_literal: bool = False  # a column made from a string literal is only as wide as that literal
+    # What a plan needs to know about the database behind the dialect
+    default_port: int | None = None
+    schema_is_database: bool = False  # so one session reaches every database of its server
+    catalog_setting: str = ""  # the Connection setting that names the catalog of `schema.table`
+    has_change_log: bool = False  # so it can be the source of a Stream
+
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def _lower(name: str, quoted: bool) -> str:
+    return name.lower()
+
+
+def _ascii_lower(name: str, quoted: bool) -> str:
+    return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
+
+
+def _keep(name: str, quoted: bool) -> str:
+    return name
+
+
+def _as_postgres_cuts(name: str, quoted: bool) -> str:
+    """Two names that differ only after 63 bytes are one name. One with a `${value}` has no length yet."""
+    name = name if quoted else _ascii_lower(name, quoted)
+    return name if "${" in name else name.encode()[:63].decode(errors="ignore")
+
+
+_FOLDS: dict[NormalizationStrategy, Fold] = {
+    NormalizationStrategy.LOWERCASE: lambda name, quoted: name if quoted else _ascii_lower(name, quoted),
+    NormalizationStrategy.UPPERCASE: lambda name, quoted: name if quoted else name.upper(),
+    NormalizationStrategy.CASE_SENSITIVE: _keep,
+    NormalizationStrategy.CASE_INSENSITIVE: _lower,
+    NormalizationStrategy.CASE_INSENSITIVE_UPPERCASE: lambda name, quoted: name.upper(),
+}
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _flags(names: str) -> dict[str, bool]:
+    return dict.fromkeys(names.split(), True)
+
+
+_SPARK = {
+    "default_schema": "default",
+    "catalog_setting": "catalog",
+    "aliases_in_where": False,
+    "pseudo_columns": _words("_metadata grouping__id window session_window"),
+}
+_NOT_KNOWN: dict[str, Any] = {"reports": frozenset()}
+_STANDARD_ALIASES = {"aliases_in_select": False, "aliases_in_where": False}
+_KNOWN: dict[str, dict[str, Any]] = {
+    "duckdb": {
+        "default_schema": "main",
+        "fold_table": _ascii_lower,
+        "fold_column": _ascii_lower,
+        "pseudo_columns": _words("rowid"),
+        "whole_rows": True,
+        "bare_date_parts": False,
+        "implicit_lateral": True,
+        "using_comes_first": False,
+        "numbers_duplicates": True,
+        "outputs_are_aliases": False,
+        "infers_types": True,
+        **_flags("alias_qualifier using_column_wins late_alias_is_error checks_lateral_joins rename_keeps_schema"),
+        **_flags("natural_join_needs_columns ignores_missing_renames chains_calls reads_files has_recurring"),
+        **_flags("names_series_column unnest_gives_elements"),
+        "values_column": "col{0}",
+        "subquery_name": "unnamed_subquery",
+        "divisor_type": None,
+    },
+    "postgres": {
+        **_STANDARD_ALIASES,
+        "default_schema": "public",
+        "fold_table": _as_postgres_cuts,
+        "fold_column": _as_postgres_cuts,
+        "pseudo_columns": _words("ctid xmin xmax cmin cmax tableoid"),
+        "aliases_in_expressions": False,
+        "outputs_are_aliases": False,
+        "whole_rows": True,
+        "bare_date_parts": False,
+        "checks_unused_ctes": True,
+        "names_after_content": True,
+        "dotted_structs": False,
+        "infers_types": True,
+        **_flags("checks_lateral_joins accepts_short_inserts rename_keeps_schema calls_by_field has_virtual_columns"),
+        **_flags("has_unicode_names alias_names_column unnest_spreads_structs has_change_log"),
+        "values_column": "column{1}",
+        "divisor_type": "decimal",  # its round() takes no double
+        "default_port": 5432,
+    },
+    "mysql": {
+        "fold_column": _lower,
+        "dotted_structs": False,
+        "pseudo_columns": _words("_rowid my_row_id"),
+        "aliases_in_where": False,
+        "group_prefers_aliases": True,
+        **_flags("rename_uses_default_schema has_duplicate_key_update has_dual runs_comments casts_to_families"),
+        **_flags("counts_in_bigint sizes_columns_by_literal schema_is_database has_change_log"),
+        "has_named_partitions": True,
+        "values_column": "column_{0}",
+        "null_safe_equals": "<=>",
+        "default_port": 3306,
+    },
+    "snowflake": {
+        "default_schema": "PUBLIC",
+        "pseudo_columns": _words("metadata$action metadata$isupdate metadata$row_id metadata$filename nextval"),
+        "implicit_recursion": True,
+        "implicit_lateral": True,
+        "has_dual": True,
+        "values_column": "COLUMN{1}",
+        "catalog_setting": "database",
+    },
+    "bigquery": {
+        **_flags("unnest_gives_elements unnest_spreads_structs counts_in_bigint"),
+        "catalog_setting": "project",
+        **_STANDARD_ALIASES,
+        "fold_table": _keep,
+        "pseudo_columns": _words("_partitiontime _partitiondate _table_suffix _file_name"),
+        "group_prefers_aliases": True,
+        "whole_rows": True,
+        "checks_unused_ctes": True,
+    },
+    "spark": _SPARK | {"values_column": "col{1}", "counts_in_bigint": True},
+    "databricks": _SPARK,
+    "trino": {
+        "counts_in_bigint": True,
+        "catalog_setting": "catalog",
+        **_STANDARD_ALIASES,
+        "pseudo_columns": _words("$path $bucket $partition $file_size $file_modified_time"),
+    },
+    "hive": {
+        "reports": _words("missing"),
+        "pseudo_columns": _words(
+            "input__file__name block__offset__inside__file row__offset__inside__block raw__data__size row__id"
+            " row__is__deleted grouping__id"
+        ),
+    },
+    "clickhouse": {"reports": _words("missing"), "aliases_everywhere": True},
+    "oracle": {"has_dual": True, **_NOT_KNOWN},
+    "redshift": {"default_schema": "public", **_NOT_KNOWN},
+    "sqlite": {"default_schema": "main", "implicit_recursion": True, **_NOT_KNOWN},
+    "tsql": {"default_schema": "dbo", "implicit_recursion": True, **_NOT_KNOWN},
+}
+
+
+@cache
+def rules_of(dialect: str) -> Rules:
+    """Raises ValueError for a dialect that sqlglot does not know."""
+    parser = Dialect.get_or_raise(dialect)
+    fold = _FOLDS.get(parser.normalization_strategy, _lower)  # sqlglot adds ways to ignore case
+    return Rules(dialect, parser, fold, fold)._replace(**_KNOWN.get(dialect, _NOT_KNOWN))
+
+
+def dialects_with_change_log() -> list[str]:
+    return [name for name, known in _KNOWN.items() if known.get("has_change_log")]

@@ -1,0 +1,65 @@
+"""The values that callers of the SQL analysis give and get."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from reconciler.model.tables import TableName
+from reconciler.sql.tree import Statement
+
+TableColumn = tuple[TableName, str]
+Reason = Literal["missing", "ambiguous", "count"]
+
+
+class SqlOutline(NamedTuple):
+    """All that the text alone tells."""
+
+    dialect: str
+    body: str  # the text less a trailing semicolon and what follows it
+    fingerprint: str  # ignores layout, comments, and letter case where the dialect does
+    reads: tuple[TableName, ...] = ()  # without what the script made itself, or only updates
+    writes: tuple[TableName, ...] = ()
+    creates: tuple[TableName, ...] = ()  # what it creates and leaves behind
+    is_query: bool = False  # one SELECT-like statement that writes nothing
+    has_star: bool = False
+    hides_reads: bool = False  # it may read tables that `reads` lacks
+    untraced: str = ""  # the first part of it that the analysis cannot follow, in words
+    error: str | None = None
+    error_line: int = 0  # counted from 0
+    statements: tuple[Statement, ...] = ()  # for `resolve_sql` only
+
+
+class Shape(NamedTuple):
+    columns: Sequence[tuple[str, str | None]]  # name and type
+    open: bool = False  # it may have more columns
+
+
+class OutputColumn(NamedTuple):
+    name: str
+    type: str | None
+    expression: str  # a hash of this column's own computation
+    sources: tuple[TableColumn, ...]
+    is_copy: bool = False  # each value is that of one of its sources, unchanged
+
+
+class Output(NamedTuple):
+    columns: tuple[OutputColumn, ...]
+    open: bool  # some columns, or their names, are not known
+    rows: str  # a hash of all that decides which rows come out
+
+
+class ColumnProblem(NamedTuple):
+    """A reference that the database is certain to reject."""
+
+    column: str  # `*` where the reason is `count`
+    tables: tuple[TableName, ...]  # where it was looked for
+    reason: Reason
+
+
+class SqlFacts(NamedTuple):
+    outputs: dict[TableName | None, Output]  # None is a query's result; a script has one per written table
+    row_sources: frozenset[TableColumn]
+    uses: dict[TableName, frozenset[str]]  # the columns that names in the SQL bind to
+    stars: frozenset[TableName]
+    problems: tuple[ColumnProblem, ...]
+    opaque: bool  # something was not understood, so lineage is incomplete
+    passed_limit: str = ""  # why it is opaque, if for its size: words that follow "this SQL"

@@ -1,0 +1,106 @@
+"""SQL text to its outline: the one parse that a version of an object ever needs."""
+
+from itertools import pairwise
+
+import msgspec
+from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
+
+from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.facts import SqlOutline
+from reconciler.sql.guessing import guess_tables
+from reconciler.sql.hashing import digest
+from reconciler.sql.nesting import TOO_DEEP
+from reconciler.sql.parsing import UnreadableSql, parse, tokenize
+from reconciler.sql.reduce_statements import QUERIES, ScriptReducer
+
+_EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}
+_RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
+
+
+def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
+    """Never raises: what cannot be read has `error` set, and a best guess at its tables."""
+    try:
+        rules = rules_of(dialect)
+    except ValueError:
+        return SqlOutline(dialect, text, digest(text), error=f"{dialect!r} is not a known SQL dialect")
+    text = text.removeprefix("\ufeff")
+    try:
+        return _outline(text, tokenize(text, rules), rules, default_schema)
+    except UnreadableSql as error:
+        guessed = guess_tables(error.tokens, rules, default_schema)
+        return SqlOutline(
+            dialect,
+            text,
+            digest(text),
+            reads=tuple(sorted(guessed.reads)),
+            writes=tuple(sorted(guessed.writes)),
+            creates=tuple(sorted(guessed.creates)),
+            hides_reads=True,
+            error=str(error),
+            error_line=error.line,
+        )
+
+
+def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) -> SqlOutline:
+    trees = parse(text, tokens, rules)
+    if not trees:
+        raise UnreadableSql("the SQL holds no statement")
+    if stray := next((tree for tree in trees if isinstance(tree, exp.Condition | exp.Alias)), None):
+        word = stray.find(exp.Identifier, exp.Literal)
+        raise UnreadableSql(
+            "syntax error: expected a statement, such as SELECT", word.meta.get("line", 1) - 1 if word else 0, tokens
+        )
+    script = ScriptReducer(rules, default_schema)
+    try:
+        statements = tuple(statement for tree in trees for statement in script.statements(tree))
+        meaning = msgspec.json.encode((statements, sorted(script.sources.reads))).decode()
+    except RecursionError as error:
+        raise UnreadableSql(TOO_DEEP, 0, tokens) from error
+    except Exception as error:  # sqlglot accepts much that is no SQL, and leaves such trees half built
+        raise UnreadableSql("the SQL is incomplete, or uses syntax that is not supported", 0, tokens) from error
+    is_query = len(trees) == 1 and isinstance(trees[0], QUERIES) and not script.sources.temporary
+    # The tokens are hashed without their case; where case matters, it shows in the statements.
+    words = [repr(token.text) if token.token_type in _EXACT else token.text.lower() for token in _trimmed(tokens)]
+    runs_more = next((word for word in _first_words(tokens) if word in _RUNS_MORE), "")
+    hidden = f"what its {runs_more.upper()} statement runs" if runs_more else script.expressions.hidden
+    return SqlOutline(
+        rules.name,
+        _body(text, tokens),
+        # Finished backfills are stored under this hash, so a plain column's empty `path` stays out of it.
+        digest(meaning.replace(",[],false]", "]"), *words),
+        reads=tuple(sorted(script.sources.reads)),
+        writes=tuple(sorted(script.sources.writes)),
+        creates=tuple(sorted(script.creates)),
+        is_query=is_query and not script.sources.writes,
+        has_star=script.expressions.saw_star,
+        hides_reads=bool(hidden),
+        untraced=hidden or script.missed,
+        statements=statements,
+    )
+
+
+def _first_words(tokens: list[Token]) -> list[str]:
+    """Of each statement."""
+    semicolon = TokenType.SEMICOLON
+    later = (token for before, token in pairwise(tokens) if before.token_type is semicolon)
+    return [token.text.lower() for token in (tokens[0], *later)]
+
+
+def _trimmed(tokens: list[Token]) -> list[Token]:
+    """Without the semicolons at either end."""
+    start, end = 0, len(tokens)
+    while end and tokens[end - 1].token_type is TokenType.SEMICOLON:
+        end -= 1
+    while start < end and tokens[start].token_type is TokenType.SEMICOLON:
+        start += 1
+    return tokens[start:end]
+
+
+def _body(text: str, tokens: list[Token]) -> str:
+    kept = _trimmed(tokens)
+    if len(kept) == len(tokens) or not kept:
+        return text.rstrip()
+    first = tokens.index(kept[0])
+    after = tokens[first + len(kept) :]
+    return text[kept[0].start if first else 0 : after[0].start if after else None].rstrip()

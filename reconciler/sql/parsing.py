@@ -1,0 +1,113 @@
+"""Text to tokens to sqlglot's tree, within limits, with errors that a person can read."""
+
+from itertools import pairwise
+
+from sqlglot import exp
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from reconciler.model import limits
+from reconciler.sql.dialects.quoting import stray_space
+from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.nesting import TOO_DEEP, TOO_SLOW, first_excess, most_nodes
+
+NAME_TOKENS = (TokenType.VAR, TokenType.IDENTIFIER)
+
+
+class UnreadableSql(ValueError):
+    def __init__(self, message: str, line: int = 0, tokens: list[Token] | None = None) -> None:
+        super().__init__(message)
+        self.line = line  # counted from 0
+        self.tokens = tokens or []  # those read before the fault
+
+
+def tokenize(text: str, rules: Rules) -> list[Token]:
+    if len(text) > limits.SQL_CHARACTERS:
+        raise UnreadableSql(f"the SQL is longer than {limits.SQL_CHARACTERS:,} characters")
+    if (at := stray_space(text, rules.name)) is not None:
+        raise UnreadableSql("it has a non-breaking space outside quotes: type a plain one", text.count("\n", 0, at))
+    tokenizer = rules.parser.tokenizer()
+    try:
+        return tokenizer.tokenize(text)
+    except TokenError as error:
+        read = tokenizer.tokens
+        rest = text[read[-1].end + 1 if read else 0 :].lstrip()
+        line = text.count("\n", 0, len(text) - len(rest))
+        raise UnreadableSql(
+            f"an unclosed quote or comment, or a bad literal, at {_excerpt(rest)}", line, read
+        ) from error
+
+
+def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | None = None) -> list[exp.Expr]:
+    """One tree per statement, leaving out empty ones."""
+    if excess := first_excess(tokens, rules.parser.parser_class.TYPE_TOKENS):
+        raise UnreadableSql(excess[0], excess[1].line - 1, tokens)
+    parser = rules.parser.parser(max_nodes=most_nodes(tokens))
+    tokens = _without_virtual(tokens) if rules.has_virtual_columns else tokens
+    try:
+        trees = parser.parse_into(into, tokens, text) if into else parser.parse(_with_bare_lambdas(tokens), text)
+    except ParseError as error:
+        raise _explain(error, tokens) from error
+    except RecursionError as error:
+        raise UnreadableSql(TOO_DEEP, 0, tokens) from error
+    except Exception as error:  # sqlglot's function builders fail in many ways on wrong arguments
+        raise UnreadableSql("the SQL cannot be parsed; check the arguments of its functions", 0, tokens) from error
+    return [tree for tree in trees if tree is not None and not isinstance(tree, exp.Semicolon)]
+
+
+def _without_virtual(tokens: list[Token]) -> list[Token]:
+    """PostgreSQL 18 ends a generated column with VIRTUAL, which is its default, and which the parser does not take."""
+    if not any(token.text.lower() == "generated" for token in tokens):
+        return tokens
+    is_virtual = (
+        before.token_type is TokenType.R_PAREN and token.token_type is TokenType.VAR and token.text.lower() == "virtual"
+        for before, token in pairwise(tokens)
+    )
+    return [tokens[0], *(token for token, drops in zip(tokens[1:], is_virtual, strict=True) if not drops)]
+
+
+def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:
+    """DuckDB prints an argument `lambda x: …` in brackets of its own, which the parser does not take."""
+    if not any(token.token_type is TokenType.COLON for token in tokens):
+        return tokens
+    kept, dropped = [], list[bool]()  # for each open bracket
+    for index, token in enumerate(tokens):
+        drops = False
+        if token.token_type is TokenType.L_PAREN:
+            ahead = tokens[index + 1 : index + 3]
+            drops = tokens[index - 1].token_type is TokenType.COMMA and len(ahead) == 2
+            drops = drops and ahead[0].text.lower() == "lambda" and ahead[1].token_type in NAME_TOKENS
+            dropped.append(drops)
+        elif token.token_type is TokenType.R_PAREN and dropped:
+            drops = dropped.pop()
+        if not drops:
+            kept.append(token)
+    return kept
+
+
+def parse_fragment(text: str, rules: Rules, into: type[exp.Expr]) -> exp.Expr:
+    """The whole text as one type, name or expression."""
+    tokens = tokenize(text, rules)
+    if not tokens:
+        raise UnreadableSql("it is empty")
+    if any(token.token_type is TokenType.SEMICOLON for token in tokens):
+        raise UnreadableSql("it holds a semicolon")
+    trees = parse(text, tokens, rules, into)
+    if not trees:
+        raise UnreadableSql("it cannot be parsed")
+    return trees[0]
+
+
+def _explain(error: ParseError, tokens: list[Token]) -> UnreadableSql:
+    detail = error.errors[0] if error.errors else {}
+    description = str(detail.get("description") or "").partition(" but got ")[0]
+    if description.startswith("Maximum number of AST nodes"):
+        return UnreadableSql(TOO_SLOW, 0, tokens)
+    expected = description.startswith(("Expecting", "Expected")) and "<" not in description
+    place = f" near {_excerpt(detail['highlight'])}" if detail.get("highlight") else ""
+    hint = f": {description[0].lower()}{description[1:80]}" if expected else ""
+    return UnreadableSql(f"syntax error{place}{hint}", (detail.get("line") or 1) - 1, tokens)
+
+
+def _excerpt(text: str) -> str:
+    return repr(text.partition("\n")[0][:30])

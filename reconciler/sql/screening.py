@@ -1,0 +1,74 @@
+"""The first check on SQL that nobody has reviewed: it must be one query, and one that the parser reads for certain."""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from sqlglot import exp
+from sqlglot.tokenizer_core import TokenType
+
+from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.facts import SqlOutline
+from reconciler.sql.outline import outline_sql
+from reconciler.sql.parsing import UnreadableSql, parse, tokenize
+from reconciler.sql.reduce_sources import FILE_NAME
+
+_REFUSED_NODES = {
+    (exp.DML, exp.DDL, exp.Into): "it writes",
+    (exp.Lock,): "it locks rows",
+    (exp.Parameter, exp.SessionParameter, exp.Placeholder): "it uses a variable of the session",
+    (exp.NextValueFor,): "it advances a sequence",
+    (exp.Command, exp.Summarize, exp.Describe, exp.Show): "it holds another statement",
+}
+_EXECUTABLE_COMMENT = re.compile(r"/\*M?!")
+
+
+class Screened(NamedTuple):
+    text: str  # without comments, on whose ends the parser and a database might disagree
+    outline: SqlOutline
+    calls: frozenset[str]  # in lower case, each word that a database might take for a function
+
+
+def screened(text: str, dialect: str, default_schema: str) -> Screened:
+    """Raises UnreadableSql, with the reason."""
+    rules = rules_of(dialect)
+    # As it was written too, for that is the text by which grants and row filters were applied.
+    written = outline_sql(text, dialect, default_schema)
+    outline = written if written.error else outline_sql(_bare(text, rules), dialect, default_schema)
+    if outline.error:
+        raise UnreadableSql(f"it cannot be parsed: {outline.error}")
+    if not outline.is_query:
+        raise UnreadableSql("it is not a single query that only reads")
+    tokens = tokenize(outline.body, rules)
+    for node in parse(outline.body, tokens, rules)[0].walk():
+        for kinds, reason in _REFUSED_NODES.items():
+            if isinstance(node, kinds):
+                raise UnreadableSql(reason)
+        if isinstance(node, exp.Table) and not node.db and FILE_NAME.search(node.name):
+            raise UnreadableSql("it reads a file")
+    calls = set()
+    for first, second in pairwise(tokens):
+        if (first.text.lower(), second.text, second.start) == ("u", "&", first.end + 1) and rules_of(
+            dialect
+        ).has_unicode_names:
+            raise UnreadableSql("it spells a name with Unicode escapes")
+        if second.token_type is TokenType.L_PAREN:
+            calls.add(first.text.lower())
+        elif first.token_type is TokenType.DOT and rules_of(dialect).calls_by_field:
+            calls.add(second.text.lower())
+    return Screened(outline.body, outline, frozenset(calls))
+
+
+def _bare(text: str, rules: Rules) -> str:
+    pieces, end = [], 0
+    for token in tokenize(text, rules):
+        gap = text[end : token.start]
+        if rules.runs_comments and _EXECUTABLE_COMMENT.search(gap):
+            raise UnreadableSql("it has a comment that MySQL would run")
+        pieces.append("\n" * gap.count("\n") or " " * bool(gap))
+        if token.token_type is not TokenType.HINT:
+            pieces.append(text[max(token.start, end) : token.end + 1])
+        end = max(end, token.end + 1)
+    if rules.runs_comments and _EXECUTABLE_COMMENT.search(text[end:]):
+        raise UnreadableSql("it has a comment that MySQL would run")
+    return "".join(pieces)

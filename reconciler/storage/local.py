@@ -1,0 +1,84 @@
+"""A folder on this machine."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reconciler.connections.settings import ConnectionSettings
+from reconciler.storage.driver import Driver, Node
+
+_WORTH_LINKING = 16 << 20  # bytes
+
+
+@contextmanager
+def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
+    yield _Local((root / settings.required("base")).resolve().as_posix(), settings.values.get("permission"))
+
+
+class _Local:
+    errors: tuple[type[Exception], ...] = ()
+
+    def __init__(self, base: str, permission: str | None) -> None:
+        self.base, self._permission = base, permission
+
+    def url(self, path: str) -> str:
+        return f"file://{path}"
+
+    def nodes(self, folder: str) -> list[Node] | None:
+        if not Path(folder).is_dir():
+            return None
+        with os.scandir(folder) as found:
+            return [
+                Node(
+                    one.name,
+                    one.is_dir(follow_symlinks=False),
+                    one.stat(follow_symlinks=False).st_size,
+                    one.is_symlink(),
+                )
+                for one in found
+            ]
+
+    def link_target(self, path: str) -> str | None:
+        return Path(path).readlink().as_posix() if Path(path).is_symlink() else None
+
+    def fetch(self, path: str, scratch: Path) -> Path:
+        if not Path(path).is_file():
+            raise FileNotFoundError(path)
+        return Path(path)
+
+    def upload(self, local: Path, path: str) -> None:
+        if not self._permission and _linked(local, Path(path)):
+            return
+        if self._permission:
+            Path(path).touch(0o600)  # nobody else may open it meanwhile
+        shutil.copyfile(local, path)
+        if self._permission:
+            Path(path).chmod(int(self._permission, 8))
+
+    def move(self, source: str, target: str) -> None:
+        Path(source).replace(target)
+
+    def make_folders(self, folder: str) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+
+    def remove_file(self, path: str) -> None:
+        Path(path).unlink()
+
+    def remove_empty_folder(self, folder: str) -> None:
+        Path(folder).rmdir()
+
+
+def _linked(local: Path, path: Path) -> bool:
+    """Spares a large file its copy, unless only a new file would get the group or ACL that its folder hands down."""
+    if local.stat().st_size < _WORTH_LINKING or not hasattr(os, "listxattr"):
+        return False
+    try:
+        if path.parent.stat().st_mode & stat.S_ISGID or os.listxattr(path.parent):
+            return False
+        path.hardlink_to(local)
+    except OSError:  # as on another file system
+        return False
+    return True

@@ -1,0 +1,191 @@
+"""A column as the type that was asked for, with the cause for each value that would not arrive unchanged.
+
+Arrow converts text that has the one plain form of its type. Other text is judged cell by cell.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reconciler.model.operations import WorkFailed
+from reconciler.storage import cells
+from reconciler.storage.cells import MAYBE_THOUSANDS
+from reconciler.storage.notations import DAY_FIRST, iso_spelling
+from reconciler.storage.options import Format
+from reconciler.storage.rows import has_text_form, is_text
+
+Faults = dict[int, str]
+
+DATE = r"\d{4}-\d\d-\d\d"
+TIME = r"\d\d:\d\d:\d\d(\.\d{1,9})?"
+ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+_UNFIT = "does not fit the type {} unchanged. Mend it, or change the column's type"
+
+
+def converted(column: pa.Array, field: pa.Field, format: Format, delimiter: str | None) -> tuple[pa.Array, Faults]:
+    faults: Faults = {}
+    if pa.types.is_dictionary(column.type) and column.type != field.type:
+        column = column.dictionary_decode()
+    try:
+        if column.type == field.type:
+            values = column
+        elif is_text(column.type) and not is_text(field.type) and has_text_form(field.type):
+            plain, faults = _plain_text(column.cast(pa.string()), field.type, format, delimiter)
+            values = _where_possible(plain, field.type, _parsed, faults)
+        else:
+            values = _where_possible(column, field.type, _losslessly, faults)
+    except pa.ArrowNotImplementedError:
+        message = f"Column {field.name} cannot be read as {field.type}: the file has {column.type}. Change its type."
+        raise WorkFailed("unsupported-type", message) from None
+    if not field.nullable and values.null_count:
+        faults = dict.fromkeys(_rows(values.is_null()), "is missing, and the column needs one") | faults
+    return values, faults
+
+
+def matches(column: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(column, f"^(?:{pattern})$")
+
+
+def _rows(mask: pa.Array) -> list[int]:
+    return list(pc.indices_nonzero(mask).to_pylist())
+
+
+def _where_possible(
+    column: pa.Array,
+    type: pa.DataType,
+    convert: Callable[[pa.Array, pa.DataType], pa.Array],
+    faults: Faults,
+    at: int = 0,
+) -> pa.Array:
+    """Arrow refuses a whole array, so halve it until the values at fault stand alone."""
+    try:
+        return convert(column, type)
+    except pa.ArrowInvalid:
+        if len(column) <= 1:
+            faults[at] = _UNFIT.format(type)
+            return pa.nulls(len(column), type)
+    half = len(column) // 2
+    first = _where_possible(column[:half], type, convert, faults, at)
+    return pa.concat_arrays([first, _where_possible(column[half:], type, convert, faults, at + half)])
+
+
+def _losslessly(column: pa.Array, type: pa.DataType) -> pa.Array:
+    """Even a safe cast rounds a float, and cuts the time off a timestamp."""
+    if column.null_count == len(column):
+        return pa.nulls(len(column), type)
+    if pa.types.is_integer(column.type) and pa.types.is_decimal(type):
+        column = column.cast(pa.decimal128(38))
+    values = column.cast(type)
+    if is_text(type) or pa.types.is_nested(type):
+        return values
+    back = values.cast(column.type)
+    if pc.any(pc.and_(pc.not_equal(back, column), pc.equal(column, column))).as_py():  # NaN equals nothing
+        raise pa.ArrowInvalid
+    return values
+
+
+def _parsed(column: pa.Array, type: pa.DataType) -> pa.Array:
+    if pa.types.is_temporal(type):
+        # Arrow refuses more decimal places than the unit has, even zeros.
+        column = pc.replace_substring_regex(column, r"\.0+($|[Z+-])|(\.\d*[1-9])0+($|[Z+-])", r"\1\2\3")
+    if pa.types.is_time(type):
+        return pc.binary_join_element_wise("1970-01-01", column, " ").cast(pa.timestamp(type.unit)).cast(type)
+    if pa.types.is_decimal(type):
+        # Arrow wraps round, without a word, on more digits than its integers hold.
+        digits = rf"[+-]?0*\d{{0,{max(type.precision - type.scale, 0)}}}(\.\d{{0,{max(type.scale, 0)}}})?"
+        column = pc.replace_substring_regex(column, r"(\.\d+?)0+$", r"\1")
+        if not pc.all(matches(column, rf"{digits}|[+-]?\d{{1,{type.precision}}}\.0"), min_count=0).as_py():
+            raise pa.ArrowInvalid
+    values = _losslessly(column, type) if pa.types.is_null(type) else column.cast(type)
+    if pa.types.is_floating(type) and pc.any(pc.and_(pc.is_inf(values), matches(column, r".*\d"))).as_py():
+        raise pa.ArrowInvalid
+    return values
+
+
+def _plain_text(column: pa.Array, type: pa.DataType, format: Format, delimiter: str | None) -> tuple[pa.Array, Faults]:
+    pattern, read = _rules(type, format, delimiter, column)
+    odd = pc.invert(matches(column, pattern)).fill_null(False)
+    faults: Faults = {}
+    mended: list[str | None] = []
+    for row, cell in zip(_rows(odd), column.filter(odd).to_pylist(), strict=True):
+        try:
+            mended.append(read(cell.strip()) if cell.strip() else None)
+        except ValueError as error:
+            mended.append(None)
+            faults[row] = f"{error}{_option_for(cell, type)}"
+    return (pc.replace_with_mask(column, odd, pa.array(mended, pa.string())) if mended else column), faults
+
+
+def _rules(
+    type: pa.DataType, format: Format, delimiter: str | None, column: pa.Array
+) -> tuple[str, Callable[[str], str | None]]:
+    """The plain form of a type, and what brings other text into it."""
+    nothing = r"[^\s\S]"
+    if pa.types.is_boolean(type):
+        return "true|false", cells.truth
+    if pa.types.is_time(type):
+        return TIME, cells.time_of_day
+    if pa.types.is_date(type):
+        written = format.get("date_format")
+        return nothing if written else DATE, lambda cell: cells.day(_iso(cell, written, format))
+    if pa.types.is_timestamp(type):
+        written = format.get("timestamp_format")
+        pattern = f"{DATE}[ T]{TIME}{ZONE if type.tz else ''}"
+        return nothing if written else pattern, lambda cell: cells.moment(_iso(cell, written, format), bool(type.tz))
+    if pa.types.is_integer(type):
+        return r"-?\d+", lambda cell: cells.whole_number(pointed(cell, format, delimiter))
+    fraction = r"-?\d+" if _point_in_doubt(format, delimiter, column) else r"-?\d+(\.\d+)?"
+    if pa.types.is_floating(type):
+        fraction += r"|-?\d(\.\d+)?[eE][+-]?\d+|(?i:nan|-?inf(inity)?)"
+    return fraction, lambda cell: cells.fraction(pointed(cell, format, delimiter))
+
+
+def _point_in_doubt(format: Format, delimiter: str | None, column: pa.Array) -> bool:
+    if "decimal" in format or "thousands" in format:
+        return bool(format.get("decimal") == "," or format.get("thousands") == ".")
+    return delimiter == ";" and pc.any(matches(column, MAYBE_THOUSANDS)).as_py()
+
+
+def pointed(cell: str, format: Format, delimiter: str | None) -> str:
+    """A number with a decimal point and no thousands separator."""
+    thousands = format.get("thousands")
+    decimal = stated = format.get("decimal") or {".": ",", ",": "."}.get(thousands or "")
+    if thousands and re.fullmatch(rf"[+\u2212-]?[1-9]\d{{0,2}}({re.escape(thousands)}\d{{3}})+([.,]\d+)?", cell):
+        cell = cell.replace(thousands, "")
+    if decimal is None and delimiter is not None:
+        if re.fullmatch(MAYBE_THOUSANDS, cell) and ("," in cell or delimiter == ";"):
+            raise ValueError("may have a decimal mark or a thousands separator")
+        decimal = "," if "," in cell else "."
+    if decimal == "," and "." in cell:
+        raise ValueError("has both a point and a decimal comma" if "," in cell else "has a point, not a decimal comma")
+    if decimal == ",":
+        cell = cell.replace(",", ".")
+    # With its meaning settled, 1.000 may stand for a whole number.
+    return str(int(Decimal(cell))) if stated and re.fullmatch(r"[+-]?\d+\.0+", cell) else cell
+
+
+def _iso(cell: str, written: str | None, format: Format) -> str:
+    if re.search(r"[.,]\d{6}0*[1-9]", cell) and not written:
+        raise ValueError("is finer than a microsecond, and not in the form 2026-01-31 16:00:00.123456789. Write it so")
+    if not written:
+        return iso_spelling(cell, format.get(DAY_FIRST))
+    try:
+        return datetime.strptime(cell, written).isoformat()  # noqa: DTZ007
+    except ValueError:
+        raise ValueError(f"is not in the form {written}. Write it so") from None
+
+
+def _option_for(cell: str, type: pa.DataType) -> str:
+    if not re.search(r"\d", cell) or cell.startswith("#"):
+        return ". If it stands for no value, set the format's `null_text` to it"
+    if pa.types.is_date(type):
+        return ", or set the format's `date_format`, such as %d/%m/%Y"
+    if pa.types.is_timestamp(type):
+        return ", or set the format's `timestamp_format`, such as %d/%m/%Y %H:%M"
+    if re.fullmatch(r"[+-]?\d+([.,' \xa0\u202f]\d+)+", cell.strip()):
+        return ". Set the format's `decimal` and `thousands` to the marks that the file uses"
+    return ""

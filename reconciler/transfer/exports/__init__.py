@@ -1,0 +1,1 @@
+"""Writes an Export's files or tables."""

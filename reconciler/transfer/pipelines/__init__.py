@@ -1,0 +1,1 @@
+"""Runs a Pipeline's steps."""

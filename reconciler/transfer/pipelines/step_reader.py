@@ -1,0 +1,210 @@
+"""Binds a Pipeline's steps to its sources. Each source gets one query, with all the steps that it can run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from reconciler.engines.base.arrow_types import (
+    OnRejected,
+    arrow_schema,
+    convert_batches,
+    translate_columns,
+    unsupported,
+)
+from reconciler.engines.base.database import as_invalid_sql, unique_name
+from reconciler.expressions.steps import Source, mentions, sites_of, step_sql, used_columns
+from reconciler.model.operations import WorkFailed
+from reconciler.model.pipelines import Derive, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Union
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.names import quote_name
+from reconciler.storage.rows import plain_heading
+from reconciler.transfer.endpoints import Endpoints
+from reconciler.transfer.pipelines.file_input import FileInput
+
+_KEPT = "with the declared columns"  # the name of a step that no definition can have
+
+
+class _Query(NamedTuple):
+    parts: dict[str, str]  # common table expressions by name, the last of which gives the rows
+    columns: list[str]
+
+    @property
+    def name(self) -> str:
+        return next(reversed(self.parts))
+
+    @property
+    def sql(self) -> str:
+        parts = ",\n".join(f"{name} AS (\n{sql}\n)" for name, sql in self.parts.items())
+        return f"WITH {parts}\nSELECT * FROM {self.name}"
+
+
+class StepReader:
+    """Reads the rows of one step. Creating it reads no rows, and raises WorkFailed if a source rejects the SQL."""
+
+    def __init__(
+        self,
+        steps: Mapping[str, PipelineStep],
+        last: str,
+        endpoints: Endpoints,
+        reject: OnRejected,
+        target: Sequence[ColumnSpec] = (),
+    ) -> None:
+        """`target` has the output table's columns, in the embedded dialect, to type files that state no columns."""
+        self._steps, self._endpoints, self._reject = steps, endpoints, reject
+        self._sites, self._mentions = sites_of(steps), mentions(steps, last)
+        self._queries: dict[tuple[str, str], _Query] = {}
+        self._unloaded: list[tuple[str, str, Sequence[ColumnSpec]]] = []  # a step, and its embedded table
+        self._last, self._target = last, target
+        derived = {plain_heading(name) for step in steps.values() if isinstance(step, Derive) for name in step.columns}
+        kept = [column for column in target if plain_heading(column.name) not in derived]
+        self._inputs = {name: FileInput(s, endpoints, kept) for name, s in steps.items() if isinstance(s, ReadFiles)}
+        self.transfer = endpoints.transfer(self._sites[last])
+        self.label = self._label(last)
+        step = steps[last]
+        self.files = step if isinstance(step, ReadFiles) else None  # where they need no database on their way
+        self.columns = self._inputs[last].columns(not target) if self.files else self._described(last)
+
+    def without(self, names: Sequence[str]) -> "StepReader":
+        """Return a reader of the same rows without these columns."""
+        reader, kept = copy(self), tuple(column for column in self.columns if column.name not in names)
+        reader.columns = kept
+        if self.files:  # which are read by the names of the columns that are asked for
+            return reader
+        step = Select((self._last,), tuple(column.name for column in kept))
+        return StepReader({**self._steps, _KEPT: step}, _KEPT, self._endpoints, self._reject, self._target)
+
+    def carried(self, dialect: str) -> tuple[ColumnSpec, ...]:
+        """Return the step's columns as a new table in that dialect would have them."""
+        return translate_columns(self.columns, self.transfer.dialect, dialect, self.label)
+
+    def refuse_foreign_types(self) -> None:
+        """Refuse types that only the source knows. Call it unless the rows go to a database of the same type."""
+        for column in self.columns:
+            if portable(column.type, self.transfer.dialect) is None:
+                raise unsupported(column, self.label, f"has the type {column.type}, which only its database knows")
+
+    def query(self) -> str:
+        """Return the step's query, after loading the embedded database with the inputs that it needs."""
+        query = self._query(self._last, self._sites[self._last])
+        while self._unloaded:
+            name, table, columns = self._unloaded.pop()
+            self._endpoints.embedded.insert(table, columns, self._batches(name, columns, EMBEDDED_DIALECT))
+        return query.sql
+
+    def batches(self, columns: Sequence[ColumnSpec], dialect: str) -> Iterator[pa.RecordBatch]:
+        """Yield the rows, converted by position to `columns`, whose types are in `dialect`."""
+        if not self.files:
+            self.query()
+        return self._batches(self._last, columns, dialect)
+
+    def reader(self) -> pa.RecordBatchReader:
+        """Return the rows in Arrow types that any file format can be asked to hold."""
+        self.refuse_foreign_types()
+        schema = arrow_schema(self.columns, self.transfer.dialect)
+        bounded = [
+            ColumnSpec(column.name, f"decimal({field.type.precision}, {field.type.scale})")
+            if pa.types.is_decimal(field.type)
+            else column
+            for column, field in zip(self.columns, schema, strict=True)
+        ]
+        return pa.RecordBatchReader.from_batches(schema, self.batches(bounded, self.transfer.dialect))
+
+    def _batches(self, name: str, columns: Sequence[ColumnSpec], dialect: str) -> Iterator[pa.RecordBatch]:
+        batches: Iterator[pa.RecordBatch]
+        if name in self._inputs:
+            batches = source = self._inputs[name].batches(columns, dialect, self._reject)
+        else:
+            site = self._sites[name]
+            source = self._endpoints.transfer(site).read(self._query(name, site).sql, self._described(name))
+            batches = convert_batches(source, columns, dialect, self._label(name), self._reject)
+        self._endpoints.callback(source.close)  # a failed output leaves it half read
+        for batch in batches:
+            self._endpoints.check()
+            yield batch
+
+    def _label(self, name: str) -> str:
+        step = self._steps[name]
+        if isinstance(step, ReadQuery | ReadFiles):
+            return step.label if isinstance(step, ReadQuery) else step.path
+        return f"{step.schema}.{step.pattern}" if isinstance(step, ReadTables) else f"step {name}"
+
+    def _described(self, name: str) -> tuple[ColumnSpec, ...]:
+        query = self._query(name, self._sites[name])
+        with as_invalid_sql(self._label(name)):
+            return self._endpoints.transfer(self._sites[name]).describe(query.sql)
+
+    def _query(self, name: str, site: str) -> _Query:
+        if (name, site) not in self._queries:
+            self._queries[name, site] = self._new_query(name, site)
+        return self._queries[name, site]
+
+    def _new_query(self, name: str, site: str) -> _Query:
+        step, own = self._steps[name], f"_step_{list(self._steps).index(name) + 1}"
+        if isinstance(step, ReadFiles) or site != self._sites[name]:
+            return self._embedded_table(name, own)
+        if isinstance(step, ReadQuery):
+            return self._narrowed(name, _Query({f"{own}_in": step.query}, self._names(site, step.query, step.label)))
+        if isinstance(step, ReadTables):
+            return self._matching(name, step, own)
+        above = [self._query(each, site) for each in step.of]
+        try:
+            sql, columns = step_sql(step, [Source(q.name, q.columns) for q in above], self._endpoints.dialect(site))
+        except ValueError as error:
+            raise WorkFailed("missing-column", f"In step {name}, {error}.", "conditions") from None
+        parts = {part: text for query in above for part, text in query.parts.items()}
+        query = _Query(parts | {own: sql}, columns or [])
+        return self._narrowed(name, query)
+
+    def _narrowed(self, name: str, query: _Query) -> _Query:
+        """Reduce a query to the columns that later steps use."""
+        used = used_columns(query.columns, self._mentions[name])
+        if used == query.columns:
+            return query
+        dialect = self._endpoints.dialect(self._sites[name])
+        listed = ", ".join(quote_name(column, dialect) for column in used)
+        return _Query(query.parts | {f"{query.name}_used": f"SELECT {listed} FROM {query.name}"}, used)
+
+    def _names(self, site: str, query: str, label: str) -> list[str]:
+        with as_invalid_sql(label):
+            return [column.name for column in self._endpoints.transfer(site).describe(query)]
+
+    def _matching(self, name: str, step: ReadTables, own: str) -> _Query:
+        transfer = self._endpoints.transfer(step.connection)
+        identity, queries = transfer.database.identity, {}
+        special = {identity(TableName(step.schema, table)): query for table, query in step.queries.items()}
+        excluded = {identity(TableName(step.schema, table)) for table in step.excluded}
+        pattern = identity(TableName(step.schema, step.pattern)).name
+        for table in (TableName(step.schema, each) for each in transfer.tables(step.schema)):
+            if fnmatchcase(identity(table).name, pattern) and identity(table) not in excluded:
+                queries[table.name] = special.get(identity(table)) or f"SELECT * FROM {transfer.database.table(table)}"
+        if not queries:
+            message = f"No table in {step.connection} matches {self._label(name)}. Correct the pattern, or create one."
+            raise WorkFailed("missing-table", message, "conditions")
+        sources = [
+            Source(f"({query})", used_columns(self._names(step.connection, query, table), self._mentions[name]))
+            for table, query in queries.items()
+        ]
+        try:
+            sql, columns = step_sql(Union(tuple(queries)), sources, transfer.dialect)
+        except ValueError as error:
+            message = f"Of the tables that match {self._label(name)}, {error}. Leave it out with a `select` step."
+            raise WorkFailed("missing-column", message, "conditions") from None
+        return _Query({own: sql}, columns or [])
+
+    def _embedded_table(self, name: str, own: str) -> _Query:
+        database, table = self._endpoints.embedded.database, unique_name()
+        if name in self._inputs:
+            columns = self._inputs[name].columns()
+            used = used_columns([column.name for column in columns], self._mentions[name])
+            columns = tuple(column for column in columns if column.name in used)
+        else:
+            dialect = self._endpoints.dialect(self._sites[name])
+            columns = translate_columns(self._described(name), dialect, EMBEDDED_DIALECT, self._label(name))
+        database.execute(f"CREATE TABLE {table} ({', '.join(map(database.column_sql, columns))})")
+        self._unloaded.append((name, table, columns))
+        return _Query({own: f"SELECT * FROM {table}"}, [column.name for column in columns])

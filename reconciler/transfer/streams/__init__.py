@@ -1,0 +1,1 @@
+"""Publishes Streams, and copies their sources' changes to their targets."""
