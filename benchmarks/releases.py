@@ -81,9 +81,9 @@ def _record_reviews(hub: Hub, start: str) -> None:
     commits = [start, *hub.git("rev-list", "--reverse", f"{start}..prod").split()]
     files = {"forge.json": msgspec.json.encode({"format": store.FORMAT})}
     for number, (onto, head) in enumerate(pairwise(commits), 1):
-        pull = store.Pull(number, f"Release r{number}", AUTHOR, f"release/r{number}", "prod", head)
-        review = store.Review(REVIEWER, True, head, _REVIEWED_AT)
-        merge = store.Merge(head, onto, head, "rebase", AUTHOR, _REVIEWED_AT, 1)
+        pull = store.StoredPull(number, f"Release r{number}", AUTHOR, f"release/r{number}", "prod", head)
+        review = store.StoredReview(REVIEWER, True, head, _REVIEWED_AT)
+        merge = store.StoredMerge(head, onto, head, "rebase", AUTHOR, _REVIEWED_AT, 1)
         files[store.pull_path(number)] = msgspec.json.encode(replace(pull, reviews=(review,), merge=merge))
     with closing(Git(hub.path)) as git:
         hub.git("update-ref", store.REF, write_commit(git, [], files, "Reviews"))

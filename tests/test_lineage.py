@@ -15,7 +15,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.model.facts import Dependency, Facts, Provision
 from reconciler.model.plans import Edit
 from reconciler.planning.impact import impact_of
-from reconciler.planning.lineage import Node, lineage_of, source, target, with_columns
+from reconciler.planning.lineage import LineageNode, lineage_of, source, target, with_columns
 from reconciler.planning.subjects import subjects_named
 from reconciler.views.lineage import lineage_json, lineage_mermaid, lineage_text, openlineage_events
 from tests.support.definitions import parse
@@ -156,14 +156,14 @@ class Chain:
 
 
 def test_a_chain_deeper_than_the_stack_is_walked_and_drawn_within_the_screen():
-    lines = click.unstyle(lineage_text(lineage_of(Chain(3000), [Node("w", "0")]), "dev")).splitlines()
+    lines = click.unstyle(lineage_text(lineage_of(Chain(3000), [LineageNode("w", "0")]), "dev")).splitlines()
     assert sum(" via " in line for line in lines) == 3000
     assert max(map(len, lines)) < 100
 
 
 def test_only_the_objects_in_the_answer_are_read():
     chain = Chain(1_000_000)
-    lineage_of(chain, [Node("w", "3")], down=False)
+    lineage_of(chain, [LineageNode("w", "3")], down=False)
     assert chain.seen == {"1", "2", "3"}
 
 
@@ -186,7 +186,7 @@ def test_a_source_column_reaches_exactly_the_columns_whose_values_it_changes_in_
     changed = {f"{name}.{column}" for name, row in rows.items() for column, v in zip("abc", row, strict=True) if v}
     assert {str(target(edge)) for edge in trace(snapshot, "raw.t.a").edges()} == changed
     every = [f"{name}.{column}" for name in queries for column in "abc"]
-    assert {name for name in every if Node("warehouse", "raw.t", "a") in trace(snapshot, name).up} == changed
+    assert {name for name in every if LineageNode("warehouse", "raw.t", "a") in trace(snapshot, name).up} == changed
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_connection_settles_a_clash():
     with pytest.raises(CannotRun, match=r"raw\.orders on lake or raw\.orders on warehouse") as refusal:
         subjects_named(snapshot, "raw.orders")
     assert "--connection" in refusal.value.fix
-    assert subjects_named(snapshot, "raw.orders", "LAKE") == [Node("lake", "raw.orders")]
+    assert subjects_named(snapshot, "raw.orders", "LAKE") == [LineageNode("lake", "raw.orders")]
 
 
 def test_the_tree_tells_values_from_rows():

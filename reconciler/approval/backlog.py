@@ -12,7 +12,7 @@ from reconciler.model.objects import Directives, Object, digest_of
 from reconciler.model.plans import Edit
 from reconciler.model.results import STAGES, Release, Result, Stage, StageName, Status
 from reconciler.model.tables import Relation
-from reconciler.planning.edits import composed, fresh_directives, meaningful, with_renames
+from reconciler.planning.edits import combined_directives, fresh_directives, meaningful, with_renames
 
 
 class Failure(NamedTuple):
@@ -49,7 +49,7 @@ def directives_from_live(ledger: Ledger, edit: Edit) -> Directives:
     """Return the directives from the live version, for an edit that starts from the approved one."""
     skipped = ledger.waiting.get(edit.old_id)
     directives = fresh_directives(edit.before, edit.after) if edit.after else Directives()
-    return composed(skipped.directives, directives) if skipped and skipped.object else directives
+    return combined_directives(skipped.directives, directives) if skipped and skipped.object else directives
 
 
 def edit_from_live(ledger: Ledger, edit: Edit) -> Edit:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from reconciler.git.commands import GitFailed
 from reconciler.git.trees import Tree
-from reconciler.index.id_lists import ADOPTED, Listed, read_listed
+from reconciler.index.id_lists import ADOPTED, ListedVersion, read_listed
 from reconciler.index.sources import Sources
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import CONFIG_ID, digest_of
@@ -19,8 +19,8 @@ class MergeDiff(NamedTuple):
     after: Sources
     edits: dict[str, Edit]
     hidden: set[str]  # seemingly deleted, but perhaps only unreadable
-    adopted: set[Listed]
-    lapsed: set[Listed]  # adoptions of a version that prod no longer has
+    adopted: set[ListedVersion]
+    lapsed: set[ListedVersion]  # adoptions of a version that prod no longer has
 
     def substance(self) -> object:
         """Return all that a reviewer vouches for."""
@@ -47,7 +47,7 @@ def diff_to(before: Sources, commit: str, *, keep_paths: bool = False) -> MergeD
     return MergeDiff(before, after, edits, hidden, adopted, entries - adopted)
 
 
-def _adoptions(tree: Tree) -> set[Listed]:
+def _adoptions(tree: Tree) -> set[ListedVersion]:
     try:
         return read_listed(tree, ADOPTED)
     except GitFailed:

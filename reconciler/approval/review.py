@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from reconciler.approval.merge_diff import MergeDiff, diff_to, is_reviewable
 from reconciler.forges.protocol import Forge
 from reconciler.git.commits import merge_commit
-from reconciler.git.repository import Unrelated
+from reconciler.git.repository import UnrelatedHistories
 from reconciler.index.sources import Sources
 from reconciler.index.workspace import Workspace
 from reconciler.model.objects import Directives
@@ -55,7 +55,7 @@ class Review:
             return False
         try:
             merged, _ = merge_commit(git, base, commit)
-        except Unrelated:
+        except UnrelatedHistories:
             return False
         # An unreadable file stands for its last readable version, which the files alone do not show.
         if git.resolve(merged, "tree") == git.resolve(actual, "tree") and not step.after.unreadable_since(step.before):
@@ -90,7 +90,7 @@ def is_own_edit(id: str, prod: Sources, dev: str | None) -> bool:
         return True
     try:  # A merge, such as "update branch", edits only where it departs from git's own.
         start = parents[0] if len(parents) == 1 else merge_commit(git, *parents)[0]
-    except Unrelated:
+    except UnrelatedHistories:
         return True
     step = diff_to(prod.moved(prod.history.at(start), keep_paths=True)[0], id)
     return bool(step.adopted or step.after.unreadable_since(step.before)) or any(

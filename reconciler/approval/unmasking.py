@@ -12,7 +12,7 @@ from reconciler.model.facts import UNMASKED
 from reconciler.model.keys import mask_key
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
-from reconciler.planning.decision import with_all
+from reconciler.planning.decision import with_edits_applied
 from reconciler.planning.retained_marks import carry_marks
 from reconciler.planning.unmasking import new_clearings, rules_named
 
@@ -30,10 +30,10 @@ class UnmaskingCheck:
             return set()
         live, retained = self._live_graph(), self._ledger.retained_marks()
         waiting = list(waiting_edits(self._ledger).values())
-        base = with_all(live, waiting)
+        base = with_edits_applied(live, waiting)
         # A release that is approved and not yet published has left no marks in the ledger.
         approved = carry_marks(live, base, waiting, retained)
-        proposed = carry_marks(base, with_all(base, edits), edits, approved.retained)
+        proposed = carry_marks(base, with_edits_applied(base, edits), edits, approved.retained)
         return {project for each in new_clearings(proposed.base, proposed.candidate) for project in each.projects}
 
     def note_approved(self, id: str) -> None:

@@ -24,7 +24,7 @@ from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Directives, Object,
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
 from reconciler.model.results import Release, Result, Stage
-from reconciler.planning.approval import Evidence, Judgement, judge
+from reconciler.planning.approval import Evidence, Judgement, judge_approval
 from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.policy import Policy
 
@@ -111,7 +111,7 @@ class ApprovalVerifier:
         tainted = {id for id, record in unapproved.items() if not record.hidden and id not in adopted}
         authors = {author for id in adopted & unapproved.keys() for author in unapproved[id].authors}
         evidence = review.evidence(step, authors) if review else None
-        judgement = judge(self.policy, judged, tainted, evidence, self._unmasking.marking_projects(judged))
+        judgement = judge_approval(self.policy, judged, tainted, evidence, self._unmasking.marking_projects(judged))
         return judged, judgement, evidence
 
     def approve_baseline(self, commit: str, name: str, publisher: str, reason: str) -> None:

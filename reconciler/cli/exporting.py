@@ -57,11 +57,11 @@ def browse(workspace: "Workspace", connection: str, path: str, env: Literal["dev
     PATH is relative to the connection's base.
     """
     from reconciler.index.index import working_state
-    from reconciler.releasing.states import snapshot_of
+    from reconciler.releasing.states import repo_state_of
     from reconciler.running.folder_listing import find_connection, list_folder
     from reconciler.views.folders import folder_json, folder_text
 
-    snapshot = working_state(workspace).snapshot if env == "dev" else snapshot_of(workspace, env)
+    snapshot = working_state(workspace).snapshot if env == "dev" else repo_state_of(workspace, env)
     found = find_connection(snapshot, connection, ENVIRONMENTS[env])
     location, entries = list_folder(found, ENVIRONMENTS[env], workspace.root, path)
     report(

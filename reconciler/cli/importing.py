@@ -12,7 +12,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.sql.dialects import dialect_named
 
 if TYPE_CHECKING:
-    from reconciler.importers.drafts import Destination, Draft
+    from reconciler.importers.drafts import Destination, ImportedTable
     from reconciler.index.workspace import Workspace
     from reconciler.model.findings import Finding
 
@@ -152,14 +152,14 @@ def import_db(
 def _write(
     workspace: "Workspace",
     destination: "Destination",
-    drafts: Sequence["Draft"],
+    drafts: Sequence["ImportedTable"],
     findings: Sequence["Finding"],
     out: Path | None,
     schedule: str | None,
     external: bool,
 ) -> None:
     from reconciler.importers import files
-    from reconciler.importers.outcome import Outcome
+    from reconciler.importers.outcome import ImportReport
     from reconciler.importers.placing import place_drafts
 
     start, roots = start_directory().resolve(), workspace.config["paths"]
@@ -168,5 +168,5 @@ def _write(
     written, in_the_way = files.write_new(placed, folder, start)
     if written and not files.holds_definitions(folder, workspace.root, roots):
         workspace.tell(f"warning: {folder} is outside the `paths` of reconcile.yaml, so no command will read it")
-    outcome = Outcome(written, [*findings, *clashing, *in_the_way], len(drafts))
+    outcome = ImportReport(written, [*findings, *clashing, *in_the_way], len(drafts))
     report(int(outcome.failed), text=outcome.as_text, json=outcome.as_json)

@@ -31,11 +31,11 @@ def lineage(
     """
     from reconciler.planning.lineage import lineage_of, with_columns
     from reconciler.planning.subjects import subjects_named
-    from reconciler.releasing.states import snapshot_of
+    from reconciler.releasing.states import repo_state_of
     from reconciler.views.lineage import lineage_json, lineage_mermaid, lineage_text, openlineage_events
     from reconciler.views.words import iso_time
 
-    snapshot = snapshot_of(workspace, env)
+    snapshot = repo_state_of(workspace, env)
     found = lineage_of(snapshot, subjects_named(snapshot, name, connection), up=up or not down, down=down or not up)
 
     def events() -> str:

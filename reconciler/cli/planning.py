@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from reconciler.forges.ci import CiJob
     from reconciler.index.workspace import Workspace
     from reconciler.model.plans import Plan
-    from reconciler.releasing.plan import Wish
-    from reconciler.releasing.pull_plan import MergeWish
+    from reconciler.releasing.plan import PlanOptions
+    from reconciler.releasing.pull_plan import MergePlanOptions
 
 
 @click.command()
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
 def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **filters: Any) -> None:
     """List what differs between dev and prod, and which side is ahead."""
     from reconciler.index.index import state_at
-    from reconciler.releasing.pending import Comparison
+    from reconciler.releasing.pending import BranchComparison
     from reconciler.releasing.states import dev_and_prod
     from reconciler.views.pending import pending_json, pending_text
 
     wanted = filters_from(workspace, filters)
     dev, prod = readings = dev_and_prod(workspace)
-    comparison = Comparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
+    comparison = BranchComparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
     shown = [id for id, state in comparison.states.items() if with_dismissed or state != "dismissed"]
     objects = comparison.listing([id for id in shown if comparison.matches(id, wanted)])
     findings = comparison.problems()
@@ -69,22 +69,24 @@ plan_inputs = together(
 )
 
 
-def wish_from(workspace: "Workspace", given: dict[str, Any], job: "CiJob | None") -> "Wish | MergeWish":
-    """From `plan_inputs`, and the options about a pull request."""
-    from reconciler.releasing.plan import Wish
+def plan_options_from(
+    workspace: "Workspace", given: dict[str, Any], job: "CiJob | None"
+) -> "PlanOptions | MergePlanOptions":
+    """Build the plan's options from `plan_inputs`, and from the flags about a pull request."""
+    from reconciler.releasing.plan import PlanOptions
 
     given = dict(given)
     selectors, publisher, kept = given.pop("selectors"), given["publisher"], tuple(id for _, id in given.pop("keep"))
-    wish = Wish(selectors, filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept)
-    selects = given["worktree"] or wish != Wish()
+    wish = PlanOptions(selectors, filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept)
+    selects = given["worktree"] or wish != PlanOptions()
     merge = {key: given[key] for key in ("head", "base", "number", "comment", "require_approval") if given.get(key)}
     if not (merge or (job and (job.pull_request or job.in_merge_queue) and not selects)):
         return wish
     if selects:
         raise click.UsageError("a merge is planned whole, so it takes no selector, filter, --scope or --worktree")
-    from reconciler.releasing.pull_plan import MergeWish
+    from reconciler.releasing.pull_plan import MergePlanOptions
 
-    return MergeWish(**merge)
+    return MergePlanOptions(**merge)
 
 
 @click.command()
@@ -100,11 +102,11 @@ def plan(workspace: "Workspace", exit_code: bool, **given: Any) -> None:
     A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME. With none, all pending objects are planned.
     """
     from reconciler.forges.ci import ci_job
-    from reconciler.releasing.plan import PendingPlanner, Wish
+    from reconciler.releasing.plan import PendingPlanner, PlanOptions
 
     job = ci_job(os.environ)
-    wish = wish_from(workspace, given, job)
-    if isinstance(wish, Wish):
+    wish = plan_options_from(workspace, given, job)
+    if isinstance(wish, PlanOptions):
         planner = PendingPlanner(workspace, worktree=given["worktree"])
         made, _ = planner.plan(wish)
         if not made.changes and (hint := planner.comparison.unsubmitted_hint()):

@@ -97,7 +97,7 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
 
     With no SELECTOR, it looks at all that is live. `reconcile apply --repair` restores what it can.
     """
-    from reconciler.index.index import live_snapshot
+    from reconciler.index.index import live_state
     from reconciler.index.latest_ledger import latest_ledger
     from reconciler.planning.selectors import select
     from reconciler.publishing.drift import find_drift
@@ -105,7 +105,7 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
     from reconciler.views.findings import finding_json, findings_text
 
     ledger = latest_ledger(workspace)
-    live = live_snapshot(workspace, ledger)
+    live = live_state(workspace, ledger)
     ids = set(live.ids())
     chosen = select(selectors, ids, lambda id: filter(None, [live.object(id)]), "live object")
     drifted, findings = find_drift(workspace, ledger, live, chosen or ids)

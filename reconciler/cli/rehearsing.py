@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reconciler.cli.options import at_option, param_option
-from reconciler.cli.planning import plan_inputs, wish_from
+from reconciler.cli.planning import plan_inputs, plan_options_from
 from reconciler.cli.shell import format_option, pass_workspace, report
 from reconciler.cli.tasks import check_params, moment_in, stop_cleanly_on_sigterm
 
@@ -40,17 +40,17 @@ def rehearse(
     from reconciler.rehearsal.objects import RehearsalOptions
     from reconciler.rehearsal.proposed_tasks import ProposedTasks
     from reconciler.rehearsal.runner import rehearsal_of
-    from reconciler.releasing.comment import keep_rehearsal
-    from reconciler.releasing.plan import PendingPlanner, Wish
+    from reconciler.releasing.comment import update_rehearsal_comment
+    from reconciler.releasing.plan import PendingPlanner, PlanOptions
     from reconciler.releasing.pull_plan import planned_merge
     from reconciler.running.task_set import LiveTasks
     from reconciler.views.rehearsal import rehearsal_json, rehearsal_markdown, rehearsal_text
 
     stop_cleanly_on_sigterm()
     job = ci_job(os.environ)
-    wish = wish_from(workspace, given, job)
+    wish = plan_options_from(workspace, given, job)
     live = LiveTasks(workspace, latest_ledger(workspace))
-    if isinstance(wish, Wish):
+    if isinstance(wish, PlanOptions):
         planner = PendingPlanner(workspace, worktree=given["worktree"])
         merge, (plan, decision) = None, planner.plan(wish)
         is_own = job is None and planner.comparison.are_all_mine(decision.edits)
@@ -67,7 +67,7 @@ def rehearse(
     if merge:
         merge.add_to_summary(lambda: rehearsal_markdown(found))
         if merge.pull and given["comment"]:
-            keep_rehearsal(merge.standing.forge, merge.pull.number, merge.commit, plan, found, workspace.tell)
+            update_rehearsal_comment(merge.standing.forge, merge.pull.number, merge.commit, plan, found, workspace.tell)
     report(
         1 if found.blocked or found.has_failed else 0,
         text=lambda: rehearsal_text(found),

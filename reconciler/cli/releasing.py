@@ -43,13 +43,13 @@ def propose(
     It plans as `reconcile plan` does for the same selectors, and refuses a blocked plan.
     """
     from reconciler.releasing import propose as proposing
-    from reconciler.releasing.plan import Wish
+    from reconciler.releasing.plan import PlanOptions
 
     if adopt:
         _report(proposing.adopt(workspace, selectors, name or "adopt", remarks))
     if name is None:
         raise click.UsageError("a release needs a name: add `--name NAME`")
-    wish = Wish(selectors, filters_from(workspace, filters), scope, None, [id for _, id in keep], ask_exemption)
+    wish = PlanOptions(selectors, filters_from(workspace, filters), scope, None, [id for _, id in keep], ask_exemption)
     _report(proposing.propose(workspace, wish, name, remarks))
 
 

@@ -131,7 +131,7 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
 
 
 def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
-    """Those that the selectors name, and all that are to run. A table can be named for what is above or below it."""
+    """Return the ids that the selectors name, and all that are to run. A table may be named for its neighbours."""
     from reconciler.planning.selectors import select
     from reconciler.running.hints import how_to_run
 

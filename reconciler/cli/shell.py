@@ -25,7 +25,7 @@ def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_workspace(*args: Any, **kwargs: Any) -> None:
         from reconciler.git.branches import NoBranch
-        from reconciler.git.sharded_map import Damaged
+        from reconciler.git.sharded_map import DamagedData
         from reconciler.index.workspace import Workspace
 
         workspace = Workspace(start_directory(), tell)
@@ -34,7 +34,7 @@ def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
             command(workspace, *args, **kwargs)
         except NoBranch as error:
             raise workspace.explained(error) from None
-        except Damaged:
+        except DamagedData:
             workspace.trusts_index = False  # if it was the ledger that is damaged, this fails again
             command(workspace, *args, **kwargs)
 
@@ -42,7 +42,7 @@ def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def format_option(*more: str) -> Decorator:
-    """`--format text|json`, and any more. `report` reads it, so commands take no argument for it."""
+    """Add `--format text|json`, and any more. `report` reads it, so commands take no argument for it."""
 
     def remember(context: click.Context, _: click.Parameter, value: str) -> None:
         context.meta["format"] = value

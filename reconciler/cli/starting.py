@@ -13,7 +13,7 @@ from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
-    from reconciler.scaffold.connection import Database
+    from reconciler.scaffold.connection import DatabaseChoice
 
 
 @click.command()
@@ -57,29 +57,31 @@ def init(
     from msgspec.structs import asdict
 
     from reconciler.scaffold.addresses import installed_source, read_source
-    from reconciler.scaffold.connection import Database
+    from reconciler.scaffold.connection import DatabaseChoice
     from reconciler.scaffold.scaffold import start_repo
-    from reconciler.scaffold.settings import Options
+    from reconciler.scaffold.settings import InitOptions
 
     source = read_source(source) if source else installed_source()
-    options = Options(forge, url, repo, admins)
-    started = start_repo(start_directory() / directory, options, source, Database(engine, database), _ask_for_database)
+    options = InitOptions(forge, url, repo, admins)
+    started = start_repo(
+        start_directory() / directory, options, source, DatabaseChoice(engine, database), _ask_for_database
+    )
     report(text=started.as_text, json=lambda: asdict(started))
 
 
-def _ask_for_database() -> "Database":
+def _ask_for_database() -> "DatabaseChoice":
     """Asks only a person at a terminal. A script gets the defaults."""
-    from reconciler.scaffold.connection import DEFAULT_PROD_FILE, Database, engine_named
+    from reconciler.scaffold.connection import DEFAULT_PROD_FILE, DatabaseChoice, engine_named
 
     if not (sys.stdin.isatty() and sys.stdout.isatty() and chosen_format() == "text"):
-        return Database()
+        return DatabaseChoice()
     engine = engine_named(
         click.prompt("Database engine (duckdb, postgres, mysql, or another type)", default=EMBEDDED_DIALECT)
     )
     if engine == EMBEDDED_DIALECT:
-        return Database(engine, click.prompt("File of the production database", default=DEFAULT_PROD_FILE))
+        return DatabaseChoice(engine, click.prompt("File of the production database", default=DEFAULT_PROD_FILE))
     question = f"Production database, as {engine}://USER@HOST/DATABASE (Enter: read it from $DATABASE_URL)"
-    return Database(engine, click.prompt(question, default="", show_default=False))
+    return DatabaseChoice(engine, click.prompt(question, default="", show_default=False))
 
 
 @click.command()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def stop_cleanly_on_sigterm() -> None:
-    """So that queries are cancelled and runs are recorded, as after Ctrl-C."""
+    """Treat SIGTERM as Ctrl-C, so that queries are cancelled and runs are recorded."""
     if threading.current_thread() is threading.main_thread():
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
@@ -37,7 +37,7 @@ def tasks_in(workspace: "Workspace", env: str) -> "TaskSet":
 
 
 def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> datetime:
-    """What `--at` says, in the zone of those tasks' schedules as for `params`. Where they differ, in the repo's."""
+    """Parse `--at` in the zone of those tasks' schedules or, if they differ, in the repo's."""
     from reconciler.expressions.periods import parse_moment
     from reconciler.expressions.scheduled_times import now
     from reconciler.expressions.zones import zone_named
@@ -61,7 +61,7 @@ def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> da
 
 
 def check_params(tasks: "TaskSet", ids: set[str], overrides: dict[str, str], at: datetime) -> None:
-    """A misspelt --param would otherwise load the wrong rows without a word."""
+    """Refuse a `--param` that no task uses. A misspelt one would load the wrong rows without a word."""
     from reconciler.model.operations import WorkFailed
 
     unused, known = set(overrides), set[str]()

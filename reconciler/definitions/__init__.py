@@ -2,7 +2,7 @@
 
 from reconciler.definitions.canonical import with_defaults, without_defaults
 from reconciler.definitions.dumping import dump_definition
-from reconciler.definitions.includes import Unsafe
+from reconciler.definitions.includes import UnsafePath
 from reconciler.definitions.reading import NOT_UTF8, ParsedFile, read_file, read_yaml
 from reconciler.definitions.schemas import json_schema, kind_names
 from reconciler.definitions.splicing import splice
@@ -10,7 +10,7 @@ from reconciler.definitions.splicing import splice
 __all__ = [
     "NOT_UTF8",
     "ParsedFile",
-    "Unsafe",
+    "UnsafePath",
     "dump_definition",
     "json_schema",
     "kind_names",

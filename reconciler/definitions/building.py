@@ -1,14 +1,14 @@
-"""From one YAML document to its Object."""
+"""Builds an Object from one YAML document."""
 
 from typing import Any
 
 from reconciler.definitions.canonical import digest, fill_from_name, sort_sets, with_defaults, without_defaults
 from reconciler.definitions.converting import Conversion
-from reconciler.definitions.identity import CONFIG, Identity
+from reconciler.definitions.identity import CONFIG, ObjectIdentity
 from reconciler.definitions.includes import Includer
-from reconciler.definitions.nodes import Node
+from reconciler.definitions.nodes import YamlNode
 from reconciler.definitions.schemas import schema_of
-from reconciler.definitions.secrets import literal_secrets
+from reconciler.definitions.secrets import secrets_in_definition
 from reconciler.definitions.shapes import shape_of
 from reconciler.definitions.validation import misspellings, validator_of
 from reconciler.kinds import kind_called
@@ -19,7 +19,7 @@ from reconciler.model.violations import Violation, dotted
 INVALID_DEFINITION = "invalid-definition"
 
 
-def build(path: str, document: Node, identity: Identity, includer: Includer) -> Object:
+def build(path: str, document: YamlNode, identity: ObjectIdentity, includer: Includer) -> Object:
     kind, name, project = identity
     shape = shape_of(kind)
     conversion = Conversion(identity, document, shape)
@@ -48,7 +48,7 @@ def build(path: str, document: Node, identity: Identity, includer: Includer) -> 
             included[how["into"]] = file.value
             if how["as"] == "text":
                 included_places[how["into"]] = (includes[key], 1)
-                problems += (p._replace(field=(key,)) for p in literal_secrets({key: file.value}, shape))
+                problems += (p._replace(field=(key,)) for p in secrets_in_definition({key: file.value}, shape))
 
     if problems:
         findings = sorted_findings(
@@ -73,11 +73,11 @@ def build(path: str, document: Node, identity: Identity, includer: Includer) -> 
     return Object(identity.id, kind, name, project, meaning, spec, path, document.line, directives, includes, places)
 
 
-def _problems(identity: Identity, conversion: Conversion) -> list[Violation]:
+def _problems(identity: ObjectIdentity, conversion: Conversion) -> list[Violation]:
     kind, data = identity.kind, conversion.data
     if identity == CONFIG and (too_new := _newer_format(data)):
         return [too_new]  # its other keys may well be right, in that version
-    problems = list(literal_secrets(data, shape_of(kind)))
+    problems = list(secrets_in_definition(data, shape_of(kind)))
     secret = [problem.field for problem in problems]
     problems += (
         problem
@@ -99,7 +99,7 @@ def _newer_format(config: dict[str, Any]) -> Violation | None:
     return None
 
 
-def _take_directives(identity: Identity, data: dict[str, Any]) -> Directives:
+def _take_directives(identity: ObjectIdentity, data: dict[str, Any]) -> Directives:
     renamed_from = data.pop("renamed_from", None)
     renames = {
         column["name"]: column.pop("renamed_from") for column in data.get("columns", ()) if "renamed_from" in column

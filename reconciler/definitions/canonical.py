@@ -1,11 +1,11 @@
-"""One form for each meaning: defaults, the order of sets, and the digest."""
+"""Gives each definition one canonical form: its defaults, the order of its sets, and its digest."""
 
 import hashlib
 import json
 from typing import Any
 
 from reconciler.definitions.schemas import kind_named
-from reconciler.definitions.shapes import FREE, Shape, shape_of
+from reconciler.definitions.shapes import FREE, SchemaShape, shape_of
 from reconciler.model.violations import FieldPath
 
 Spec = dict[str, Any]
@@ -16,7 +16,7 @@ _canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest(kind: str, id: str, content: object) -> str:
-    """Ledgers hold these: the bytes that are hashed must never change."""
+    """Hash a definition. Ledgers hold these digests, so the bytes that are hashed must never change."""
     return "sha256:" + hashlib.sha256(_canonical_json({"kind": kind, "id": id, "spec": content}).encode()).hexdigest()
 
 
@@ -27,17 +27,17 @@ def with_defaults(kind: str, spec: Spec) -> Spec:
 
 
 def without_defaults(kind: str, spec: Spec) -> Spec:
-    """The form that is stored and hashed, so that a key added in a later release changes nothing."""
+    """Return the form that is stored and hashed, so that a key added in a later release changes no digest."""
     bare: Spec = _pruned(spec, _shape(kind))
     return bare
 
 
-def _shape(kind: str) -> Shape:
+def _shape(kind: str) -> SchemaShape:
     return shape_of(kind) if kind_named(kind) == kind else FREE  # a ledger may hold a later release's kinds
 
 
-def _filled(value: Any, shape: Shape) -> Any:
-    """A copy, with its keys in order."""
+def _filled(value: Any, shape: SchemaShape) -> Any:
+    """Return a copy with its defaults filled in, and its keys in order."""
     if type(value) is list:
         return [_filled(item, shape.inner) if type(item) in _NESTED else item for item in value]
     shape = shape.narrowed_by(value)
@@ -48,7 +48,7 @@ def _filled(value: Any, shape: Shape) -> Any:
     return dict(sorted(filled.items()))
 
 
-def _pruned(value: Any, shape: Shape) -> Any:
+def _pruned(value: Any, shape: SchemaShape) -> Any:
     if type(value) is list:
         return [_pruned(item, shape.inner) if type(item) in _NESTED else item for item in value]
     if type(value) is not dict:
@@ -68,13 +68,13 @@ def _pruned(value: Any, shape: Shape) -> Any:
     return kept
 
 
-def fill_from_name(data: Spec, shape: Shape, name: str) -> None:
+def fill_from_name(data: Spec, shape: SchemaShape, name: str) -> None:
     """Add the defaults that follow from an object's name. `without_defaults` has no name, so these always stay."""
     for outer, key, template in shape.defaults_from_name:
         data.setdefault(outer, {}).setdefault(key, template.format(name))
 
 
-def sort_sets(value: Any, shape: Shape, field: FieldPath, lines: dict[FieldPath, int]) -> None:
+def sort_sets(value: Any, shape: SchemaShape, field: FieldPath, lines: dict[FieldPath, int]) -> None:
     """Put set-like lists in order and drop their repeats, in place. `lines` follows the entries that move."""
     if isinstance(value, dict):
         shape = shape.narrowed_by(value)

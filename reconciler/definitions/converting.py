@@ -1,13 +1,13 @@
-"""From a tree of text to data, as the schema directs. What does not fit is left as it is, for validation to name."""
+"""Converts a YAML tree of text to typed data, as the schema directs. What does not fit is left for validation."""
 
 import posixpath
 import re
 from typing import Any
 
-from reconciler.definitions.identity import Identity
-from reconciler.definitions.nodes import Node
+from reconciler.definitions.identity import ObjectIdentity
+from reconciler.definitions.nodes import YamlNode
 from reconciler.definitions.problems import PASTED_SPACE, PASTED_SPACES
-from reconciler.definitions.shapes import Shape
+from reconciler.definitions.shapes import SchemaShape
 from reconciler.model.objects import normalized_name
 from reconciler.model.violations import FieldPath, Violation, field_label
 
@@ -21,7 +21,7 @@ _QUOTE_COMMAS = (
 class Conversion:
     """One document's data, with its shorthands expanded, and the line of each field."""
 
-    def __init__(self, identity: Identity, document: Node, shape: Shape) -> None:
+    def __init__(self, identity: ObjectIdentity, document: YamlNode, shape: SchemaShape) -> None:
         self._identity = identity
         self.lines: dict[FieldPath, int] = {}
         self.key_lines: dict[FieldPath, int] = {}
@@ -29,12 +29,12 @@ class Conversion:
         self.data: dict[str, Any] = self._value(document, shape, ())
 
     def line_of(self, field: FieldPath) -> int:
-        """Where to report a problem: at the field's key, or else at what holds it."""
+        """Return the line at which to report a field: that of its key, or else that of what holds it."""
         while field not in self.lines and field not in self.key_lines:
             field = field[:-1]
         return self.key_lines.get(field) or self.lines[field]
 
-    def _value(self, node: Node, shape: Shape, field: FieldPath) -> Any:
+    def _value(self, node: YamlNode, shape: SchemaShape, field: FieldPath) -> Any:
         self.lines[field] = node.line
         value = node.value
         if isinstance(value, dict):
@@ -64,7 +64,9 @@ class Conversion:
             return int(value.replace("_", ""))
         return value
 
-    def _mapping(self, node: Node, entries: dict[str, Node], shape: Shape, field: FieldPath) -> dict[str, Any]:
+    def _mapping(
+        self, node: YamlNode, entries: dict[str, YamlNode], shape: SchemaShape, field: FieldPath
+    ) -> dict[str, Any]:
         if shape.variants:
             shape = shape.narrowed_by({key: child.value for key, child in entries.items()})
         data: dict[str, Any] = {}

@@ -28,7 +28,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def dump_definition(document: Mapping[str, Any]) -> str:
-    """YAML that reads back to the same values, with the keys in the order given, less those set to None."""
+    """Return YAML that reads back to the same values, with the keys in the given order. None leaves a key out."""
     text: str = yaml.serialize(_node(document, "", 0), Dumper=_Dumper, allow_unicode=True, width=sys.maxsize)
     return text
 

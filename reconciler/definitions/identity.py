@@ -1,8 +1,8 @@
-"""Which object a document defines."""
+"""Works out which object a document defines."""
 
 from typing import NamedTuple
 
-from reconciler.definitions.nodes import Node
+from reconciler.definitions.nodes import YamlNode
 from reconciler.definitions.problems import PASTED_SPACE, PASTED_SPACES, Unreadable
 from reconciler.definitions.schemas import CONFIG_KIND, kind_named, kind_names
 from reconciler.definitions.shapes import shape_of
@@ -11,7 +11,7 @@ from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, DEFAULT_PROJECT, no
 from reconciler.model.violations import nearest, quoted_key
 
 
-class Identity(NamedTuple):
+class ObjectIdentity(NamedTuple):
     kind: str
     name: str
     project: str | None  # None for the governing kinds, whose schemas have no `project`
@@ -21,7 +21,7 @@ class Identity(NamedTuple):
         return self.beside(self.name)
 
     def beside(self, name: str) -> str:
-        """The id of that name in the same project, or of the same governing kind."""
+        """Return the id of that name in the same project, or of the same governing kind."""
         return f"{self.kind}:{name}".lower() if self.project is None else f"{self.project}/{name}"
 
     def full_id(self, reference: str) -> str:
@@ -30,11 +30,11 @@ class Identity(NamedTuple):
         return reference if "/" in reference else self.beside(reference)
 
 
-CONFIG = Identity(CONFIG_KIND, CONFIG_ID.partition(":")[2], None)
+CONFIG = ObjectIdentity(CONFIG_KIND, CONFIG_ID.partition(":")[2], None)
 
 
-def identify(path: str, document: Node) -> Identity:
-    """Raises Unreadable where the kind or the id cannot be told."""
+def identify(path: str, document: YamlNode) -> ObjectIdentity:
+    """Return a document's kind, name and project, or raise Unreadable."""
     entries = document.value
     if not isinstance(entries, dict):
         fix = "write `key: value` lines, with `---` between definitions"
@@ -52,12 +52,14 @@ def identify(path: str, document: Node) -> Identity:
         raise Unreadable(entries["kind"].line, message, "move these settings there")
     name = _name(kind, "name", _needed("name", entries, document.line, "to give the object an id"))
     if "project" not in shape_of(kind).properties:
-        return Identity(kind, name, None)
+        return ObjectIdentity(kind, name, None)
     project = entries.get("project")
-    return Identity(kind, name, _name(kind, "project", project) if project and not project.is_null else DEFAULT_PROJECT)
+    return ObjectIdentity(
+        kind, name, _name(kind, "project", project) if project and not project.is_null else DEFAULT_PROJECT
+    )
 
 
-def _needed(key: str, entries: dict[str, Node], line: int, purpose: str) -> Node:
+def _needed(key: str, entries: dict[str, YamlNode], line: int, purpose: str) -> YamlNode:
     if key in entries:
         return entries[key]
     misspelt = nearest(key, entries)
@@ -69,7 +71,7 @@ def _needed(key: str, entries: dict[str, Node], line: int, purpose: str) -> Node
     raise Unreadable(line, f"the document has no `{key}`", fix)
 
 
-def _kind(node: Node) -> str:
+def _kind(node: YamlNode) -> str:
     text = node.value if isinstance(node.value, str) else ""
     if kind := kind_named(text):
         return kind
@@ -78,7 +80,7 @@ def _kind(node: Node) -> str:
     raise Unreadable(node.line, f"unknown kind {quoted_key(text)}" if text else "`kind` must name a kind", fix)
 
 
-def _name(kind: str, key: str, node: Node) -> str:
+def _name(kind: str, key: str, node: YamlNode) -> str:
     name: str = node.plain()
     if problem := name_problem(kind, key, name):
         raise Unreadable(node.line, problem.message, problem.fix)

@@ -1,4 +1,4 @@
-"""Files that a definition takes part of its meaning from."""
+"""Reads the files that a definition includes, such as its `sql_file`."""
 
 import hashlib
 import posixpath
@@ -13,14 +13,14 @@ from reconciler.definitions.problems import Unreadable
 from reconciler.model import limits
 from reconciler.model.violations import Violation
 
-Reader = Callable[[str], bytes | None]
+FileReader = Callable[[str], bytes | None]
 """Gives the content at a posix path from the root, or None where there is no such file."""
 
 _NOT_RELATIVE = re.compile(r"/|[A-Za-z]:|\w+://")
 _NO_FILE_NAME = re.compile(r"[\x00-\x1f\x7f]|[^/]{256}|.{1024}")
 
 
-class Unsafe(Exception):
+class UnsafePath(Exception):
     """Raised by a Reader for a path that is, or passes through, a symlink or a submodule."""
 
 
@@ -38,13 +38,16 @@ class _Refusal(NamedTuple):
 class Includer:
     """Reads what the YAML file at `beside` includes, each file once."""
 
-    def __init__(self, beside: str, read: Reader) -> None:
+    def __init__(self, beside: str, read: FileReader) -> None:
         self._folder = posixpath.dirname(beside)
         self._value = cache(partial(_value_of, read))
         self._room = limits.INCLUDED_CHARACTERS
 
     def include(self, key: str, written: str, how: str) -> Included:
-        """The file that `key` names, as trimmed `text`, `whole` text or a `hash`. Line ends and a BOM do not count."""
+        """Read the file that `key` names, as trimmed `text`, `whole` text or a `hash`.
+
+        Line ends and a BOM do not count.
+        """
         written = written.replace("\\", "/")
         path = posixpath.normpath(posixpath.join(self._folder, written))
         if _NO_FILE_NAME.search(written):
@@ -66,10 +69,10 @@ def _refused(key: str, path: str | None, refusal: _Refusal) -> Included:
     return Included(path, problem=Violation((key,), f"`{key}` {refusal.why}", refusal.fix))
 
 
-def _value_of(read: Reader, path: str, how: str) -> str | _Refusal:
+def _value_of(read: FileReader, path: str, how: str) -> str | _Refusal:
     try:
         content = read(path)
-    except Unsafe:
+    except UnsafePath:
         return _Refusal(f"reaches {path} through a symlink or a submodule", "name a regular file of this repo")
     if content is None:
         fix = "add that file; the path is relative to this one, and letter case and the encoding of accents count"

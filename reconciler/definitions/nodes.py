@@ -30,14 +30,14 @@ _SYNTAX_FIXES = {
 }
 
 
-class Node(Struct, gc=False):
-    value: "str | list[Node] | dict[str, Node]"
+class YamlNode(Struct, gc=False):
+    value: "str | list[YamlNode] | dict[str, YamlNode]"
     line: int  # where its text starts
     bare: bool = False  # a scalar with no quotes, or a collection in brackets
     key_lines: dict[str, int] | None = None
 
     def plain(self) -> Any:
-        """The data, with every scalar as text."""
+        """Return the data, with every scalar as text."""
         if isinstance(self.value, dict):
             return {key: child.plain() for key, child in self.value.items()}
         if isinstance(self.value, list):
@@ -50,7 +50,7 @@ class Node(Struct, gc=False):
 
 
 def decode(content: bytes) -> str:
-    """The text of a definition or of a file that it includes."""
+    """Return the text of a definition file, or of a file that it includes."""
     if len(content) > limits.FILE_BYTES:
         raise Unreadable(
             1, f"the file is larger than {limits.FILE_BYTES // limits.MIB} MiB", "split it into smaller files"
@@ -71,8 +71,8 @@ def decode(content: bytes) -> str:
     return text
 
 
-def documents(text: str) -> Iterator[Node | Unreadable]:
-    """Each document that is not empty, or its faults. A syntax error or a limit is the last thing given."""
+def documents(text: str) -> Iterator[YamlNode | Unreadable]:
+    """Yield each document that is not empty, or its errors. Nothing follows a syntax error or a passed limit."""
     composer = _Composer(text)
     try:
         yield from composer.documents()
@@ -106,7 +106,7 @@ def _too_deep(line: int) -> Unreadable:
 
 
 class _Anchored(Struct):
-    node: Node
+    node: YamlNode
     values: int
     characters: int
     height: int
@@ -119,7 +119,7 @@ class _Composer:
         self.anchors: dict[str, _Anchored] = {}
         self.values = self.characters = self.deepest = 0
 
-    def documents(self) -> Iterator[Node | Unreadable]:
+    def documents(self) -> Iterator[YamlNode | Unreadable]:
         self.next_event()
         count = 0
         while type(self.next_event()) is yaml.DocumentStartEvent:
@@ -136,7 +136,7 @@ class _Composer:
             elif not root.is_null:
                 yield root
 
-    def node(self, event: Any, depth: int) -> Node:
+    def node(self, event: Any, depth: int) -> YamlNode:
         line = event.start_mark.line + 1
         if type(event) is yaml.AliasEvent:
             return self.alias(str(event.anchor), line, depth)
@@ -152,12 +152,12 @@ class _Composer:
         self.deepest = max(self.deepest, deepest)
         return node
 
-    def content(self, event: Any, line: int, depth: int) -> Node:
+    def content(self, event: Any, line: int, depth: int) -> YamlNode:
         if type(event) is yaml.ScalarEvent:
             self.values += 1
             self.characters += len(event.value)
             style = event.style
-            return Node(event.value, line + (style in ("|", ">")), not style and event.tag is None)
+            return YamlNode(event.value, line + (style in ("|", ">")), not style and event.tag is None)
         self.grow(line, 1, 0, depth + 1)
         if type(event) is yaml.MappingStartEvent:
             return self.mapping(line, bool(event.flow_style), depth + 1)
@@ -166,12 +166,12 @@ class _Composer:
             items.append(self.node(item, depth + 1))
             if self.values > limits.FILE_VALUES:
                 self.grow(line, 0, 0, depth)
-        return Node(items, line, bool(event.flow_style))
+        return YamlNode(items, line, bool(event.flow_style))
 
-    def mapping(self, line: int, in_brackets: bool, depth: int) -> Node:
-        entries: dict[str, Node] = {}
+    def mapping(self, line: int, in_brackets: bool, depth: int) -> YamlNode:
+        entries: dict[str, YamlNode] = {}
         key_lines: dict[str, int] = {}
-        merged: list[Node] = []
+        merged: list[YamlNode] = []
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             key, value = self.node(event, depth), self.node(self.next_event(), depth)
             if self.values > limits.FILE_VALUES:
@@ -194,14 +194,14 @@ class _Composer:
                     key_lines.setdefault(name, source.key_lines[name])
             else:
                 self.faults.append(Unreadable(line, "`<<` can only merge mappings", "give it the alias of a mapping"))
-        return Node(entries, line, in_brackets, key_lines)
+        return YamlNode(entries, line, in_brackets, key_lines)
 
-    def alias(self, name: str, line: int, depth: int) -> Node:
+    def alias(self, name: str, line: int, depth: int) -> YamlNode:
         anchored = self.anchors.get(name)
         if anchored is None:
             fix = f"define the anchor earlier in the same document; if the * is part of the value, {_QUOTE_IT}"
             self.faults.append(Unreadable(line, "an alias names no finished anchor", fix))
-            return Node({}, line, key_lines={})
+            return YamlNode({}, line, key_lines={})
         self.grow(line, anchored.values, anchored.characters, depth + anchored.height)
         return anchored.node
 

@@ -1,4 +1,4 @@
-"""Whole files."""
+"""Reads whole definition files."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from reconciler.definitions.building import INVALID_DEFINITION, build
 from reconciler.definitions.identity import CONFIG, identify
-from reconciler.definitions.includes import Includer, Reader, Unsafe
-from reconciler.definitions.nodes import Node, decode, documents
+from reconciler.definitions.includes import FileReader, Includer, UnsafePath
+from reconciler.definitions.nodes import YamlNode, decode, documents
 from reconciler.definitions.problems import Unreadable
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding
@@ -23,8 +23,11 @@ class ParsedFile(Struct, frozen=True):
     includes: tuple[str, ...] = ()  # every path that its objects refer to, even a missing one
 
 
-def read_file(path: str, read: Reader) -> ParsedFile:
-    """The objects in one YAML file; none if there is no such file. Bad input is reported, and never raises."""
+def read_file(path: str, read: FileReader) -> ParsedFile:
+    """Return the objects in one YAML file, or none if there is no such file.
+
+    Bad input is reported, and never raises.
+    """
     objects, problems = [], []
     includer = Includer(path, read)
 
@@ -43,33 +46,33 @@ def read_file(path: str, read: Reader) -> ParsedFile:
     return ParsedFile(tuple(objects), tuple(problems), tuple(includes))
 
 
-def _documents_at(path: str, read: Reader) -> list[Node | Unreadable]:
+def _documents_at(path: str, read: FileReader) -> list[YamlNode | Unreadable]:
     misnamed = Unreadable(1, "the name of the file, or of its folder, is not UTF-8 text", "rename it")
     try:
         content = read(path)
         if content is None:
             return []
-        found: list[Node | Unreadable] = [misnamed] if NOT_UTF8 in path else list(documents(decode(content)))
-    except Unsafe:
+        found: list[YamlNode | Unreadable] = [misnamed] if NOT_UTF8 in path else list(documents(decode(content)))
+    except UnsafePath:
         linked = Unreadable(1, "the file is a symlink, or lies behind one or in a submodule", "make it a regular file")
         return [misnamed if NOT_UTF8 in path else linked]
     except Unreadable as fault:
         return [fault]
     if path != CONFIG_FILE:
         return found
-    if len(found) > 1 and all(isinstance(document, Node) for document in found):
+    if len(found) > 1 and all(isinstance(document, YamlNode) for document in found):
         message = f"{CONFIG_FILE} holds one document, the {CONFIG.kind}"
         return [Unreadable(found[1].line, message, "move other definitions to files of their own")]
-    return found or [Node({}, 1)]  # an empty one still marks the root, with every default
+    return found or [YamlNode({}, 1)]  # an empty one still marks the root, with every default
 
 
 def read_yaml(path: str, content: bytes) -> Any:
-    """The data of a one-document file, with every scalar as text; None if it is empty."""
+    """Return the data of a one-document file, with every scalar as text, or None if it is empty."""
     try:
         found = list(documents(decode(content)))
     except Unreadable as fault:
         found = [fault]
-    nodes = [document for document in found if isinstance(document, Node)]
+    nodes = [document for document in found if isinstance(document, YamlNode)]
     for document in found:
         if isinstance(document, Unreadable):
             raise CannotRun(f"{path}:{document.line}: {document.message}", document.fix)

@@ -29,13 +29,13 @@ def kind_named(text: str) -> str | None:
 
 @cache
 def schema_of(kind: str) -> Schema:
-    """With every `$ref` inlined. It is shared, so do not change it."""
+    """Return a kind's schema with every `$ref` inlined. The value is shared, so do not change it."""
     schema: Schema = _inline(_file(f"{kind}.json"), f"{kind}.json")
     return schema
 
 
 def json_schema(kind: str | None) -> Schema:
-    """A self-contained schema for one kind, or with None for any definition file."""
+    """Return a self-contained schema for one kind or, with None, for any definition file."""
     if kind is not None:
         name = kind_named(kind)
         if name is None:

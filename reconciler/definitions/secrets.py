@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from reconciler.definitions.shapes import Shape
+from reconciler.definitions.shapes import SchemaShape
 from reconciler.model.violations import FieldPath, Violation, field_label
 
 _SECRET_WORDS = r"pass(?:word|wd|phrase)?|pwd|secret|token|credentials?"
@@ -25,12 +25,12 @@ _SECRET_IN_SETTING = re.compile(
 _ROTATE = "and change the secret if it was ever committed"
 
 
-def literal_secrets(data: dict[str, Any], shape: Shape) -> Iterator[Violation]:
+def secrets_in_definition(data: dict[str, Any], shape: SchemaShape) -> Iterator[Violation]:
     if shape.holds_secrets or "://" in repr(data):  # most definitions need no closer look
         yield from _search(data, shape, (), shape.holds_secrets)
 
 
-def _search(value: Any, shape: Shape, field: FieldPath, in_settings: bool) -> Iterator[Violation]:
+def _search(value: Any, shape: SchemaShape, field: FieldPath, in_settings: bool) -> Iterator[Violation]:
     if isinstance(value, dict):
         shape = shape.narrowed_by(value)
         for key, child in value.items():
@@ -58,7 +58,7 @@ def _names_a_secret(key: str) -> bool:
 
 
 def _is_harmless(value: object) -> bool:
-    """A reference, or a switch such as `cache_token: true`."""
+    """Whether a value is a reference, or a switch such as `cache_token: true`."""
     if isinstance(value, str):
         return value.lower() in ("", "true", "false")
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("env", value.get("file")), str)

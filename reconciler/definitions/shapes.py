@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.definitions.schemas import Schema, schema_of
 
 
-class Shape:
+class SchemaShape:
     def __init__(self, schema: Schema) -> None:
         declared = schema.get("type", ())
         self.types = frozenset([declared] if isinstance(declared, str) else declared)
@@ -26,7 +26,7 @@ class Shape:
         self.default: Any = schema.get("default")
         self.required = frozenset(schema.get("required", ()))
         named: dict[str, Schema] = schema.get("properties", {})
-        self.properties = {key: Shape(part) for key, part in named.items()}
+        self.properties = {key: SchemaShape(part) for key, part in named.items()}
         self.defaults = {key: part.default for key, part in self.properties.items() if part.default is not None}
         self.includes = {key: part["x-include"] for key, part in named.items() if "x-include" in part}
         self.defaults_from_name = [
@@ -36,23 +36,23 @@ class Shape:
             if "x-default-from-name" in part
         ]
         inner = schema.get("items", schema.get("additionalProperties"))
-        self._inner = Shape(inner) if isinstance(inner, dict) else None
+        self._inner = SchemaShape(inner) if isinstance(inner, dict) else None
         self.variants = [
-            (key, condition["const"], Shape(_narrowed(schema, case["then"])))
+            (key, condition["const"], SchemaShape(_narrowed(schema, case["then"])))
             for case in schema.get("allOf", ())
             for key, condition in case["if"]["properties"].items()
         ]
 
     @property
-    def inner(self) -> "Shape":
-        """Of a list's items, or of a mapping's values under keys that the schema does not name."""
+    def inner(self) -> "SchemaShape":
+        """The shape of a list's items, or of a mapping's values under keys that the schema does not name."""
         return self._inner or FREE
 
-    def child(self, key: str) -> "Shape":
+    def child(self, key: str) -> "SchemaShape":
         return self.properties.get(key) or self._inner or FREE
 
-    def narrowed_by(self, mapping: dict[str, Any]) -> "Shape":
-        """The shape once a key such as a Connection's `type` is known."""
+    def narrowed_by(self, mapping: dict[str, Any]) -> "SchemaShape":
+        """Return the shape that applies once a key such as a Connection's `type` is known."""
         for key, value, shape in self.variants:
             if str(mapping.get(key)).lower() == value:
                 return shape
@@ -63,9 +63,9 @@ def _narrowed(schema: Schema, case: Schema) -> Schema:
     return schema | {"allOf": [], "properties": schema["properties"] | case["properties"]}
 
 
-FREE = Shape({})
+FREE = SchemaShape({})
 
 
 @cache
-def shape_of(kind: str) -> Shape:
-    return Shape(schema_of(kind))
+def shape_of(kind: str) -> SchemaShape:
+    return SchemaShape(schema_of(kind))

@@ -31,9 +31,9 @@ class _Part(NamedTuple):
 def splice(
     path: str, target: bytes | None, source: bytes | None, take: Collection[str], remove: Collection[str]
 ) -> bytes | None:
-    """The target without the objects in `remove`, and with the source's text of those in `take`.
+    """Return the target without the objects in `remove`, and with the source's text of those in `take`.
 
-    None when no document is left. Raises CannotRun where broken YAML hides which document is which.
+    The result is None when no document is left. It raises CannotRun if broken YAML hides which document is which.
     """
     if path == CONFIG_FILE:  # one object, even when empty
         return source if CONFIG_ID in take else None if CONFIG_ID in remove else target

@@ -1,4 +1,7 @@
-"""Holds data to its schema. A compiled validator says whether it fits; the slower `jsonschema` says why not."""
+"""Validates data against its schema.
+
+A compiled validator says whether it fits; the slower `jsonschema` says why not.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -55,7 +58,7 @@ def name_problem(kind: str, key: str, name: object) -> Violation | None:
 
 
 def misspellings(mapping: dict[str, Any], schema: Schema) -> dict[str, str | None]:
-    """Each unknown key, with the key that it was most likely meant to be."""
+    """Map each unknown key to the key that it was most likely meant to be."""
     known = schema.get("properties", {})
     return {key: nearest(key, known) for key in mapping if key not in known}
 

@@ -65,7 +65,7 @@ def _split(body: str) -> tuple[str, re.Match[str] | None]:
 
 
 def _pieces(layout: str) -> list[str]:
-    """Separators at the even places and parts at the odd ones, where `mm` is now always the minute."""
+    """Split a format into separators, at the even places, and date parts. After this, `mm` is always the minute."""
     pieces = _PART.split(layout)
     parts = pieces[1::2]
     stray = _NOT_A_SEPARATOR.search("_".join(pieces[::2])) or re.search(r"-$|(?<=dd)-[0-9]+$", layout)

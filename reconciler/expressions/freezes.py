@@ -22,7 +22,7 @@ class Freeze(NamedTuple):
     end: int
 
     def holds(self, at: datetime) -> bool:
-        """Hours that cross midnight belong to the day on which they start."""
+        """Whether the freeze is in force at that moment. Hours that cross midnight belong to the day they start on."""
         local = at.astimezone(self.zone).replace(tzinfo=None) - timedelta(minutes=self.start)
         length = (self.end - self.start) % _WHOLE_DAY or _WHOLE_DAY
         return (

@@ -89,7 +89,7 @@ def _in_settings(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _in_sql(text: str, depth: int = 0) -> Iterator[tuple[int, int]]:
-    """The Connection's dialect is not known here. PostgreSQL's quotes cover those that secrets stand in."""
+    """Yield where each secret starts and ends in SQL, whose Connection and dialect are not known here."""
     position = 0
     for span in spans(text, STANDARD_DIALECT):
         inside, code = (

@@ -29,12 +29,12 @@ def is_number(value: str) -> bool:
 
 
 def names_in(text: str) -> tuple[str, ...]:
-    """In order, once each."""
+    """Return the name of each `${name}` in a text, once, in order."""
     return tuple(dict.fromkeys(PLACEHOLDER.findall(text))) if "${" in text else ()
 
 
 def names_in_sql(text: str, dialect: str) -> tuple[str, ...]:
-    """As `names_in`, less those in comments."""
+    """Return the name of each `${name}` in SQL, once, in order. Those in comments do not count."""
     if "${" not in text:
         return ()
     return tuple(dict.fromkeys(_uses(text, dialect, 0)))
@@ -68,7 +68,7 @@ def _rendered(text: str, values: Mapping[str, str], dialect: str, depth: int) ->
         for name in filter(values.__contains__, names_in(text)):
             raise UnsafeValue(name, f"is in bodies of code nested more than {limits.SQL_DEPTH} deep")
         return text
-    draft = _Draft(values)
+    draft = _RenderedSql(values)
     for code, span, is_body in _stretches(text, dialect):
         draft.add_code(code)
         if span is None:
@@ -85,7 +85,7 @@ def _rendered(text: str, values: Mapping[str, str], dialect: str, depth: int) ->
     return draft.checked(dialect)
 
 
-class _Draft:
+class _RenderedSql:
     """SQL with its values, and where its strings, quoted names and comments are meant to be."""
 
     def __init__(self, values: Mapping[str, str]) -> None:
@@ -112,7 +112,7 @@ class _Draft:
         self._ends += [(self._length, name) for name in names]
 
     def checked(self, dialect: str) -> str:
-        """A value must not join with its neighbours into another quote or a comment, as E does with '…'."""
+        """Return the SQL, unless a value joins its neighbours into another quote or a comment, as E does with '…'."""
         text = "".join(self._pieces)
         read = ((span.outer_start, span.outer_end, span.quote) for span in spans(text, dialect))
         for pair in zip_longest(read, self._spans) if self._ends else ():
@@ -128,7 +128,7 @@ class _Draft:
 
 
 def _stretches(text: str, dialect: str) -> Iterator[tuple[str, Span | None, bool]]:
-    """Each stretch of code, the span that ends it, and whether that is itself code, as in `DO $$ … $$`."""
+    """Yield each stretch of code, the quoted span that ends it, and whether that is code too, as in `DO $$ … $$`."""
     position, last_code = 0, ""
     for span in spans(text, dialect):
         code = text[position : span.outer_start]

@@ -9,7 +9,7 @@ _LONGEST = 366 * 86400
 
 
 def parse_moment(text: str, zone: ZoneInfo, time_of_day: time = time.min) -> datetime:
-    """In UTC. A time with no offset is in `zone`, and a bare date stands for `time_of_day` on it."""
+    """Return a moment in UTC. A time with no offset is in `zone`, and a bare date stands for its `time_of_day`."""
     try:
         try:
             moment = datetime.combine(date.fromisoformat(text), time_of_day)
@@ -23,7 +23,7 @@ def parse_moment(text: str, zone: ZoneInfo, time_of_day: time = time.min) -> dat
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90`, `30m` or `1h 30m`."""
+    """Return the seconds in a text such as `90`, `30m` or `1h 30m`."""
     if re.fullmatch(r"[0-9]{1,9}|(?:[0-9]{1,9} ?[smhd] ?)+", text):
         seconds = sum(int(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([0-9]+) ?([smhd]?)", text))
         if 0 < seconds <= _LONGEST:

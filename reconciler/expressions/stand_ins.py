@@ -24,9 +24,9 @@ _NEAR = 400  # characters
 
 
 def without_typed_strings(text: str, unknown: Collection[str], dialect: str) -> str:
-    """Replace the strings that hold an unknown value and that a database would read as a date, say, and not as text.
+    """Put NULL for each string that holds an unknown value and that a database would read as a date or the like.
 
-    No one text is valid for every type, but NULL is. Elsewhere NULL would lose the type, so STAND_IN is left to do.
+    No one text is valid for every type, but NULL is. Elsewhere NULL would lose the type, so STAND_IN goes there.
     """
     pieces, position, names = [], 0, set(unknown)
     for span in spans(text, dialect):
@@ -47,9 +47,9 @@ def without_typed_strings(text: str, unknown: Collection[str], dialect: str) -> 
 
 
 def with_room(text: str, values: Mapping[str, str], width: int, dialect: str) -> str:
-    """For a query that only gives a table its shape: pad the selected strings that hold a value.
+    """Pad the selected strings that hold a value, in a query that only gives a table its columns.
 
-    MySQL makes such a column as wide as today's value, and tomorrow's may be longer.
+    Some databases make such a column as wide as today's value, and tomorrow's may be longer.
     """
     pieces, position = [], 0
     for span in spans(text, dialect) if rules_of(dialect).sizes_columns_by_literal else ():
@@ -62,7 +62,7 @@ def with_room(text: str, values: Mapping[str, str], width: int, dialect: str) ->
 
 
 def with_fraction(text: str, name: str, dialect: str) -> str:
-    """For a query that only gives a table its shape: a number with decimals, wherever the name stands as a number."""
+    """Put a number with decimals wherever the name stands as a number, in a query that only gives column types."""
     bare = re.compile(rf"(?<![\w.}}]){re.escape(f'${{{name}}}')}(?![\w.$])")
     pieces, position = [], 0
     for span in spans(text, dialect):

@@ -1,4 +1,4 @@
-"""From the steps of a Copy to SQL. Only the names of the inputs' columns are needed, and nothing is transpiled."""
+"""Turns a Pipeline's steps into SQL. Only the names of the inputs' columns are needed, and nothing is transpiled."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,15 @@ from reconciler.sql.names import quote_name, stored_name
 EMBEDDED = ""  # the site of the steps that no one source can run
 
 
-class Source(NamedTuple):
-    """What a step takes."""
+class StepInput(NamedTuple):
+    """The rows that a step reads: their SQL, and their column names if those are known."""
 
     sql: str  # a table's name, or a query in brackets
     columns: Sequence[str] | None  # None where they are not all known
 
 
-def sites_of(steps: Mapping[str, PipelineStep]) -> dict[str, str]:
-    """The connection in which each step runs."""
+def connections_of_steps(steps: Mapping[str, PipelineStep]) -> dict[str, str]:
+    """Return the Connection in which each step runs."""
     sites: dict[str, str] = {}
     for name, step in steps.items():
         if isinstance(step, Read):
@@ -29,8 +29,8 @@ def sites_of(steps: Mapping[str, PipelineStep]) -> dict[str, str]:
     return sites
 
 
-def step_sql(step: Transform, sources: Sequence[Source], dialect: str) -> tuple[str, list[str] | None]:
-    """A query and its columns. Raises ValueError where the columns of a union differ."""
+def step_sql(step: Transform, sources: Sequence[StepInput], dialect: str) -> tuple[str, list[str] | None]:
+    """Return a step's query and its columns. It raises ValueError if the columns of a union differ."""
 
     def quoted(name: str) -> str:
         return quote_name(name, dialect)
@@ -62,15 +62,19 @@ def step_sql(step: Transform, sources: Sequence[Source], dialect: str) -> tuple[
             assert_never(step)
 
 
-def chain_sql(steps: Sequence[Filter | Derive | Select], source: Source, dialect: str) -> tuple[str, list[str] | None]:
-    """Steps that each take the one before, as one query."""
+def chain_sql(
+    steps: Sequence[Filter | Derive | Select], source: StepInput, dialect: str
+) -> tuple[str, list[str] | None]:
+    """Return one query for steps that each read the one before, and its columns."""
     query, columns = f"SELECT * FROM {source.sql} AS source", None if source.columns is None else list(source.columns)
     for step in steps:
-        query, columns = step_sql(step, [Source(f"({query})", columns)], dialect)
+        query, columns = step_sql(step, [StepInput(f"({query})", columns)], dialect)
     return query, columns
 
 
-def _join_sql(step: Join, sources: Sequence[Source], aliased: list[str], dialect: str) -> tuple[str, list[str] | None]:
+def _join_sql(
+    step: Join, sources: Sequence[StepInput], aliased: list[str], dialect: str
+) -> tuple[str, list[str] | None]:
     keys = [_spelled(name, sources[0].columns or (), dialect) for name in step.using]
     terms = {key: quote_name(key, dialect) for key in keys}
     match = f"USING ({', '.join(terms.values())})" if keys else f"ON (\n{step.on}\n)"
@@ -89,7 +93,7 @@ def _join_sql(step: Join, sources: Sequence[Source], aliased: list[str], dialect
     return f"SELECT {', '.join(terms.values())} FROM {joined}", list(terms)
 
 
-def _shared_columns(step: Union, sources: Sequence[Source], dialect: str) -> list[str] | None:
+def _shared_columns(step: Union, sources: Sequence[StepInput], dialect: str) -> list[str] | None:
     known = [(name, source.columns) for name, source in zip(step.of, sources, strict=True) if source.columns]
     for name, columns in known[1:]:
         first, theirs = ({stored_name(column, dialect) for column in each} for each in (known[0][1], columns))
@@ -100,12 +104,12 @@ def _shared_columns(step: Union, sources: Sequence[Source], dialect: str) -> lis
 
 
 def _spelled(name: str, columns: Sequence[str], dialect: str) -> str:
-    """As `columns` has it, if it does."""
+    """Return a name as `columns` spells it, if it is among them."""
     return next((each for each in columns if stored_name(each, dialect) == stored_name(name, dialect)), name)
 
 
 def mentions(steps: Mapping[str, PipelineStep], last: str) -> dict[str, str | None]:
-    """For `last` and each step that leads to it: text that names all of its columns that are used, or None for all."""
+    """Map `last`, and each step that leads to it, to a text that names all of its used columns. None means all."""
     found: dict[str, str | None] = {last: None}
     for name, step in reversed(list(steps.items())):
         if name in found and not isinstance(step, Read):
@@ -128,7 +132,7 @@ def _mentioned_by(step: Transform, later: str | None) -> str | None:
 
 
 def own_text(step: Transform) -> str:
-    """All in which it may name a column."""
+    """Return all the text in which a step may name a column."""
     match step:
         case Filter():
             return step.condition
@@ -142,11 +146,11 @@ def own_text(step: Transform) -> str:
 
 
 def is_named(column: str, text: str) -> bool:
-    """True in doubt. A part of a name counts too, as a join puts its step's name before a column's."""
+    """Whether a text may name a column. A part of a name counts, as a join puts a step's name before a column's."""
     word = rf"(?<![^\W_]){re.escape(column)}(?![^\W_])"
     return bool(set(column) & set('"`') or re.search(word, text, re.IGNORECASE))
 
 
 def used_columns(columns: Sequence[str], mentioned: str | None) -> list[str]:
-    """It may keep too many, and never keeps too few, nor none."""
+    """Return the columns that `mentioned` may name. It may keep too many, never too few, and at least one."""
     return [name for name in columns if mentioned is None or is_named(name, mentioned)] or list(columns[:1])

@@ -11,17 +11,17 @@ _LOGIC = re.compile(r"\{%-?\s*(?:if|for|set|macro|include)\b[^\n%]*%?\}?|\{\{-?\
 
 
 def slots_in(text: str) -> tuple[str, ...]:
-    """In order, once each."""
+    """Return the name of each `{{ name }}` in a text, once, in order."""
     return tuple(dict.fromkeys(_SLOT.findall(text)))
 
 
 def logic_in(text: str) -> re.Match[str] | None:
-    """The first thing that only a template language with filters or control flow would understand."""
+    """Find the first thing that only a template language with filters or control flow would understand."""
     return _LOGIC.search(text)
 
 
 def filled_length(text: str, values: Mapping[str, str]) -> int:
-    """About that of `fill_text`, without making it."""
+    """Estimate the length of `fill_text`'s result, without making it."""
     return len(text) + sum(len(values[name]) for name in _SLOT.findall(text))
 
 
@@ -30,7 +30,7 @@ def fill_text(text: str, values: Mapping[str, str]) -> str:
 
 
 def fill_sql(text: str, values: Mapping[str, str], dialect: str) -> str:
-    """A value is SQL where the slot stands in code, and text where it stands in quotes. Comments stay as they are."""
+    """Fill the slots of SQL. A value is SQL where its slot stands in code, and text in quotes. Comments stay."""
     filled, position = "", 0
     for span in spans(text, dialect):
         filled += _in_code(text[position : span.start], values, dialect)

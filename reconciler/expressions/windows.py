@@ -8,7 +8,7 @@ _DAY = timedelta(days=1)
 
 
 def window_of(period: str, day: date) -> tuple[date | None, date]:
-    """Its first day, or None for no limit, and the day after its last. `period` is one that Metric.json allows."""
+    """Return a period's first day, or None for no limit, and the day after its last."""
     if period == "all":
         return None, day + _DAY
     if period in _TO_DATE:

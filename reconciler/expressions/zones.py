@@ -1,3 +1,5 @@
+"""Looks up a time zone by its IANA name."""
+
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 

@@ -1,4 +1,4 @@
-"""Pull requests and reviews."""
+"""Where pull requests and reviews are kept: GitHub, GitLab, Gitea, or the repository itself."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -15,7 +15,7 @@ Connect = Callable[[Mapping[str, Any], SharedRefs], Forge]
 
 
 def open_forge(settings: Mapping[str, Any], refs: SharedRefs) -> Forge:
-    """The forge that the config's `forge` mapping names. Nothing is asked of it until a method is called."""
+    """Return the forge that the `forge` settings name. Nothing is asked of it until a method is called."""
     return _connector(settings.get("type", "local"))(settings, refs)
 
 

@@ -19,13 +19,13 @@ _EDIT_PAGES = {
 }
 
 
-class Address(NamedTuple):
+class ForgeAddress(NamedTuple):
     url: str  # the web root, with no slash at its end
     repo: str
 
 
-def read_address(settings: Mapping[str, Any], default_url: str | None, *, nested: bool = False) -> Address:
-    """`nested` allows subgroups. A bad value is not echoed, as it may be a URL with a password."""
+def read_address(settings: Mapping[str, Any], default_url: str | None, *, nested: bool = False) -> ForgeAddress:
+    """Check the `forge` settings. `nested` allows subgroups. A bad value is not echoed, as it may hold a password."""
     url = str(settings.get("url") or default_url or "")
     if not _WEB_ROOT.fullmatch(url):
         raise CannotRun(
@@ -36,11 +36,11 @@ def read_address(settings: Mapping[str, Any], default_url: str | None, *, nested
     segments = repo.split("/")
     if not all(map(_SEGMENT.fullmatch, segments)) or len(segments) < 2 or (len(segments) > 2 and not nested):
         raise CannotRun("`forge.repo` in reconcile.yaml does not name a repository", "write it like acme/warehouse")
-    return Address(url.rstrip("/"), repo)
+    return ForgeAddress(url.rstrip("/"), repo)
 
 
 def edit_url(settings: Mapping[str, Any], branch: str, path: str) -> str | None:
-    """The forge's page for editing a file, where it is known to have one."""
+    """Return the forge's page for editing a file, if it is known to have one."""
     if settings["type"] not in _EDIT_PAGES:
         return None
     default_url, page = _EDIT_PAGES[settings["type"]]
@@ -49,7 +49,7 @@ def edit_url(settings: Mapping[str, Any], branch: str, path: str) -> str | None:
 
 
 def read_token(variables: Sequence[str]) -> str:
-    """The first that is set. With none, requests are anonymous, which can read a public repository."""
+    """Return the first of these variables that is set. With none, requests are anonymous."""
     for variable in variables:
         if token := os.environ.get(variable, "").strip():
             if not re.fullmatch(r"[!-~]+", token):

@@ -19,7 +19,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.model.redaction import redacted, spellings_of
 
 T = TypeVar("T")
-Query = Mapping[str, str | int]
+UrlQuery = Mapping[str, str | int]
 
 ATTEMPTS = 4
 _TIMEOUT = httpx.Timeout(30, connect=10)
@@ -31,8 +31,8 @@ _LATER = "check `forge.url` in reconcile.yaml and the network, or run the comman
 _log = logging.getLogger(__name__)
 
 
-class Declined(CannotRun):
-    """The forge answered with an error of the 400s, and did nothing."""
+class RequestDeclined(CannotRun):
+    """The forge answered with a status in the 400s, and did nothing."""
 
     def __init__(self, message: str, fix: str, status: int, reason: str) -> None:
         super().__init__(message, fix)
@@ -40,7 +40,7 @@ class Declined(CannotRun):
         self.reason = reason  # in the forge's words
 
 
-class Denied(Declined, Forbidden):
+class Denied(RequestDeclined, Forbidden):
     pass
 
 
@@ -67,11 +67,14 @@ class Api:
             ) from None
         weakref.finalize(self, self._client.close)
 
-    def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
+    def get(self, path: str, shape: type[T], query: UrlQuery | None = None) -> T:
         return self._decode(self._request("GET", self._url(path, query)), shape)
 
-    def pages(self, path: str, shape: type[T], query: Query) -> Iterator[T]:
-        """Follows `Link`, but takes only the query from it, so that it cannot lead to another host."""
+    def pages(self, path: str, shape: type[T], query: UrlQuery) -> Iterator[T]:
+        """Yield each page.
+
+        It follows `Link`, but takes only the query from it, so that it cannot lead to another host.
+        """
         url = self._url(path, query)
         for _ in range(_MOST_PAGES):
             response = self._request("GET", url)
@@ -81,13 +84,13 @@ class Api:
             url = url.copy_merge_params(httpx.URL(response.links["next"]["url"]).params)
         raise self._endless(path)
 
-    def linked(self, path: str, item: type[T], query: Query | None = None) -> list[T]:
-        """A whole list, as GitHub and GitLab page it."""
+    def linked(self, path: str, item: type[T], query: UrlQuery | None = None) -> list[T]:
+        """Return a whole list, as GitHub and GitLab page it."""
         pages = self.pages(path, _list_of(item), {"per_page": 100, **(query or {})})
         return list(itertools.chain.from_iterable(pages))
 
-    def counted(self, path: str, item: type[T], limit: int, query: Query | None = None) -> list[T]:
-        """A whole list, as Gitea pages it. The total includes hidden items, so a short page is not the end."""
+    def counted(self, path: str, item: type[T], limit: int, query: UrlQuery | None = None) -> list[T]:
+        """Return a whole list, as Gitea pages it. The total includes hidden items, so a short page is not the end."""
         items: list[T] = []
         for page in range(1, _MOST_PAGES + 1):
             found, total = self._numbered_page(path, item, {**(query or {}), "page": page, "limit": limit})
@@ -97,7 +100,7 @@ class Api:
         raise self._endless(path)
 
     def uncounted(self, path: str, item: type[T], limit: int, gap: int) -> Iterator[T]:
-        """A list with hidden items and no total. Only `gap` empty pages in a row are taken for its end."""
+        """Yield a list that has hidden items and no total. Only `gap` empty pages in a row are taken for its end."""
         empty = 0
         for page in range(1, _MOST_PAGES + 1):
             found, _ = self._numbered_page(path, item, {"page": page, "limit": limit})
@@ -107,19 +110,19 @@ class Api:
         raise self._endless(path)
 
     def write(self, method: str, path: str, body: Mapping[str, Any], *, repeatable: bool = False) -> None:
-        """Unless it is `repeatable`, a request that may have arrived is not sent again."""
+        """Send a request that changes something. Unless `repeatable`, one that may have arrived is not sent again."""
         self._request(method, self._url(path), body, repeatable=repeatable)
 
     def create(self, path: str, body: Mapping[str, Any], shape: type[T]) -> T:
         return self._decode(self._request("POST", self._url(path), body, repeatable=False), shape)
 
-    def _numbered_page(self, path: str, item: type[T], query: Query) -> tuple[list[T], str]:
-        """Its items, and the total that it states. Go writes an empty list as `null` at times."""
+    def _numbered_page(self, path: str, item: type[T], query: UrlQuery) -> tuple[list[T], str]:
+        """Return a page's items, and the total that it states. Go writes an empty list as `null` at times."""
         response = self._request("GET", self._url(path, query))
         found = self._decode(response, cast(type[list[T]], _list_of(item) | None))
         return found or [], response.headers.get("x-total-count", "")
 
-    def _url(self, path: str, query: Query | None = None) -> httpx.URL:
+    def _url(self, path: str, query: UrlQuery | None = None) -> httpx.URL:
         return httpx.URL(f"{self._root}{path}", params=query)
 
     def _request(self, method: str, url: httpx.URL, body: object = None, *, repeatable: bool = True) -> httpx.Response:
@@ -170,7 +173,7 @@ class Api:
         else:
             token = f"put a token in {' or '.join(self._variables)}"
         fixes = {401: token, 403: token, 404: f"check the number, and `forge` in reconcile.yaml; or {token}"}
-        kind = Denied if status == 403 or (status == 401 and not self._token) else Declined
+        kind = Denied if status == 403 or (status == 401 and not self._token) else RequestDeclined
         return kind(f"{asked}: {reason}", fixes.get(status, ""), status, reason)
 
     def _decode(self, response: httpx.Response, shape: type[T]) -> T:
@@ -194,7 +197,7 @@ def _list_of(item: type[T]) -> type[list[T]]:
 
 
 def _rate_limit(response: httpx.Response, attempt: int) -> float | None:
-    """The seconds to wait, if this is a rate limit. GitHub says so with 403 as well as 429."""
+    """Return the seconds to wait, if this response is a rate limit. GitHub says so with 403 as well as 429."""
     if response.status_code not in (403, 429):
         return None
     after, reset = response.headers.get("retry-after", ""), response.headers.get("x-ratelimit-reset", "")

@@ -84,7 +84,7 @@ def _read_event(path: str) -> _Event:
 
 
 def _gitlab_job(environ: Mapping[str, str]) -> CiJob:
-    """GitLab names who started the pipeline, who need not be the author, so `author` stays unknown."""
+    """Read a GitLab job. It names who started the pipeline, who need not be the author, so `author` stays unknown."""
     number = environ.get("CI_MERGE_REQUEST_IID", "")
     return CiJob(
         "gitlab",

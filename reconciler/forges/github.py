@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from reconciler.forges.address import GITHUB, read_address
-from reconciler.forges.api import Api, Declined, Denied
-from reconciler.forges.hosted import patiently
-from reconciler.forges.hublike import Comment, Commit, HubLikeForge, Pull, Review, authors_of, login_of
+from reconciler.forges.api import Api, Denied, RequestDeclined
+from reconciler.forges.hosted import polling
+from reconciler.forges.hublike import ApiComment, ApiCommit, ApiPull, ApiReview, HubLikeForge, authors_of, login_of
 from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protections import Protections, of_github
 from reconciler.forges.protocol import Forge
-from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
+from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, effective_reviews, utc
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
 
@@ -44,7 +44,7 @@ class _Push(Struct):
 
 
 class _Comparison(Struct):
-    commits: list[Commit]
+    commits: list[ApiCommit]
 
 
 def connect(settings: Mapping[str, Any], refs: SharedRefs) -> Forge:
@@ -75,13 +75,13 @@ class GitHub(HubLikeForge):
             raise
 
     def pull(self, number: int) -> PullRequest:
-        return self._api.get(f"{self._repo}/pulls/{number}", Pull).shown()
+        return self._api.get(f"{self._repo}/pulls/{number}", ApiPull).shown()
 
     def pulls(self, *, only_open: bool) -> Sequence[PullRequest]:
         return self._listed("pulls", state="open" if only_open else "all")
 
     def verdicts(self, pull: PullRequest) -> Sequence[Verdict]:
-        reviews = self._api.linked(f"{self._repo}/pulls/{pull.number}/reviews", Review)
+        reviews = self._api.linked(f"{self._repo}/pulls/{pull.number}/reviews", ApiReview)
         events = self._api.linked(f"{self._repo}/issues/{pull.number}/timeline", _Event)
         pushes = cache(lambda: self._pushes(pull.number))
         undone_too_late = {
@@ -90,7 +90,7 @@ class GitHub(HubLikeForge):
             if event.dismissed_review and event.created_at and pull.merged_at and utc(event.created_at) > pull.merged_at
         }
 
-        def verdict(review: Review, at: datetime) -> Verdict:
+        def verdict(review: ApiReview, at: datetime) -> Verdict:
             state = undone_too_late.get(review.id, review.state)
             commit, void = review.commit_id, DISMISSED if state == "DISMISSED" else ""
             if state == "APPROVED":
@@ -110,34 +110,34 @@ class GitHub(HubLikeForge):
             for review in reviews
             if review.user and review.submitted_at and review.state in decisive
         ]
-        return standing(sorted(given, key=lambda each: each.at), pull.merged_at)
+        return effective_reviews(sorted(given, key=lambda each: each.at), pull.merged_at)
 
     def commit_authors(self, pull: PullRequest) -> Mapping[str, frozenset[str]]:
-        commits = self._api.linked(f"{self._repo}/pulls/{pull.number}/commits", Commit)
+        commits = self._api.linked(f"{self._repo}/pulls/{pull.number}/commits", ApiCommit)
         if len(commits) >= _MOST_LISTED_COMMITS:
-            base = self._api.get(f"{self._repo}/pulls/{pull.number}", Pull).base.sha
+            base = self._api.get(f"{self._repo}/pulls/{pull.number}", ApiPull).base.sha
             for page in self._api.pages(f"{self._repo}/compare/{base}...{pull.head}", _Comparison, {"per_page": 100}):
                 commits += page.commits
         return authors_of(commits)
 
     def author_of(self, commit: str) -> frozenset[str]:
-        return authors_of([self._api.get(f"{self._repo}/commits/{commit}", Commit)])[commit]
+        return authors_of([self._api.get(f"{self._repo}/commits/{commit}", ApiCommit)])[commit]
 
     def _pushes(self, number: int) -> Sequence[_Push]:
-        """The head branch's pushes, oldest first, by the server's clock. None if GitHub does not show them."""
-        head = self._api.get(f"{self._repo}/pulls/{number}", Pull).head
+        """Return the head branch's pushes that GitHub shows, oldest first, with the times of the server's clock."""
+        head = self._api.get(f"{self._repo}/pulls/{number}", ApiPull).head
         if not head.repo:
             return []
         try:
             query = {"ref": HEADS + head.ref, "direction": "asc"}
             return self._api.linked(f"/repos/{head.repo.full_name}/activity", _Push, query)
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status in (403, 404):  # a private fork, or an older server
                 return []
             raise
 
     def _listed(self, path: str, **query: str) -> list[PullRequest]:
-        return [pull.shown() for pull in self._api.linked(f"{self._repo}/{path}", Pull, query)]
+        return [pull.shown() for pull in self._api.linked(f"{self._repo}/{path}", ApiPull, query)]
 
     def _open_between(self, branch: str, base: str) -> Iterable[PullRequest]:
         owner = self._repo.split("/")[2]
@@ -149,16 +149,19 @@ class GitHub(HubLikeForge):
     def _lately_merged(self, base: str) -> Iterable[PullRequest]:
         self._wait_for_merge_queue(base)
         query = {"state": "closed", "base": base, "sort": "updated", "direction": "desc"}
-        return [pull.shown() for pull in self._api.get(f"{self._repo}/pulls", list[Pull], query)]
+        return [pull.shown() for pull in self._api.get(f"{self._repo}/pulls", list[ApiPull], query)]
 
     def _wait_for_merge_queue(self, base: str) -> None:
-        """A queue moves the base before its pull requests show as merged, which must not look like a direct push."""
+        """Wait for queued pull requests to show as merged.
+
+        The base moves first, which would look like a direct push.
+        """
         tip = self._refs.last_seen(HEADS + base)
         if tip is None or tip == self._settled_tip:
             return
         for commit, number in queued_commits(self._refs, base).items():
             if self._git.is_ancestor(commit, tip):
-                for _ in patiently(f"the merge queue to mark #{number} as merged"):
+                for _ in polling(f"the merge queue to mark #{number} as merged"):
                     if self.pull(number).state != "open":
                         break
         self._settled_tip = tip
@@ -170,14 +173,14 @@ class GitHub(HubLikeForge):
         self._api.write("PUT", f"{self._repo}/pulls/{pull.number}/merge", {"merge_method": method, "sha": pull.head})
 
     def _own_comments(self, number: int) -> Mapping[int, str]:
-        comments = self._api.linked(f"{self._repo}/issues/{number}/comments", Comment)
+        comments = self._api.linked(f"{self._repo}/issues/{number}/comments", ApiComment)
         if me := self.whoami():
             return {each.id: each.body for each in comments if login_of(each.user) == me}
         return {each.id: each.body for each in comments if each.user and each.user.type == "Bot"}  # never a person
 
 
 def _reviewed_commit(named: str | None, at: datetime, pushes: Sequence[_Push], forced: int) -> str | None:
-    """What an approval was given for, although one of `forced` later force-pushes may have moved it to a new head.
+    """Return the commit that an approval was given for, though a later force-push may have moved it to a new head.
 
     The force-push's own `before` will not do: a plain push may lie between it and the approval.
     """

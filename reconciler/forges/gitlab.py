@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconciler.forges.address import GITLAB, read_address
-from reconciler.forges.api import Api, Declined
-from reconciler.forges.gitlab_reviews import REJECTION, Approval, Note, User, Version, verdicts
-from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge, patiently
+from reconciler.forges.api import Api, RequestDeclined
+from reconciler.forges.gitlab_reviews import REJECTION, DiffVersion, GitLabApproval, GitLabNote, GitLabUser, verdicts
+from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge, polling
 from reconciler.forges.protections import Protections, of_gitlab
 from reconciler.forges.protocol import Forge
 from reconciler.forges.verdicts import utc
@@ -37,13 +37,13 @@ class _MergeRequest(Struct):
     target_branch: str
     target_project_id: int
     source_project_id: int | None = None
-    author: User | None = None
+    author: GitLabUser | None = None
     description: str | None = None
     sha: str | None = None
     merged_at: datetime | None = None
     merge_commit_sha: str | None = None
     squash_commit_sha: str | None = None
-    reviewers: list[User] | None = None
+    reviewers: list[GitLabUser] | None = None
     detailed_merge_status: str | None = None
     diverged_commits_count: int | None = None
     rebase_in_progress: bool = False
@@ -68,7 +68,7 @@ class _MergeRequest(Struct):
 
 
 class _Approvals(Struct):
-    approved_by: list[Approval]  # never `approved`, which is true when no rule asks for anyone
+    approved_by: list[GitLabApproval]  # never `approved`, which is true when no rule asks for anyone
 
 
 class _Commit(Struct):
@@ -96,10 +96,10 @@ class GitLab(HostedForge):
         return of_gitlab(self._api, self._project, branches)
 
     def whoami(self) -> str:
-        return self._api.get("/user", User).login
+        return self._api.get("/user", GitLabUser).login
 
     def pull(self, number: int) -> PullRequest:
-        for turn, _ in enumerate(patiently(f"GitLab to prepare !{number}")):
+        for turn, _ in enumerate(polling(f"GitLab to prepare !{number}")):
             request = self._api.get(f"{self._requests}/{number}", _MergeRequest)
             # The time of a merge is written after its state, and without it every approval is void.
             is_untimed = request.state == "merged" and not request.merged_at and turn < _TURNS_FOR_A_TIME
@@ -112,7 +112,7 @@ class GitLab(HostedForge):
 
     def verdicts(self, pull: PullRequest) -> Sequence[Verdict]:
         approvals = self._approvals(pull.number)
-        versions = self._api.linked(f"{self._requests}/{pull.number}/versions", Version)
+        versions = self._api.linked(f"{self._requests}/{pull.number}/versions", DiffVersion)
         return verdicts(pull, approvals, versions, self._notes(pull.number))
 
     def commit_authors(self, pull: PullRequest) -> Mapping[str, frozenset[str]]:
@@ -129,17 +129,20 @@ class GitLab(HostedForge):
     def set_status(self, commit: str, state: Literal["success", "failure"], description: str) -> None:
         outcome = "success" if state == "success" else "failed"
         status = {"state": outcome, "name": STATUS_CONTEXT, "description": description[:255]}
-        for _ in patiently(f"another update of the status of {commit[:10]}"):
+        for _ in polling(f"another update of the status of {commit[:10]}"):
             try:
                 self._post_status(f"{self._project}/statuses/{commit}", status)
                 break
-            except Declined as error:
+            except RequestDeclined as error:
                 if error.status != 409:
                     raise
 
     def _author(self, name: str, address: str) -> frozenset[str]:
-        """GitLab names no account for a commit, and hides most addresses, so a member's name counts too."""
-        members = self._api.linked(f"{self._project}/users", User, {"search": name}) if name else []
+        """Return the logins of a commit's author.
+
+        GitLab names no account and hides most addresses, so names count too.
+        """
+        members = self._api.linked(f"{self._project}/users", GitLabUser, {"search": name}) if name else []
         namesakes = (user.login for user in members if name.lower() in (user.name.lower(), user.login))
         return frozenset({address.lower(), *self._logins_with(address.lower()), *namesakes} - {""})
 
@@ -147,17 +150,17 @@ class GitLab(HostedForge):
         if private := _PRIVATE_ADDRESS.fullmatch(address):
             return [private[1]]
         # Anything but an address would be searched for as part of a name.
-        found = self._api.get("/users", list[User], {"search": address}) if "@" in address else []
+        found = self._api.get("/users", list[GitLabUser], {"search": address}) if "@" in address else []
         return [user.login for user in found]
 
     def _commits(self, number: int) -> Sequence[_Commit]:
         return self._api.linked(f"{self._requests}/{number}/commits", _Commit)
 
-    def _approvals(self, number: int) -> Sequence[Approval]:
+    def _approvals(self, number: int) -> Sequence[GitLabApproval]:
         return self._api.get(f"{self._requests}/{number}/approvals", _Approvals).approved_by
 
-    def _notes(self, number: int) -> Sequence[Note]:
-        return self._api.linked(f"{self._requests}/{number}/notes", Note, {"sort": "asc"})
+    def _notes(self, number: int) -> Sequence[GitLabNote]:
+        return self._api.linked(f"{self._requests}/{number}/notes", GitLabNote, {"sort": "asc"})
 
     def _listed(self, **query: str) -> list[PullRequest]:
         return [request.shown() for request in self._api.linked(self._requests, _MergeRequest, query)]
@@ -175,7 +178,7 @@ class GitLab(HostedForge):
 
     def _lately_merged(self, base: str) -> Iterable[PullRequest]:
         # The base moves while the merge request is still `locked`, and that must not look like a direct push.
-        for _ in patiently(f"GitLab to finish a merge into {base}"):
+        for _ in polling(f"GitLab to finish a merge into {base}"):
             if not self._listed(state="locked", target_branch=base):
                 break
         query = {"state": "merged", "target_branch": base, "order_by": "updated_at"}
@@ -191,7 +194,7 @@ class GitLab(HostedForge):
         self._api.write("PUT", f"{self._requests}/{number}", {"title": title, "description": body}, repeatable=True)
 
     def _request_review(self, number: int, login: str) -> None:
-        users = self._api.get("/users", list[User], {"username": login})
+        users = self._api.get("/users", list[GitLabUser], {"username": login})
         if not users:
             raise CannotRun("GitLab has no such user")
         asked = self._api.get(f"{self._requests}/{number}", _MergeRequest).reviewers or []
@@ -214,7 +217,7 @@ class GitLab(HostedForge):
     def _approve(self, pull: PullRequest) -> None:
         try:
             self._api.write("POST", f"{self._requests}/{pull.number}/approve", {"sha": pull.head})
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status != 401:  # GitLab's answer to a sound token whose owner may not approve
                 raise
             raise Refused(
@@ -226,7 +229,7 @@ class GitLab(HostedForge):
         path, head = f"{self._requests}/{pull.number}", pull.head
         if self._settled(pull.number).diverged_commits_count and method == "rebase":
             self._api.write("PUT", f"{path}/rebase", {})
-            for _ in patiently(f"GitLab to rebase !{pull.number}"):
+            for _ in polling(f"GitLab to rebase !{pull.number}"):
                 request = self._settled(pull.number)
                 if request.merge_error:
                     raise Refused(f"GitLab cannot rebase !{pull.number}: {request.merge_error}", "rebase it with git")
@@ -237,7 +240,7 @@ class GitLab(HostedForge):
 
     def _settled(self, number: int) -> _MergeRequest:
         query = {"include_diverged_commits_count": "true", "include_rebase_in_progress": "true"}
-        for _ in patiently(f"GitLab to check !{number}"):
+        for _ in polling(f"GitLab to check !{number}"):
             request = self._api.get(f"{self._requests}/{number}", _MergeRequest, query)
             if not request.rebase_in_progress and request.detailed_merge_status not in _UNSETTLED:
                 break
@@ -254,5 +257,5 @@ class GitLab(HostedForge):
         self._api.write("PUT", f"{self._requests}/{number}/notes/{comment}", {"body": body}, repeatable=True)
 
     def _as_text(self, markdown: str) -> str:
-        """A line that starts with a slash, such as /merge, would run as a command."""
+        """Escape each line that starts with a slash, such as /merge, which GitLab would run as a command."""
         return _QUICK_ACTION.sub("\N{ZERO WIDTH SPACE}", super()._as_text(markdown))

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, standing, utc
+from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, effective_reviews, utc
 from reconciler.model.pulls import PullRequest, Verdict
 
 REJECTION = "<!-- reconcile:reject -->"
@@ -16,7 +16,7 @@ _APPROVED = "approved this merge request"
 _RETARGET = re.compile(r"changed target branch from |deleted the .* branch\. This merge request now targets ")
 
 
-class User(Struct):
+class GitLabUser(Struct):
     id: int
     username: str
     name: str = ""
@@ -26,27 +26,27 @@ class User(Struct):
         return self.username.lower()
 
 
-class Note(Struct):
+class GitLabNote(Struct):
     id: int
     body: str
-    author: User
+    author: GitLabUser
     created_at: datetime
     system: bool
 
 
-class Approval(Struct):
-    user: User
+class GitLabApproval(Struct):
+    user: GitLabUser
     approved_at: datetime | None = None  # older servers lack it
 
 
-class Version(Struct):
+class DiffVersion(Struct):
     id: int
     created_at: datetime
     head_commit_sha: str | None = None
 
 
 def verdicts(
-    pull: PullRequest, approvals: Sequence[Approval], versions: Sequence[Version], notes: Sequence[Note]
+    pull: PullRequest, approvals: Sequence[GitLabApproval], versions: Sequence[DiffVersion], notes: Sequence[GitLabNote]
 ) -> Sequence[Verdict]:
     versions = sorted(versions, key=lambda version: version.id)
     notes = sorted(notes, key=lambda note: note.id)
@@ -81,4 +81,4 @@ def verdicts(
             history.append(Verdict(who, True, commit, utc(given), void))
         else:
             history.append(Verdict(who, True, None, "", "GitLab does not tell when it was given"))
-    return standing(sorted(history, key=lambda each: (each.at, not each.approves)), pull.merged_at)
+    return effective_reviews(sorted(history, key=lambda each: (each.at, not each.approves)), pull.merged_at)

@@ -1,4 +1,4 @@
-"""What GitHub, GitLab and Gitea do alike: above all, writes that look before they are sent again."""
+"""What GitHub, GitLab and Gitea do alike. Above all, a write that got no answer is checked before it is sent again."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from reconciler.forges.api import ATTEMPTS, Api, Declined, Denied, OutcomeUnknown
+from reconciler.forges.api import ATTEMPTS, Api, Denied, OutcomeUnknown, RequestDeclined
 from reconciler.forges.protocol import Forbidden
 from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun, Refused
@@ -39,7 +39,7 @@ class HostedForge(ABC):
 
         try:
             pull = self.pull(_until_known(open_or_update))
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status in (401, 403):
                 raise
             raise CannotRun(
@@ -70,7 +70,7 @@ class HostedForge(ABC):
         pull = self._still_open(number)
         try:
             self._submit_review(pull, approve, self._as_text(remark))
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status == 403:
                 raise
             raise Refused(
@@ -85,14 +85,14 @@ class HostedForge(ABC):
         except OutcomeUnknown:
             if self.pull(number).state != "merged":
                 raise
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status in (401, 403):
                 raise
             raise Refused(
                 f"the forge does not merge #{number}: {error.reason}",
                 f"look for conflicts, failed checks or a rule against the {method} method at {pull.url}",
             ) from None
-        for _ in patiently(f"#{number} to show as merged"):
+        for _ in polling(f"#{number} to show as merged"):
             if (pull := self.pull(number)).state == "merged":
                 break
         return pull
@@ -115,7 +115,7 @@ class HostedForge(ABC):
     def _post_status(self, path: str, status: Mapping[str, str]) -> None:
         try:
             self._api.write("POST", path, status, repeatable=True)
-        except Declined as error:
+        except RequestDeclined as error:
             if error.status == 404 and not isinstance(error, Denied):  # how a repository hides from a mere reader
                 raise Forbidden(error.message, error.fix) from None
             raise
@@ -134,7 +134,7 @@ class HostedForge(ABC):
 
     @abstractmethod
     def _open_between(self, branch: str, base: str) -> Iterable[PullRequest]:
-        """At least the open pull requests between two branches."""
+        """Return at least the open pull requests between two branches."""
 
     @abstractmethod
     def _pulls_with(self, commit: str) -> Iterable[PullRequest]: ...
@@ -159,7 +159,7 @@ class HostedForge(ABC):
 
     @abstractmethod
     def _own_comments(self, number: int) -> Mapping[int, str]:
-        """Their text by id, oldest first."""
+        """Return the text of this token's own comments by their id, oldest first."""
 
     @abstractmethod
     def _add_comment(self, number: int, body: str) -> None: ...
@@ -168,8 +168,8 @@ class HostedForge(ABC):
     def _edit_comment(self, number: int, comment: int, body: str) -> None: ...
 
 
-def patiently(awaited: str) -> Iterator[None]:
-    """Turns of a loop that polls for a forge's background work, for about a minute."""
+def polling(awaited: str) -> Iterator[None]:
+    """Yield the turns of a loop that polls for a forge's background work, for about a minute."""
     for turn in range(40):
         yield
         time.sleep(min(0.1 * 1.5**turn, 2))

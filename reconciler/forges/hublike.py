@@ -14,7 +14,7 @@ from reconciler.git.repository import Git
 from reconciler.model.pulls import PullRequest
 
 
-class User(Struct):
+class ApiUser(Struct):
     login: str = ""
     type: str = ""
 
@@ -24,21 +24,21 @@ class Repository(Struct):
     full_name: str
 
 
-class Side(Struct):
+class ApiBranch(Struct):
     ref: str
     sha: str
     label: str | None = None
     repo: Repository | None = None  # None for a fork that was deleted
 
 
-class Pull(Struct):
+class ApiPull(Struct):
     number: int
     title: str
     state: str
     html_url: str
-    head: Side
-    base: Side
-    user: User | None = None
+    head: ApiBranch
+    base: ApiBranch
+    user: ApiUser | None = None
     body: str | None = None
     merged_at: datetime | None = None
     merge_commit_sha: str | None = None  # while it is open, GitHub puts a test merge here
@@ -60,19 +60,19 @@ class Pull(Struct):
         )
 
 
-class Review(Struct):
+class ApiReview(Struct):
     id: int
     state: str
-    user: User | None = None
+    user: ApiUser | None = None
     commit_id: str | None = None
     submitted_at: datetime | None = None  # None for a draft
     dismissed: bool = False  # Gitea only
 
 
-class Comment(Struct):
+class ApiComment(Struct):
     id: int
     body: str = ""
-    user: User | None = None
+    user: ApiUser | None = None
 
 
 class Signature(Struct):
@@ -83,17 +83,17 @@ class CommitText(Struct):
     author: Signature | None = None
 
 
-class Commit(Struct):
+class ApiCommit(Struct):
     sha: str
     commit: CommitText
-    author: User | None = None  # the account that has the author's address
+    author: ApiUser | None = None  # the account that has the author's address
 
 
-def login_of(user: User | None) -> str:
+def login_of(user: ApiUser | None) -> str:
     return user.login.lower() if user else ""
 
 
-def authors_of(commits: Iterable[Commit]) -> Mapping[str, frozenset[str]]:
+def authors_of(commits: Iterable[ApiCommit]) -> Mapping[str, frozenset[str]]:
     return {
         each.sha: frozenset({login_of(each.author), (each.commit.author or Signature()).email.lower()} - {""})
         for each in commits
@@ -106,7 +106,7 @@ class HubLikeForge(HostedForge):
         self._repo = f"/repos/{repo}"
 
     def whoami(self) -> str:
-        return login_of(self._api.get("/user", User))
+        return login_of(self._api.get("/user", ApiUser))
 
     def head_ref(self, number: int) -> str:
         return f"refs/pull/{number}/head"
@@ -120,7 +120,7 @@ class HubLikeForge(HostedForge):
 
     def _create_pull(self, branch: str, base: str, title: str, body: str) -> int:
         fields = {"head": branch, "base": base, "title": title, "body": body}
-        return self._api.create(f"{self._repo}/pulls", fields, Pull).number
+        return self._api.create(f"{self._repo}/pulls", fields, ApiPull).number
 
     def _edit_pull(self, number: int, title: str, body: str) -> None:
         self._api.write("PATCH", f"{self._repo}/pulls/{number}", {"title": title, "body": body}, repeatable=True)

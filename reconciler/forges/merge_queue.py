@@ -6,7 +6,7 @@ from reconciler.git.refs import HEADS, SharedRefs
 
 
 def queued_commits(refs: SharedRefs, base: str) -> dict[str, int]:
-    """Maps each commit that the queue may move `base` to, to the number of the last pull request in it."""
+    """Map each commit that the queue may move `base` to, to the number of the last pull request in it."""
     folder = f"{HEADS}gh-readonly-queue/{base}/"
     refs.refresh(f"{folder}*")
     listed = refs.git.run("for-each-ref", "--format=%(objectname) %(refname)", refs.local_name(folder))

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Struct, field
 
-from reconciler.forges.api import Api, Declined
+from reconciler.forges.api import Api, RequestDeclined
 
 T = TypeVar("T")
 
@@ -151,7 +151,7 @@ def of_github(api: Api, repo: str, branches: Sequence[str]) -> Protections:
 def _if_there(ask: Callable[[], T], absent: Sequence[int] = (404,)) -> T | None:
     try:
         return ask()
-    except Declined as error:
+    except RequestDeclined as error:
         if error.status in absent:
             return None
         raise

@@ -1,4 +1,4 @@
-"""What the reconciler asks of a forge. Every method raises CannotRun when the forge cannot answer."""
+"""The interface of a forge. Every method raises CannotRun when the forge cannot answer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, Protocol
@@ -15,7 +15,7 @@ class Forge(Protocol):
     comment_limit: int  # in characters
 
     def whoami(self) -> str:
-        """Empty for a token that belongs to no person, and cannot tell its name."""
+        """Return the token's login. It is empty for a token that belongs to no person, and cannot tell its name."""
 
     def open_pull(self, branch: str, base: str, title: str, body: str, reviewers: Sequence[str]) -> PullRequest:
         """Open a pull request for a pushed branch, or update the one that is open from it into `base`."""
@@ -23,28 +23,28 @@ class Forge(Protocol):
     def pull(self, number: int) -> PullRequest: ...
 
     def pulls(self, *, only_open: bool) -> Sequence[PullRequest]:
-        """Newest first."""
+        """List the pull requests, newest first."""
 
     def merged_as(self, commit: str, base: str) -> PullRequest | None:
-        """The pull request whose merge left `base` at exactly this commit."""
+        """Return the pull request whose merge left `base` at exactly this commit."""
 
     def verdicts(self, pull: PullRequest) -> Sequence[Verdict]: ...
 
     def commit_authors(self, pull: PullRequest) -> Mapping[str, frozenset[str]]:
-        """Every commit that the forge shows in the pull request, with the logins and addresses of its author."""
+        """Map each commit that the forge shows in the pull request to the logins and addresses of its author."""
 
     def author_of(self, commit: str) -> frozenset[str]:
-        """The logins that the forge links to the author of a commit that it holds."""
+        """Return the logins that the forge links to the author of a commit that it holds."""
 
     def head_ref(self, number: int) -> str:
-        """The ref on the remote from which the pull request's head can be fetched."""
+        """Return the ref on the remote from which the pull request's head can be fetched."""
 
     def review(self, number: int, *, approve: bool, remark: str = "") -> None: ...
 
     def merge(self, number: int, method: MergeMethod) -> PullRequest: ...
 
     def comment(self, number: int, marker: str) -> str | None:
-        """Our own comment that starts with `marker`."""
+        """Return our own comment that starts with `marker`."""
 
     def keep_comment(self, number: int, marker: str, body: str) -> None:
         """Edit our own comment that starts with `marker`, or add it. `body` starts with the marker."""

@@ -11,14 +11,14 @@ Process = subprocess.Popen[bytes]
 Question = Literal["info", "contents"]
 
 
-class Reader:
+class BatchReader:
     def __init__(self, start: Callable[..., Process]) -> None:
         self._start = start
         self._process: Process | None = None
         self._turn = threading.RLock()
 
     def ask(self, question: Question, names: Sequence[str]) -> list[bytes | None]:
-        """For each name, its object's id or contents. None where it is missing. It ends early if git dies."""
+        """Return each named object's id or contents, or None if it is missing. The list ends early if git dies."""
         request = "".join(f"{question} {name}\n" for name in names) + "flush\n"
         answers: list[bytes | None] = []
         with self._turn:

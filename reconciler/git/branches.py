@@ -1,4 +1,4 @@
-"""From branch names to commits, with the history that an answer needs."""
+"""Resolves branch names to commits, and fetches the history that an answer needs."""
 
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.errors import CannotRun
@@ -10,7 +10,7 @@ class NoBranch(CannotRun):
 
 
 def find_branch(refs: SharedRefs, name: str, role: str) -> ReadCommit | None:
-    """The local branch, or its remote-tracking one where the local is absent or behind."""
+    """Return the local branch, or its remote-tracking one if the local one is absent or behind."""
     git = refs.git
     local, shared = git.resolve(HEADS + name), refs.last_seen(HEADS + name)
     if not (local or shared) and refs.remote and git.attempt("check-ref-format", HEADS + name).status == 0:
@@ -27,14 +27,14 @@ def branch(refs: SharedRefs, name: str, role: str) -> ReadCommit:
 
 
 def shared_branch(refs: SharedRefs, name: str, role: str) -> ReadCommit:
-    """The branch as the team has it now, whatever this clone has not pushed."""
+    """Return the branch as the remote has it now, whatever this clone has not pushed."""
     if commit := refs.current(HEADS + name):
         return ReadCommit(role, f"{refs.remote}/{name}" if refs.remote else name, commit)
     raise _no_branch(refs, name, role)
 
 
 def revision(refs: SharedRefs, name: str, role: str) -> ReadCommit:
-    """A branch by the rule above, or anything else that names a commit."""
+    """Resolve a branch as `find_branch` does, or anything else that names a commit."""
     commit = refs.git.resolve(name)
     if commit and not refs.git.resolve(HEADS + name):
         return ReadCommit(role, name, commit)
@@ -52,6 +52,7 @@ def push_if_ahead(refs: SharedRefs, name: str) -> None:
 
 
 def complete_history(refs: SharedRefs) -> None:
+    """Fetch the rest of a shallow clone's history."""
     git = refs.git
     if git.run("rev-parse", "--is-shallow-repository") == "true":
         output = git.porcelain.unshallow(refs.remote or "origin")

@@ -23,13 +23,13 @@ TRY_AGAIN = "check the free disk space and the repository's permissions, then ru
 _URL_CREDENTIALS = re.compile(r"(?<=://)\S+@")  # to the last @: a password may hold one, or a /
 
 
-class Output(NamedTuple):
+class GitOutput(NamedTuple):
     status: int
     stdout: bytes
     stderr: str  # without the credentials of any URL
 
     @classmethod
-    def of(cls, status: int, stdout: bytes, stderr: bytes) -> "Output":
+    def of(cls, status: int, stdout: bytes, stderr: bytes) -> "GitOutput":
         return cls(status, stdout, _URL_CREDENTIALS.sub("", to_text(stderr)).strip())
 
 
@@ -55,7 +55,7 @@ class GitCommands(ABC):
         self.directory = directory
 
     @abstractmethod
-    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Output: ...
+    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> GitOutput: ...
 
     def run(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
         output = self.attempt(*arguments, stdin=stdin, env=env)

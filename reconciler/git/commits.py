@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from reconciler.git.commands import GitFailed
-from reconciler.git.repository import FILE, TREE, Entry, Git
+from reconciler.git.repository import FILE, TREE, Git, TreeEntry
 from reconciler.model.errors import CannotRun
 
-FileEdits = Mapping[str, bytes | Entry | None]
+FileEdits = Mapping[str, bytes | TreeEntry | None]
 """Content by path, applied in order: new bytes, an existing blob or tree, or None to remove what is there."""
 
 _SCRATCH_REF = b"refs/reconcile/scratch"
@@ -29,7 +29,7 @@ def write_commit(git: Git, parents: Sequence[str], edits: FileEdits, message: st
     for path, content in edits.items():
         if content is None:
             stream.append(b"D %s\n" % _quoted(path))
-        elif isinstance(content, Entry):
+        elif isinstance(content, TreeEntry):
             stream.append(b"M %s %s %s\n" % (content.mode.zfill(6).encode(), content.id.encode(), _quoted(path)))
         else:
             stream += [b"M %s inline %s\n" % (FILE.encode(), _quoted(path)), _data(content)]
@@ -74,16 +74,16 @@ def is_signed(git: Git, commit: str) -> bool:
     return b"\ngpgsig" in headers
 
 
-def write_tree(git: Git, edits: FileEdits) -> Entry:
+def write_tree(git: Git, edits: FileEdits) -> TreeEntry:
     tree = git.resolve(write_commit(git, [], edits, "tree"), "tree")
     assert tree is not None
-    return Entry(TREE, tree)
+    return TreeEntry(TREE, tree)
 
 
 def merge_commit(git: Git, base: str, head: str) -> tuple[str, Sequence[str]]:
-    """Git's own merge as a commit that no ref holds, and the paths that conflict in it."""
+    """Return git's own merge as a commit that no ref holds, and the paths that conflict in it."""
     tree, conflicts = git.merge_tree(base, head)
-    return write_commit(git, [base, head], {"": Entry(TREE, tree)}, "Trial merge"), conflicts
+    return write_commit(git, [base, head], {"": TreeEntry(TREE, tree)}, "Trial merge"), conflicts
 
 
 def _data(content: bytes) -> bytes:

@@ -15,7 +15,7 @@ class Commit(NamedTuple):
 
 
 def commits_between(git: Git, old: str, new: str) -> dict[str, Commit]:
-    """Those that `new` has and `old` lacks, each before its parents."""
+    """Return the commits that `new` has and `old` lacks, each before its parents."""
     if old == new:
         return {}
     listing = git.run(
@@ -30,7 +30,7 @@ def commits_between(git: Git, old: str, new: str) -> dict[str, Commit]:
 
 
 def first_parent_line(commits: Mapping[str, Commit], tip: str) -> list[Commit]:
-    """Oldest first."""
+    """Return the tip's first-parent commits, oldest first."""
     line = []
     while commit := commits.get(tip):
         line.append(commit)
@@ -39,7 +39,7 @@ def first_parent_line(commits: Mapping[str, Commit], tip: str) -> list[Commit]:
 
 
 def descending_line(commits: Mapping[str, Commit], start: str, tip: str) -> list[Commit]:
-    """The tip's first-parent commits that descend from `start`, oldest first."""
+    """Return the tip's first-parent commits that descend from `start`, oldest first."""
     descendants = {start}
     for commit in reversed(list(commits.values())):
         if not descendants.isdisjoint(commit.parents):
@@ -48,7 +48,7 @@ def descending_line(commits: Mapping[str, Commit], start: str, tip: str) -> list
 
 
 def changed_files(git: Git, prefix: str, commits: Iterable[Commit]) -> dict[str, dict[str, str]]:
-    """For each commit, the new mode of every file under `prefix` that differs from its first parent."""
+    """Return, for each commit, the new mode of every file under `prefix` that differs from its first parent's."""
     changes: dict[str, dict[str, str]] = {}
     pairs = []
     for commit in commits:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from reconciler.git.commands import GitCommands, Output, git_environment, git_is_missing, to_text
+from reconciler.git.commands import GitCommands, GitOutput, git_environment, git_is_missing, to_text
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
 
@@ -16,7 +16,7 @@ _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurs
 class Porcelain(GitCommands):
     """One working tree, or bare repository. A method that returns an Output leaves a failure to its caller."""
 
-    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Output:
+    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> GitOutput:
         try:
             from git import Git as GitPython
         except ImportError as error:  # as GitPython reports a missing program
@@ -33,7 +33,7 @@ class Porcelain(GitCommands):
                 with_exceptions=False,
                 stdout_as_string=False,
             )
-        return Output.of(status, stdout, stderr.encode(errors="replace"))
+        return GitOutput.of(status, stdout, stderr.encode(errors="replace"))
 
     def init(self, branch: str) -> None:
         self.run("init", "--quiet", f"--initial-branch={branch}")
@@ -49,13 +49,13 @@ class Porcelain(GitCommands):
     def signs_commits(self) -> bool:
         return self.run("config", "--type=bool", "--default=false", "--get", "commit.gpgsign") == "true"
 
-    def fetch(self, remote: str, *refspecs: str, prune: bool = False) -> Output:
+    def fetch(self, remote: str, *refspecs: str, prune: bool = False) -> GitOutput:
         return self.attempt(*_FETCH, *["--prune"] * prune, "--end-of-options", remote, *refspecs)
 
-    def unshallow(self, remote: str) -> Output:
+    def unshallow(self, remote: str) -> GitOutput:
         return self.attempt("fetch", "--quiet", "--no-tags", "--unshallow", remote)
 
-    def push(self, remote: str, refspec: str, *options: str) -> Output:
+    def push(self, remote: str, refspec: str, *options: str) -> GitOutput:
         return self.attempt("push", *options, remote, refspec)
 
     def current_branch(self) -> str:
@@ -76,7 +76,7 @@ class Porcelain(GitCommands):
             "commit", "--quiet", f"--message={message}", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed
         )
 
-    def fast_forward(self, commit: str) -> Output:
+    def fast_forward(self, commit: str) -> GitOutput:
         careful = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--no-squash")
         return self.attempt("merge", "--quiet", *careful, commit)
 

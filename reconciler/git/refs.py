@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from reconciler.git.commands import GitFailed, Output, to_text
+from reconciler.git.commands import GitFailed, GitOutput, to_text
 from reconciler.git.repository import Git
 from reconciler.model.errors import CannotRun
 
@@ -24,7 +24,7 @@ class SharedRefs:
 
     @cached_property
     def remote(self) -> str | None:
-        """`origin`, or the only remote."""
+        """The remote that the team shares: `origin`, or the only one."""
         remotes = self.git.run("remote").split()
         if len(remotes) > 1 and "origin" not in remotes:
             raise CannotRun(
@@ -34,12 +34,13 @@ class SharedRefs:
         return "origin" if "origin" in remotes else next(iter(remotes), None)
 
     def local_name(self, ref: str) -> str:
-        """Where this repository keeps what it last saw of a shared ref."""
+        """Return the ref in which this repository keeps what it last saw of a shared ref."""
         if self.remote and ref.startswith(HEADS):
             return f"refs/remotes/{self.remote}/{ref.removeprefix(HEADS)}"
         return ref
 
     def last_seen(self, ref: str) -> str | None:
+        """Return a shared ref's commit as it was last fetched."""
         return self.git.resolve(self.local_name(ref))
 
     def refresh(self, *refs: str) -> None:
@@ -58,6 +59,7 @@ class SharedRefs:
         raise self._unreachable("fetch from", output.stderr)
 
     def current(self, ref: str) -> str | None:
+        """Fetch a shared ref, and return its commit."""
         self.refresh(ref)
         return self.last_seen(ref)
 
@@ -99,11 +101,11 @@ class SharedRefs:
             raise GitFailed(f"cannot write {ref}: {output.stderr}")
         return current == new
 
-    def _update_ref(self, *arguments: str) -> Output:
+    def _update_ref(self, *arguments: str) -> GitOutput:
         return self._moving_refs(partial(self.git.attempt, "update-ref", *arguments))
 
-    def _moving_refs(self, command: Callable[[], Output]) -> Output:
-        """A git that is killed leaves its lock files in this repository, and no later one clears them away."""
+    def _moving_refs(self, command: Callable[[], GitOutput]) -> GitOutput:
+        """Run a command that moves refs, and clear away the lock files that a killed git has left."""
         for _ in range(5):
             output = command()
             named = ((self.git.directory / name).resolve() for name in _LOCK.findall(output.stderr))
@@ -122,7 +124,7 @@ class SharedRefs:
 
 
 def _outwait(lock: Path) -> None:
-    """Until its holder lets go of it, or is plainly dead."""
+    """Wait until a lock file's holder lets go of it, and remove it if that holder is plainly dead."""
     with suppress(FileNotFoundError):
         made = lock.stat().st_mtime
         deadline = min(made, time.time()) + _ABANDONED_AFTER

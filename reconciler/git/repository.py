@@ -8,8 +8,16 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.git.batch_reader import Process, Question, Reader
-from reconciler.git.commands import TRY_AGAIN, GitCommands, GitFailed, Output, git_environment, git_is_missing, to_text
+from reconciler.git.batch_reader import BatchReader, Process, Question
+from reconciler.git.commands import (
+    TRY_AGAIN,
+    GitCommands,
+    GitFailed,
+    GitOutput,
+    git_environment,
+    git_is_missing,
+    to_text,
+)
 from reconciler.git.porcelain import Porcelain
 
 TREE, FILE, SYMLINK, SUBMODULE = "40000", "100644", "120000", "160000"
@@ -17,7 +25,7 @@ TREE, FILE, SYMLINK, SUBMODULE = "40000", "100644", "120000", "160000"
 _SEARCHES = 8  # in one tree, after which it pays to list it
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: str
     id: str
 
@@ -26,7 +34,7 @@ class MissingObject(GitFailed):
     pass
 
 
-class Unrelated(GitFailed):
+class UnrelatedHistories(GitFailed):
     """Two commits share no history. Unlike any other failure, that is a fact about them."""
 
 
@@ -48,19 +56,19 @@ class Git(GitCommands):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self.porcelain = Porcelain(directory)
-        self._reader = Reader(partial(_start, directory))
+        self._reader = BatchReader(partial(_start, directory))
         self._ahead: dict[str, bytes | None] = {}
-        self._trees: dict[str, dict[str, Entry]] = {}
+        self._trees: dict[str, dict[str, TreeEntry]] = {}
         self._raw_tree = lru_cache(64)(self.read)
         self._searches: Counter[str] = Counter()
 
     def __reduce__(self) -> tuple[type["Git"], tuple[Path]]:
         return Git, (self.directory,)  # a copy in another process opens its own pipes
 
-    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> Output:
+    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> GitOutput:
         with _start(self.directory, arguments, env) as process:
             stdout, stderr = process.communicate(stdin)
-        return Output.of(process.returncode, stdout, stderr)
+        return GitOutput.of(process.returncode, stdout, stderr)
 
     def close(self) -> None:
         self._reader.close()
@@ -79,7 +87,7 @@ class Git(GitCommands):
         return self.run("hash-object", "-t", "tree", "--stdin")
 
     def resolve(self, revision: str, kind: str = "commit") -> str | None:
-        """The id of the commit, or other `kind` of object, that a revision names."""
+        """Return the id of the commit, or other `kind` of object, that a revision names."""
         if "\n" in revision or "\0" in revision:
             return None
         try:
@@ -91,7 +99,7 @@ class Git(GitCommands):
         return found.decode() if found else None
 
     def _ask(self, question: Question, name: str) -> bytes | None:
-        """Git dies of a corrupt object, or of a kill. Neither may pass for an answer."""
+        """Ask the batch reader. If git dies, of a corrupt object or a kill, that must not pass for "missing"."""
         for answer in self._reader.ask(question, [name]):
             return answer
         raise MissingObject(f"git stopped while reading {name}", "run the command again, then `git fsck`")
@@ -107,26 +115,26 @@ class Git(GitCommands):
         if wanted := [id for id in dict.fromkeys(object_ids) if id not in self._trees and id not in self._ahead]:
             self._ahead.update(zip(wanted, self._reader.ask("contents", wanted), strict=False))
 
-    def tree(self, tree_id: str) -> dict[str, Entry]:
+    def tree(self, tree_id: str) -> dict[str, TreeEntry]:
         if tree_id not in self._trees:
             entries = re.findall(rb"(\d+) ([^\0]+)\0(.{%d})" % (len(tree_id) // 2), self.read(tree_id), re.DOTALL)
-            self._trees[tree_id] = {to_text(name): Entry(mode.decode(), raw.hex()) for mode, name, raw in entries}
+            self._trees[tree_id] = {to_text(name): TreeEntry(mode.decode(), raw.hex()) for mode, name, raw in entries}
         return self._trees[tree_id]
 
-    def entry(self, treeish: str, path: str) -> Entry | None:
-        """What a commit or tree holds at a path. A symlink or submodule on the way is returned in its place."""
+    def entry(self, treeish: str, path: str) -> TreeEntry | None:
+        """Return what a commit or tree holds at a path. A symlink or submodule on the way is returned in its place."""
         top = treeish if treeish in self._trees or treeish in self._searches else self.resolve(treeish, "tree")
         if top is None:
             raise MissingObject(f"git has no commit or tree {treeish}", "run `git fetch`")
-        found: Entry | None = Entry(TREE, top)
+        found: TreeEntry | None = TreeEntry(TREE, top)
         for name in filter(None, path.split("/")):
             if found is None or found.mode in (SYMLINK, SUBMODULE):
                 break
             found = self._child(found.id, name) if found.mode == TREE else None
         return found
 
-    def _child(self, tree_id: str, name: str) -> Entry | None:
-        """Finds one file among thousands without listing them all."""
+    def _child(self, tree_id: str, name: str) -> TreeEntry | None:
+        """Find one file among thousands without listing them all."""
         self._searches[tree_id] += 1
         if tree_id not in self._trees and self._searches[tree_id] <= _SEARCHES and name.isascii():
             raw, size, label = self._raw_tree(tree_id), len(tree_id) // 2, b" %s\0" % name.encode()
@@ -134,7 +142,7 @@ class Git(GitCommands):
                 return None
             # The same bytes could end a longer name, or lie in an id: a mode alone must precede them.
             if found := re.compile(rb"(?:\d++ [^\0]++\0.{%d})*+(\d+)" % size, re.DOTALL).fullmatch(raw, 0, at):
-                return Entry(found[1].decode(), raw[at + len(label) :][:size].hex())
+                return TreeEntry(found[1].decode(), raw[at + len(label) :][:size].hex())
         return self.tree(tree_id).get(name)
 
     def file(self, treeish: str, path: str) -> bytes | None:
@@ -148,17 +156,17 @@ class Git(GitCommands):
         return self._merge_base(one, other)
 
     def _merge_base(self, one: str, other: str, *options: str) -> str | None:
-        """None is git's "no", or a commit that is not here. Approvals rest on it, so a failure is never a "no"."""
+        """Return None for git's "no", or for a commit that is not here. Approvals rest on it, so a failure raises."""
         output = self.attempt("merge-base", *options, "--end-of-options", one, other)
         if output.status not in (0, 1) and self.resolve(one) and self.resolve(other):
             raise GitFailed(f"git merge-base failed: {output.stderr}", TRY_AGAIN)
         return None if output.status else to_text(output.stdout).strip()
 
     def merge_tree(self, base: str, head: str) -> tuple[str, Sequence[str]]:
-        """The tree of git's own merge of two commits, and the paths that conflict in it."""
+        """Return the tree of git's own merge of two commits, and the paths that conflict in it."""
         output = self.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
         if output.status not in (0, 1) or not output.stdout:
-            raise (GitFailed if self.merge_base(base, head) else Unrelated)(
+            raise (GitFailed if self.merge_base(base, head) else UnrelatedHistories)(
                 f"git cannot merge {head[:10]} into {base[:10]}: {output.stderr}",
                 "use git 2.38 or later, and branches that share their history",
             )

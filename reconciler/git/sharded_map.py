@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 import msgspec
 from msgspec import Raw
 
-from reconciler.git.repository import TREE, Entry, Git, MissingObject
+from reconciler.git.repository import TREE, Git, MissingObject, TreeEntry
 from reconciler.model.errors import CannotRun
 
 Value = TypeVar("Value")
@@ -25,8 +25,8 @@ _SEPARATOR = "\x1f"
 _FILE = msgspec.json.Decoder(dict[str, Raw])
 
 
-class Damaged(CannotRun):
-    """Stored data cannot be read."""
+class DamagedData(CannotRun):
+    """Data that reconcile stored in git cannot be read."""
 
 
 @lru_cache(1 << 14)
@@ -96,7 +96,7 @@ class ShardedMap(Generic[Value]):
             level = folders
 
     def keys(self) -> list[str]:
-        """Reads every file."""
+        """List all the keys, which reads every file."""
         stored = {name.partition(_SEPARATOR)[0] for file in self._files_under(self.tree) for name in file}
         return sorted(stored - self._edits.keys() | {key for key in self._edits if self.parts(key)})
 
@@ -106,7 +106,7 @@ class ShardedMap(Generic[Value]):
                 yield key, value
 
     def keys_changed_since(self, tree: str | None) -> set[str]:
-        """Between two stored trees, reading only the files that differ."""
+        """Return the keys that differ from another stored tree's, reading only the files that differ."""
         assert self._git is not None
         entries: tuple[set[tuple[str, bytes]], ...] = (set(), set())
         trees = (each or self._git.empty_tree for each in (tree, self.tree))
@@ -115,15 +115,15 @@ class ShardedMap(Generic[Value]):
                 side.update((name, bytes(raw)) for name, raw in (self._file(blob) if blob.strip("0") else {}).items())
         return {name.partition(_SEPARATOR)[0] for name, _ in entries[0] ^ entries[1]}
 
-    def file_edits(self, folder: str) -> dict[str, bytes | Entry | None]:
-        """What makes `folder` hold this map, edits included."""
+    def file_edits(self, folder: str) -> dict[str, bytes | TreeEntry | None]:
+        """Return the file edits that make `folder` hold this map, with its changes."""
         self.preload(self._edits)
         entries = {
             f"{key}{_SEPARATOR}{part}" if part else key: None if value is None else msgspec.json.encode(value)
             for key, parts in self._edits.items()
             for part, value in parts.items()
         }
-        edits: dict[str, bytes | Entry | None] = {folder: Entry(TREE, self.tree) if self.tree else None}
+        edits: dict[str, bytes | TreeEntry | None] = {folder: TreeEntry(TREE, self.tree) if self.tree else None}
         self._spread([(_path_of(name), name, value) for name, value in entries.items()], self.tree, folder, 0, edits)
         return edits
 
@@ -133,7 +133,7 @@ class ShardedMap(Generic[Value]):
         tree: str | None,
         folder: str,
         depth: int,
-        edits: dict[str, bytes | Entry | None],
+        edits: dict[str, bytes | TreeEntry | None],
     ) -> None:
         by_digit = defaultdict(list)
         for entry in entries:
@@ -169,7 +169,7 @@ class ShardedMap(Generic[Value]):
             try:
                 self._stored[key] = {part: self._decoder.decode(found[part]) for part in sorted(found)}
             except msgspec.DecodeError as error:
-                raise Damaged(f"the stored entry {key} cannot be read: {error}") from error
+                raise DamagedData(f"the stored entry {key} cannot be read: {error}") from error
         return self._stored[key]
 
     def _files_of(self, key: str) -> Iterator[dict[str, Raw]]:
@@ -193,13 +193,13 @@ class ShardedMap(Generic[Value]):
             else:
                 yield from self._files_under(child.id)
 
-    def _children(self, tree: str | None) -> Mapping[str, Entry]:
+    def _children(self, tree: str | None) -> Mapping[str, TreeEntry]:
         if tree is None or self._git is None:
             return {}
         try:
             return self._git.tree(tree)
         except MissingObject as error:
-            raise Damaged(error.message, error.fix) from error
+            raise DamagedData(error.message, error.fix) from error
 
     def _file(self, blob: str) -> dict[str, Raw]:
         if blob not in self._files:
@@ -207,7 +207,7 @@ class ShardedMap(Generic[Value]):
             try:
                 self._files[blob] = _FILE.decode(self._git.read(blob))
             except (msgspec.DecodeError, MissingObject) as error:
-                raise Damaged(f"the stored file {blob} cannot be read: {error}") from error
+                raise DamagedData(f"the stored file {blob} cannot be read: {error}") from error
         return self._files[blob]
 
 
@@ -215,5 +215,5 @@ def subtree(git: Git | None, tree: str | None, name: str) -> str | None:
     try:
         entry = git.tree(tree).get(name) if git and tree else None
     except MissingObject as error:
-        raise Damaged(error.message, error.fix) from error
+        raise DamagedData(error.message, error.fix) from error
     return entry.id if entry else None

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from reconciler.definitions import NOT_UTF8, Unsafe
+from reconciler.definitions import NOT_UTF8, UnsafePath
 from reconciler.git.repository import FILE, SUBMODULE, SYMLINK, TREE, Git
 
 GONE = "000000"
@@ -14,15 +14,15 @@ GONE = "000000"
 class Tree(Protocol):
     @property
     def commit(self) -> str | None:
-        """The newest commit in its history."""
+        """The newest commit in this tree's history."""
 
     def read(self, path: str) -> bytes | None: ...
 
     def read_ahead(self, paths: Iterable[str]) -> None:
-        """A hint that these are read next."""
+        """Load these files in one go, since they will be read next."""
 
     def listing(self) -> dict[str, str]:
-        """The mode of every file."""
+        """Return the mode of every file."""
 
 
 class CommitTree:
@@ -42,7 +42,7 @@ class CommitTree:
     def read(self, path: str) -> bytes | None:
         entry = self.git.entry(self._top, path)
         if entry and entry.mode in (SYMLINK, SUBMODULE):
-            raise Unsafe(path)
+            raise UnsafePath(path)
         return self.git.read(entry.id) if entry and entry.mode != TREE else None
 
     def read_ahead(self, paths: Iterable[str]) -> None:
@@ -53,14 +53,14 @@ class CommitTree:
         return self.changes_since(self.at(None))
 
     def changes_since(self, other: "CommitTree") -> dict[str, str]:
-        """The new mode of every file that differs."""
+        """Return the new mode of every file that differs from another commit's."""
         if other.commit == self.commit:
             return {}
         fields = self.git.run("diff-tree", "-r", "-z", "--no-renames", other._top, self._top).split("\0")
         return {path: about.split()[1] for about, path in zip(fields[::2], fields[1::2], strict=False)}
 
     def earlier_versions(self, path: str) -> Iterator["CommitTree"]:
-        """The first-parent commits that changed a file, newest first."""
+        """Yield the first-parent commits that changed a file, newest first."""
         if self.commit:
             for commit in self.git.run("rev-list", "--first-parent", self.commit, "--", self.prefix + path).split():
                 yield self.at(commit)
@@ -77,20 +77,20 @@ class WorkingTree:
     def read(self, path: str) -> bytes | None:
         parts = Path(path).parts
         if NOT_UTF8 in path and self.changes.get(path) != GONE:
-            raise Unsafe(path)  # it cannot be found by this name, and must not count as absent
+            raise UnsafePath(path)  # it cannot be found by this name, and must not count as absent
         if any(self._root.joinpath(*parts[: n + 1]).is_symlink() for n in range(len(parts))):
-            raise Unsafe(path)
+            raise UnsafePath(path)
         return (self._root / path).read_bytes() if (self._root / path).is_file() else None
 
     def read_ahead(self, paths: Iterable[str]) -> None:
-        """The operating system does that."""
+        """The operating system reads ahead by itself."""
 
     def listing(self) -> dict[str, str]:
         return {path: mode for path, mode in (self.head.listing() | self.changes).items() if mode != GONE}
 
     @cached_property
     def changes(self) -> dict[str, str]:
-        """The mode of every file that differs from HEAD."""
+        """Return the mode of every file that differs from HEAD."""
         git, prefix = self.head.git, self.head.prefix
         status = git.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", prefix or ".")
         states = {line[3:].removeprefix(prefix): line[:2] for line in status.split("\0") if line}

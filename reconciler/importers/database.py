@@ -5,7 +5,7 @@ from typing import Any
 
 from reconciler.engines.registry import open_engine
 from reconciler.environments import ENVIRONMENTS
-from reconciler.importers.drafts import Destination, Draft, Origin, spelled
+from reconciler.importers.drafts import Destination, ImportedTable, Origin, definition_name
 from reconciler.index.workspace import Workspace
 from reconciler.model.drift import RelationInfo
 from reconciler.model.errors import CannotRun
@@ -39,18 +39,18 @@ def read_database(
 
 def drafts_of(
     relations: Iterable[RelationInfo], destination: Destination, external: bool
-) -> tuple[list[Draft], list[Finding]]:
-    """Someone else's view is a Table like any other."""
+) -> tuple[list[ImportedTable], list[Finding]]:
+    """Turn tables and views into drafts. With `external`, a view becomes a Table like any other."""
     drafts, findings, dialect = [], list[Finding](), destination.dialect
 
     def each_spelled(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(spelled(name, dialect) for name in names)
+        return tuple(definition_name(name, dialect) for name in names)
 
     for found in relations:
         origin = Origin(str(found.table), 0)
         parts = each_spelled((found.table.schema, found.table.name))
         table = TableName(*(column_name(part, dialect) for part in parts))
-        draft = Draft(origin, table, ".".join(parts))
+        draft = ImportedTable(origin, table, ".".join(parts))
         if found.query == "" and not external:
             findings.append(origin.skipped("this user may not read the view's query"))
             continue
@@ -81,7 +81,7 @@ def _column(column: ColumnSpec, origin: Origin, dialect: str, findings: list[Fin
         findings.append(origin.not_carried(f"the default of {column.name}, {default}, stays only in the database"))
         default = None
     return {
-        "name": spelled(column.name, dialect),
+        "name": definition_name(column.name, dialect),
         "type": type_,
         "nullable": column.nullable and None,
         "default": default,

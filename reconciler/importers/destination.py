@@ -11,7 +11,7 @@ from reconciler.model.tables import TableName
 
 
 def destination_in(snapshot: RepoState, project: str, other: str | None = None) -> Destination:
-    """`other` names a connection in place of the project's own."""
+    """Return where a project's definitions go. `other` names a Connection in place of the project's own."""
     project = normalized_name(project)
     for problem in problems_in(project_file(project).text):
         raise CannotRun(f"--project {project!r}: {problem.message}", problem.fix)

@@ -13,6 +13,8 @@ from reconciler.sql.names import column_name, quote_name
 
 
 class Origin(NamedTuple):
+    """Where in the imported files something was found."""
+
     file: str
     line: int
 
@@ -20,11 +22,11 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}"
 
     def skipped(self, message: str) -> Finding:
-        """A whole statement or object is left out."""
+        """Report that a whole statement or object is left out."""
         return Finding("skipped", message, severity="warning", file=self.file, line=self.line)
 
     def not_carried(self, message: str) -> Finding:
-        """It is imported, but a part of it is lost or changed."""
+        """Report that something is imported, but a part of it is lost or changed."""
         return Finding("not-carried-over", message, severity="warning", file=self.file, line=self.line)
 
     def unreadable(self, message: str, fix: str) -> Finding:
@@ -43,7 +45,7 @@ class Destination(NamedTuple):
 
 
 @dataclass(eq=False)
-class Draft:
+class ImportedTable:
     """A table or view. Later statements may add to it. Names of columns are as a definition spells them."""
 
     origin: Origin
@@ -64,13 +66,13 @@ class Draft:
     rows_format: dict[str, Any] = field(default_factory=dict)
     key: tuple[str, ...] = ()  # what the mode matches rows on
     tests: list[dict[str, Any]] = field(default_factory=list)
-    waits_for: list["Draft"] = field(default_factory=list)
+    waits_for: list["ImportedTable"] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)  # each `${name}` in its SQL that is plain text
 
     def document(
         self, name: str, destination: Destination, schedule: str | None, external: bool, depends_on: list[str]
     ) -> dict[str, Any]:
-        """Keys that are set to None are left out of the file."""
+        """Return the definition. Keys that are set to None are left out of the file."""
         head = {
             "name": name,
             "project": None if destination.project == DEFAULT_PROJECT else destination.project,
@@ -105,14 +107,14 @@ class Draft:
         return {"kind": "SqlTask", **head, **task, **structure, "sql": self.sql + "\n", "tests": self.tests or None}
 
 
-def spelled(name: str, dialect: str) -> str:
-    """In quotes only where a bare name would mean another."""
+def definition_name(name: str, dialect: str) -> str:
+    """Return a name for a definition, in quotes only if a bare name would mean another."""
     is_plain = name.isidentifier() and column_name(name, dialect) == column_name(quote_name(name, dialect), dialect)
     return name if is_plain else quote_name(name, dialect)
 
 
 def underscored(name: str, keep: str = "") -> str:
-    """With `_` for whatever is no part of a word. Many scripts write vowels as marks, which `\\w` does not match."""
+    """Put `_` for whatever is no part of a word. Combining marks stay, since many scripts write vowels with them."""
     name = normalized_name(name)
     marks = "".join(character for character in name if unicodedata.category(character).startswith("M"))
     return re.sub(rf"[^\w{marks}{re.escape(keep)}]+", "_", name)

@@ -1,4 +1,4 @@
-"""The importers' reading and writing."""
+"""Reads the files to import, and writes the new definitions."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -12,11 +12,11 @@ from reconciler.model.objects import DEFAULT_PROJECT
 
 
 def read_scripts(paths: Iterable[Path], start: Path) -> tuple[dict[str, str], list[Finding]]:
-    """Texts by file name, as seen from `start`. A folder gives its `.sql` files, at any depth."""
+    """Return the texts by file name, as seen from `start`. A folder gives its `.sql` files, at any depth."""
     scripts, findings = {}, []
     files = {file.resolve(): file for path in paths for file in _scripts_at(start / path)}
     for file in files.values():
-        name = shown(file, start)
+        name = shown_path(file, start)
         try:
             scripts[name] = file.read_text(encoding="utf-8-sig").replace("\n\ufeff", "\n")  # of joined files
         except UnicodeDecodeError as error:
@@ -53,12 +53,12 @@ def holds_definitions(folder: Path, root: Path, paths: list[str]) -> bool:
 
 
 def write_new(files: Iterable[NewFile], folder: Path, start: Path) -> tuple[list[NewFile], list[Finding]]:
-    """Those that were written, with their paths as seen from `start`. No file that exists is touched."""
+    """Write the files that do not exist yet, and return those, with their paths as seen from `start`."""
     written, findings = [], []
     for file in files:
         path = folder / file.path
         texts = {path: file.text} if file.rows is None else {path.with_suffix(".csv"): file.rows, path: file.text}
-        if taken := [shown(each, start) for each in texts if os.path.lexists(each)]:
+        if taken := [shown_path(each, start) for each in texts if os.path.lexists(each)]:
             message = f"{file.id} is not written, since {taken[-1]} exists; move that file, or choose another --out"
             findings.append((file.origin or Origin(taken[-1], 1)).skipped(message))
             continue
@@ -66,11 +66,11 @@ def write_new(files: Iterable[NewFile], folder: Path, start: Path) -> tuple[list
         for each, text in texts.items():
             with each.open("xb") as stream:
                 stream.write(text.encode())
-        written.append(file._replace(path=shown(path, start)))
+        written.append(file._replace(path=shown_path(path, start)))
     return written, findings
 
 
-def shown(path: Path, start: Path) -> str:
+def shown_path(path: Path, start: Path) -> str:
     whole, base = Path(os.path.normpath(path.absolute())), start.absolute()
     name = (whole.relative_to(base) if whole.is_relative_to(base) else whole).as_posix()
     return name.encode(errors="surrogateescape").decode(errors="replace")

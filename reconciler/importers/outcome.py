@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from reconciler.importers.placing import NewFile
 from reconciler.model.findings import Finding, has_errors
-from reconciler.views.words import counted, harmless
+from reconciler.views.words import counted, printable
 
 _HEADINGS = {"skipped": "Skipped", "not-carried-over": "Not carried over", "unreadable": "Could not be read"}
 
 
-class Outcome(NamedTuple):
+class ImportReport(NamedTuple):
     written: list[NewFile]
     findings: list[Finding]
     found: int  # tables and views, with those that were there already
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
             if listed := list(_listed([finding for finding in self._by_place() if finding.code == code])):
                 sections.append([f"{heading}:", *listed])
         sections.append([self._summary()])
-        return "\n\n".join("\n".join(map(harmless, lines)) for lines in sections if lines)
+        return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
     def _by_place(self) -> list[Finding]:
         return sorted(self.findings, key=lambda finding: (finding.file or "", finding.line or 0))
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
 
 def _listed(findings: list[Finding]) -> Iterator[str]:
-    """One line for all that say the same of one file."""
+    """Yield one line for all the findings that say the same about one file."""
     lines: dict[tuple[str | None, str, str], dict[str, None]] = {}
     for finding in findings:
         lines.setdefault((finding.file, finding.message, finding.fix), {})[str(finding.line)] = None

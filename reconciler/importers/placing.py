@@ -7,7 +7,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from reconciler.definitions import dump_definition, read_file
-from reconciler.importers.drafts import Destination, Draft, Origin, underscored
+from reconciler.importers.drafts import Destination, ImportedTable, Origin, underscored
 from reconciler.model.findings import Finding
 from reconciler.model.objects import DEFAULT_PROJECT
 
@@ -24,7 +24,7 @@ class NewFile(NamedTuple):
 
 
 def place_drafts(
-    drafts: Sequence[Draft], destination: Destination, schedule: str | None = None, external: bool = False
+    drafts: Sequence[ImportedTable], destination: Destination, schedule: str | None = None, external: bool = False
 ) -> tuple[list[NewFile], list[Finding]]:
     files: list[NewFile] = []
     findings: list[Finding] = []
@@ -69,15 +69,15 @@ def problems_in(text: str) -> list[Finding]:
     return [*parsed.problems, *(problem for obj in parsed.objects for problem in obj.problems)]
 
 
-def _names_for(draft: Draft, is_shared: bool) -> Iterator[str]:
-    """Best first. Where two tables share a name neither gets it, so that the order of the input decides nothing."""
+def _names_for(draft: ImportedTable, is_shared: bool) -> Iterator[str]:
+    """Yield names for a draft, best first. If two tables share a name neither gets it, so input order is no matter."""
     long = _plain(f"{draft.table.schema}_{draft.table.name}")
     numbered: Iterator[str] = (f"{long}_{number}" for number in count(2))
     return chain([long] if is_shared else [_plain(draft.table.name), long], numbered)
 
 
 def _plain(name: str) -> str:
-    """Fit for an id and a file name."""
+    """Return a name that is fit for an id and a file name."""
     return underscored(name.lower() if name.isupper() else name, keep="-")[:_LONGEST_NAME]
 
 

@@ -1,1 +1,1 @@
-"""The Snapshot of a commit or a working tree, and the index that makes it cheap."""
+"""The RepoState of a commit or a working tree, and the stored index that makes it cheap to get."""

@@ -1,4 +1,4 @@
-"""Brings a Snapshot's facts up to date after edits, and analyses only what they reach.
+"""Brings a RepoState's facts up to date after edits, and analyses only the objects that they reach.
 
 The result depends on the objects alone, never on the edits that led to them. That is what makes the index a cache.
 """
@@ -31,12 +31,14 @@ from reconciler.model.repo_state import (
 )
 
 
-class Unfinished(RepoState, Protocol):
+class MutableState(RepoState, Protocol):
+    """A RepoState whose facts are still being worked out."""
+
     def store(self, id: str, facts: Facts | None) -> None: ...
 
 
-def analyse(old: RepoState, new: Unfinished, edits: Edits) -> set[str]:
-    """`new` has the edited objects, but still the facts of `old`. Gives the ids whose facts changed."""
+def analyse(old: RepoState, new: MutableState, edits: Edits) -> set[str]:
+    """Update `new`, which has the edited objects and still the facts of `old`. Return the ids whose facts changed."""
     old.preload(edits.keys())
     outlines = _outline(old, new, edits)
     relinked = [id for id in sorted({*edits, *outlines}) if _links(facts_in(old, id)) != _links(facts_in(new, id))]
@@ -51,7 +53,7 @@ def analyse(old: RepoState, new: Unfinished, edits: Edits) -> set[str]:
     return {id for id in analysed if old.facts(id) != new.facts(id)}
 
 
-def _outline(old: RepoState, new: Unfinished, edits: Edits) -> dict[str, Outline]:
+def _outline(old: RepoState, new: MutableState, edits: Edits) -> dict[str, Outline]:
     """Settle who provides and needs which keys, and every setting's value."""
     outlines: dict[str, Outline] = {}
     waiting = {id for id, obj in edits.items() if obj}
@@ -97,7 +99,7 @@ def _rank(obj: Object) -> int:
 
 
 def _with_known_shapes(outlined: Facts, known: Facts) -> Facts:
-    """Until it is resolved, an object shows readers what they last saw, so that only a real change wakes them."""
+    """Keep an object's old columns until it is resolved, so that only a real change makes its readers stale."""
     provides = {
         key: replace(provision, columns=was.columns, open=was.open, masks=was.masks, marks=was.marks)
         if (was := known.provides.get(key))
@@ -116,8 +118,8 @@ def _has_shape(old: RepoState, new: RepoState, id: str, key: str) -> bool:
     return bool((facts_in(new, id).provides.get(key) or facts_in(old, id).provides[key]).dialect)
 
 
-def _mark_cycles(old: RepoState, new: Unfinished, relinked: list[str]) -> Iterator[str]:
-    """Label the members of each cycle, and give those that must be resolved again for it."""
+def _mark_cycles(old: RepoState, new: MutableState, relinked: list[str]) -> Iterator[str]:
+    """Label the members of each cycle, and yield those that must be resolved again because of it."""
     were_on_one = reachable(
         (id for id in relinked if facts_in(old, id).cycle),
         lambda id: (user for user in downstream(old, id) if facts_in(old, user).cycle),
@@ -132,8 +134,8 @@ def _mark_cycles(old: RepoState, new: Unfinished, relinked: list[str]) -> Iterat
                     yield id
 
 
-def _resolve(new: Unfinished, batch: set[str], outlines: dict[str, Outline]) -> set[str]:
-    """Resolve a batch, upstream first, and give the readers that it leaves out of date."""
+def _resolve(new: MutableState, batch: set[str], outlines: dict[str, Outline]) -> set[str]:
+    """Resolve a batch, upstream first, and return the readers that it leaves out of date."""
     woken: set[str] = set()
     marked: dict[str, list[str]] = {}
     aliases = Aliases(new)
@@ -171,7 +173,7 @@ def _seen_with_old_rows(
 def _seen_from(
     snapshot: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
 ) -> Provision | None:
-    """`marked` remembers which of a key's providers bring marks, since thousands may fill one table."""
+    """Return a table as one reader sees it. `marked` caches which providers bring marks: thousands may fill a table."""
 
     def counts(provider: str) -> bool:
         """Shapes and marks around a cycle need not settle."""

@@ -16,7 +16,7 @@ import sqlglot
 from reconciler.definitions import shipped
 from reconciler.git.commands import GitFailed
 from reconciler.git.commits import FileEdits, write_commit, write_tree
-from reconciler.git.repository import TREE, Entry
+from reconciler.git.repository import TREE, TreeEntry
 from reconciler.git.sharded_map import ShardedMap
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger
@@ -35,7 +35,7 @@ class _Stamp(msgspec.Struct):
 
 
 def entries(workspace: Workspace, name: str, about_type: type[About]) -> Iterator[tuple[About, str]]:
-    """Each sound copy, with its tree: this clone's first, then the ledger's."""
+    """Yield each valid copy of a cache entry, with its tree: this clone's first, and then the ledger's."""
     git = workspace.git
     places = [(_local_ref(workspace, name), ""), (workspace.refs.local_name(ledger.REF), f"{LEDGER_FOLDER}/{name}")]
     for ref, path in places if workspace.trusts_index else ():
@@ -53,7 +53,7 @@ def entries(workspace: Workspace, name: str, about_type: type[About]) -> Iterato
         yield about, entry.id
 
 
-def pack(workspace: Workspace, about: object, files: FileEdits) -> Entry:
+def pack(workspace: Workspace, about: object, files: FileEdits) -> TreeEntry:
     git = workspace.git
     content, encoded = write_tree(git, files), msgspec.json.encode(about)
     stamp = _Stamp(1, _check(workspace, encoded, git.tree(content.id)), msgspec.Raw(encoded))
@@ -67,7 +67,7 @@ def keep_here(workspace: Workspace, name: str, about: object, files: FileEdits) 
 
 
 def files_of(folder: str, maps: Any) -> FileEdits:
-    """For a NamedTuple of maps."""
+    """Return the file edits that store a NamedTuple of maps under a folder."""
     named: Mapping[str, ShardedMap[Any]] = maps._asdict()
     return {path: edit for name, each in named.items() for path, edit in each.file_edits(f"{folder}/{name}").items()}
 
@@ -76,7 +76,7 @@ def _local_ref(workspace: Workspace, name: str) -> str:
     return f"refs/reconcile-cache/{short_hash(workspace.prefix)}/{name}"
 
 
-def _check(workspace: Workspace, about: bytes, children: Mapping[str, Entry]) -> str:
+def _check(workspace: Workspace, about: bytes, children: Mapping[str, TreeEntry]) -> str:
     content = {name: entry.id for name, entry in children.items() if name != _STAMP}
     return short_hash(_analyser(), workspace.prefix, about, content)
 

@@ -1,4 +1,4 @@
-"""An Object, as it would be written."""
+"""Turns an Object back into a document, as it would be written."""
 
 import posixpath
 from typing import Any
@@ -14,7 +14,7 @@ def shown_document(obj: Object) -> dict[str, Any]:
 
 
 def document_of(obj: Object) -> dict[str, Any]:
-    """Its SQL is inline, so the document shows the whole version."""
+    """Return an object's document with its SQL inline, so that it shows the whole version."""
     document: dict[str, Any] = {"kind": obj.kind, "name": obj.name}
     if obj.project not in (None, DEFAULT_PROJECT):
         document["project"] = obj.project

@@ -1,4 +1,4 @@
-"""The Snapshot: facts by object, with providers and users by key, in maps that the index stores as they are."""
+"""The RepoState that the index stores: facts by object, and providers and users by key."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -82,7 +82,7 @@ class Graph:
         return graph
 
     def store(self, id: str, facts: Facts | None) -> None:
-        """Only for the analysis that is making this Graph."""
+        """Set an object's facts. Only the analysis that is making this Graph may call it."""
         old, new = self.facts(id) or NO_FACTS, facts or NO_FACTS
         self.maps.facts.put(id, facts)
         owned = [{key: provision.owns for key, provision in each.provides.items()} for each in (old, new)]

@@ -1,4 +1,4 @@
-"""The small files under `.reconcile/`, which travel in pull requests."""
+"""Reads and writes the small files under `.reconcile/`, which travel in pull requests."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from reconciler.definitions import Unsafe, read_yaml
+from reconciler.definitions import UnsafePath, read_yaml
 from reconciler.git.trees import Tree
 from reconciler.model.errors import CannotRun
 
@@ -16,21 +16,26 @@ _VERSION = 1
 _ABSENT = "absent"
 
 
-class Listed(NamedTuple):
+class ListedVersion(NamedTuple):
+    """One version of an object, in the list of the dismissed or the adopted ones."""
+
     id: str
     digest: str | None  # None for a delete
     commit: str = ""  # where an adopted version was found, so that it can be adopted a second time
 
 
-def read_listed(tree: Tree, path: str) -> set[Listed]:
+def read_listed(tree: Tree, path: str) -> set[ListedVersion]:
     try:
         entries = msgspec.convert(_read(tree, path).get("objects") or [], list[dict[str, str]])
-        return {Listed(e["id"], None if e["digest"] == _ABSENT else e["digest"], e.get("commit", "")) for e in entries}
+        return {
+            ListedVersion(e["id"], None if e["digest"] == _ABSENT else e["digest"], e.get("commit", ""))
+            for e in entries
+        }
     except (msgspec.ValidationError, KeyError) as error:
         raise CannotRun(f"{path}: each of its `objects` needs an id and a digest", "mend it, or delete it") from error
 
 
-def listed_text(entries: Iterable[Listed], purpose: str) -> bytes:
+def listed_text(entries: Iterable[ListedVersion], purpose: str) -> bytes:
     lines = [f"# {purpose}", f"version: {_VERSION}", "objects:"]
     for entry in sorted(entries, key=lambda entry: entry.id):
         commit = f", commit: {entry.commit}" if entry.commit else ""
@@ -51,7 +56,7 @@ def backported_text(commit: str) -> bytes:
 def _read(tree: Tree, path: str) -> dict[str, Any]:
     try:
         data = read_yaml(path, tree.read(path) or b"") or {}
-    except Unsafe:
+    except UnsafePath:
         raise CannotRun(f"{path} is a symlink", "make it a regular file") from None
     if not isinstance(data, dict):
         raise CannotRun(f"{path} is not a mapping", "restore it from git, or delete it")

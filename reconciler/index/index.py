@@ -1,4 +1,4 @@
-"""The Snapshot of a commit, or of what is live, starting from whichever stored one is nearest."""
+"""Gets the RepoState of a commit, or of what is live, by starting from the nearest stored one."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from reconciler.git.commits import FileEdits
-from reconciler.git.repository import Entry
+from reconciler.git.repository import TreeEntry
 from reconciler.git.sharded_map import subtree
 from reconciler.git.trees import CommitTree, WorkingTree
 from reconciler.index import cache
@@ -27,7 +27,9 @@ class _About(Struct):
     of_live: bool = False
 
 
-class State(NamedTuple):
+class IndexedTree(NamedTuple):
+    """A tree's definitions, and their analysis."""
+
     sources: Sources
     snapshot: Graph
 
@@ -36,8 +38,8 @@ def no_sources(workspace: Workspace) -> Sources:
     return Sources(SourceMaps.stored_in(), workspace.tree(None))
 
 
-def state_at(workspace: Workspace, commit: str | None, known: State | None = None) -> State:
-    """`known` is one that was read before, and is the answer if it is of this commit."""
+def state_at(workspace: Workspace, commit: str | None, known: IndexedTree | None = None) -> IndexedTree:
+    """Return a commit's state. `known` is one that was read before, and is the answer if it is of this commit."""
     if known and known.sources.history.commit == commit:
         return known
     git, target = workspace.git, workspace.tree(commit)
@@ -55,21 +57,22 @@ def state_at(workspace: Workspace, commit: str | None, known: State | None = Non
     snapshot = Graph(maps, sources.object).with_edits(versions)
     if commit and (not stored or len(snapshot.touched) > _WORTH_KEEPING):
         cache.keep_here(workspace, _NAME, _About(commit, sources.paths), _files(sources, snapshot))
-    return State(sources, snapshot)
+    return IndexedTree(sources, snapshot)
 
 
-def moved(state: State, tree: CommitTree | WorkingTree) -> State:
+def moved(state: IndexedTree, tree: CommitTree | WorkingTree) -> IndexedTree:
+    """Return the state of another tree, reading and analysing only what differs."""
     sources, edits = state.sources.moved(tree)
-    return State(sources, state.snapshot.with_edits({id: edit.after for id, edit in meaningful(edits).items()}))
+    return IndexedTree(sources, state.snapshot.with_edits({id: edit.after for id, edit in meaningful(edits).items()}))
 
 
-def working_state(workspace: Workspace) -> State:
+def working_state(workspace: Workspace) -> IndexedTree:
     tree = workspace.working_tree()
     return moved(state_at(workspace, tree.commit), tree)
 
 
-def live_snapshot(workspace: Workspace, ledger: Ledger) -> Graph:
-    """Its objects come from the ledger's own records. The index only saves analysing them again."""
+def live_state(workspace: Workspace, ledger: Ledger) -> Graph:
+    """Return what is live. The objects come from the ledger's own records; the index only saves analysing them."""
     git = workspace.git
     for about, tree in cache.entries(workspace, _NAME, _About):
         if about.of_live and ledger.commit:
@@ -81,7 +84,7 @@ def live_snapshot(workspace: Workspace, ledger: Ledger) -> Graph:
 
 def index_for_ledger(
     workspace: Workspace, ledger: Ledger, merged: Sources, live: Graph, differing: Collection[str]
-) -> dict[str, Entry]:
+) -> dict[str, TreeEntry]:
     about = _About(ledger.header.examined, merged.paths, tuple(sorted(differing)), of_live=True)
     files = {**_files(merged, live), **ledger.heads.file_edits("live")}
     return {f"{cache.LEDGER_FOLDER}/{_NAME}": cache.pack(workspace, about, files)}

@@ -13,7 +13,7 @@ from reconciler.model.repo_state import RepoState, facts_in, value_of
 
 
 def outline_all(objects: Sequence[Object], snapshot: RepoState, known: Iterable[Outline]) -> Iterable[Outline]:
-    """`known` are outlines made so far, whose settings these objects are likely to read."""
+    """Outline some objects. `known` are the outlines made so far, whose settings these are likely to read."""
     settings = cache(partial(value_of, snapshot))
     if worker_count(len(objects)):
         outlines = _by_workers(objects, settings, _likely_keys(objects, snapshot, known, settings))
@@ -33,7 +33,7 @@ def _likely_keys(
 
 
 def _by_workers(objects: Sequence[Object], settings: Settings, likely: set[str]) -> Iterator[Outline]:
-    """A worker takes a setting that it was not given to be absent. Where that is wrong, its outline is made again."""
+    """Outline in worker processes. A worker takes a setting that it lacks as absent; a wrong guess is redone here."""
     given = {key: value for key in likely if (value := settings(key)) is not None}
     for obj, (outline, asked) in zip(objects, in_chunks(_outline_with, given, objects), strict=True):
         is_right = all(key in given or settings(key) is None for key in asked)

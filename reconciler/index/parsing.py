@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reconciler.definitions import ParsedFile, Unsafe, read_file
+from reconciler.definitions import ParsedFile, UnsafePath, read_file
 from reconciler.git.trees import CommitTree, Tree
 from reconciler.index.progress import tracked
 from reconciler.index.workers import in_chunks
@@ -49,5 +49,5 @@ def _parse(path: str, tree: Tree) -> ParsedFile | None:
 def content_of(path: str, tree: Tree) -> bytes | None:
     try:
         return tree.read(path)
-    except Unsafe:
+    except UnsafePath:
         return b""

@@ -9,7 +9,7 @@ _LONG = 1000  # items
 
 
 def tracked(items: Iterable[Item], total: int, doing: str) -> Iterable[Item]:
-    """A bar at a terminal, and one line in a log. `doing` has a place for the total."""
+    """Yield the items, with a bar at a terminal and one line in a log. `doing` has a `{}` for the total."""
     if total < _LONG:
         return items
     description = doing.format(f"{total:,}")

@@ -1,4 +1,4 @@
-"""Which objects a tree defines. It moves from tree to tree by reading only the files that differ."""
+"""Tracks which objects a tree defines. It moves from tree to tree by reading only the files that differ."""
 
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -42,7 +42,7 @@ _UNREADABLE = "files"
 
 
 class Sources:
-    """A file that cannot be read goes on defining what its last readable version did."""
+    """The definitions of one tree. An unreadable file goes on defining what its last readable version did."""
 
     def __init__(self, maps: SourceMaps, tree: CommitTree, paths: tuple[str, ...] = ()) -> None:
         self.maps = maps
@@ -67,7 +67,7 @@ class Sources:
         return {path: self.file(path).problems for path in self.maps.unreadable.parts(_UNREADABLE)}
 
     def unreadable_since(self, older: "Sources") -> list[str]:
-        """The unreadable files that may hide what `older` defined."""
+        """Return the unreadable files that may hide what `older` defined."""
         known = older.maps.unreadable.parts(_UNREADABLE)
         return [
             path
@@ -88,13 +88,13 @@ class Sources:
         return self._parsed[path]
 
     def move_to(self, tree: CommitTree | WorkingTree, *, keep_paths: bool = False) -> dict[str, Edit]:
-        """Gives the objects whose versions, directives or files differ."""
+        """Move to another tree, and return the objects whose versions, directives or files differ."""
         if isinstance(tree, WorkingTree):
             return self._move(tree, tree.head, tree.head.changes_since(self.history) | tree.changes, keep_paths)
         return self._move(tree, tree, tree.changes_since(self.history), keep_paths)
 
     def step_to(self, commit: str, changes: Mapping[str, str]) -> dict[str, Edit]:
-        """`move_to` a child commit, whose changes the caller already has."""
+        """Do as `move_to` does for a child commit, whose changed files the caller already has."""
         tree = self.history.at(commit)
         return self._move(tree, tree, changes, keep_paths=False, is_child=True)
 
@@ -169,7 +169,7 @@ class Sources:
 
 
 def _duplicated(obj: Object, twins: list[Object]) -> Object:
-    """No one of them is the object's version, so it gets a digest of its own."""
+    """Return an object that several files define. None of them is its version, so it gets a digest of its own."""
     places = ", ".join(f"{twin.file}:{twin.line}" for twin in twins)
     message = f"{obj.id} is defined {len(twins)} times (letter case does not count): {places}"
     last = twins[-1]

@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from reconciler.git.log import Commit, changed_files, commits_between, descending_line, first_parent_line
-from reconciler.git.repository import Entry
+from reconciler.git.repository import TreeEntry
 from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.index import cache
 from reconciler.index.id_lists import BACKPORTED, read_backported
@@ -22,7 +22,9 @@ from reconciler.planning.edits import meaningful
 _WORTH_KEEPING = 20  # commits
 
 
-class Turn(Struct, frozen=True, array_like=True):
+class BranchVersion(Struct, frozen=True, array_like=True):
+    """One version that an object has had on a branch, and the commit that brought it."""
+
     digest: str | None
     submission: Submission = Submission()
 
@@ -40,13 +42,13 @@ class Timeline:
         self._workspace = workspace
         self._sources = sources  # of any commit
         self._tips = {"dev": dev, "prod": prod}
-        self._sides: dict[str, ShardedMap[list[Turn]]] = {}
+        self._sides: dict[str, ShardedMap[list[BranchVersion]]] = {}
 
-    def turns(self, side: str, id: str) -> list[Turn]:
-        """From its version at the start on; empty if it has not changed."""
+    def versions(self, side: str, id: str) -> list[BranchVersion]:
+        """Return an object's versions on a side, from the one at the start. The list is empty if it has not changed."""
         return self._side(side).get(id) or []
 
-    def for_ledger(self) -> dict[str, Entry]:
+    def for_ledger(self) -> dict[str, TreeEntry]:
         return {
             f"{cache.LEDGER_FOLDER}/{side}": cache.pack(
                 self._workspace, self._checkpoint(side, tip), self._side(side).file_edits("turns")
@@ -74,7 +76,7 @@ class Timeline:
 
     @cached_property
     def _recording(self) -> str | None:
-        """Dev's commit that recorded the start, unless that is the merge base."""
+        """The commit of dev that recorded the start, unless the start is the merge base."""
         if self._start == self._merge_base:
             return None
         return next(self._workspace.tree(self._tips["dev"]).earlier_versions(BACKPORTED)).commit
@@ -82,22 +84,22 @@ class Timeline:
     def _checkpoint(self, side: str, tip: str) -> _Checkpoint:
         return _Checkpoint(self._start, self._recording if side == "dev" else None, tip)
 
-    def _side(self, side: str) -> ShardedMap[list[Turn]]:
+    def _side(self, side: str) -> ShardedMap[list[BranchVersion]]:
         if side not in self._sides:
             turns, since, commits, line = self._remaining(side)
             steps = tracked(self._steps(since, commits, line), len(line), f"Following {{}} commits of {side}")
             for commit, edits, origins in steps:
                 for id, edit in meaningful(edits).items():
-                    earlier = turns.get(id) or [Turn(digest_of(edit.before))]
-                    turns.put(id, [*earlier, Turn(digest_of(edit.after), _submission(edit, commit, origins))])
+                    earlier = turns.get(id) or [BranchVersion(digest_of(edit.before))]
+                    turns.put(id, [*earlier, BranchVersion(digest_of(edit.after), _submission(edit, commit, origins))])
             if len(line) > _WORTH_KEEPING:
                 checkpoint = self._checkpoint(side, self._tips[side])
                 cache.keep_here(self._workspace, side, checkpoint, turns.file_edits("turns"))
             self._sides[side] = turns
         return self._sides[side]
 
-    def _remaining(self, side: str) -> tuple[ShardedMap[list[Turn]], str, dict[str, Commit], list[Commit]]:
-        """What is known already, up to which commit, and the commits after it: all of them, and the side's own."""
+    def _remaining(self, side: str) -> tuple[ShardedMap[list[BranchVersion]], str, dict[str, Commit], list[Commit]]:
+        """Return what is known of a side, up to which commit, and the commits after it: all, and the side's own."""
         git, tip = self._workspace.git, self._tips[side]
         usable = []
         for checkpoint, tree in cache.entries(self._workspace, side, _Checkpoint):
@@ -106,7 +108,7 @@ class Timeline:
                 commits = commits_between(git, since, tip)
                 line = first_parent_line(commits, tip)
                 if (line[0].parents[:1] if line else (tip,)) == (since,):
-                    turns = ShardedMap[list[Turn]](list[Turn], git, subtree(git, tree, "turns"))
+                    turns = ShardedMap[list[BranchVersion]](list[BranchVersion], git, subtree(git, tree, "turns"))
                     usable.append((turns, since, commits, line))
         if usable:
             return min(usable, key=lambda each: len(each[3]))
@@ -116,12 +118,12 @@ class Timeline:
             # A squashed backport does not descend from the commit that it recorded, but stands for it.
             line = first_parent_line(commits, tip)
             line = line[next((n for n, commit in enumerate(line) if commit.id == self._recording), 0) :]
-        return ShardedMap(list[Turn]), self._start, commits, line
+        return ShardedMap(list[BranchVersion]), self._start, commits, line
 
     def _steps(
         self, since: str, commits: Mapping[str, Commit], line: list[Commit]
     ) -> Iterator[tuple[Commit | None, dict[str, Edit], dict[str, Commit]]]:
-        """For each commit of the line: itself if it is a plain step, its edits, and who last wrote each file in it."""
+        """Yield for each commit of the line: itself if it is a plain step, its edits, and who last wrote each file."""
         if not line:
             return
         workspace = self._workspace
@@ -147,7 +149,7 @@ class Timeline:
 
 
 def _submission(edit: Edit, step: Commit | None, origins: Mapping[str, Commit]) -> Submission:
-    """A merge says when a version arrived; the commit that it brought says who wrote it, and why."""
+    """Say who wrote a version and why, by the commit that a merge brought, and when it arrived, by the merge."""
     paths = (path for version in edit.versions for path in (version.file, *version.includes.values()))
     origin = max((origins[path] for path in paths if path in origins), key=lambda commit: commit.at, default=step)
     return Submission(origin.author, (step or origin).at, origin.subject) if origin else Submission()

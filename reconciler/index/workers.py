@@ -22,7 +22,7 @@ _shared: Any = None  # in a worker
 def in_chunks(
     work: Callable[[Shared, Sequence[Item]], list[Answer]], shared: Shared, items: Sequence[Item]
 ) -> Iterator[Answer]:
-    """The answers, in order. `work` is a module's function; each worker gets one copy of `shared`."""
+    """Yield the answers, in order. `work` must be a module's function, and each worker gets one copy of `shared`."""
     chunks = deque(items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
     if count := worker_count(len(items)):
         yield from _with_workers(work, shared, chunks, count)
@@ -31,7 +31,7 @@ def in_chunks(
 
 
 def worker_count(items: int) -> int:
-    """Beside this process."""
+    """Return how many worker processes to start, beside this one."""
     return max(0, min(_cores(), items // _WORTH_A_WORKER, 62) - 1)  # Windows allows 61
 
 
@@ -42,7 +42,7 @@ def _cores() -> int:
 def _with_workers(
     work: Callable[[Shared, Sequence[Item]], list[Answer]], shared: Shared, chunks: deque[Sequence[Item]], count: int
 ) -> Iterator[Answer]:
-    """Takes from `chunks` those that it has answered."""
+    """Yield the answers that workers give, and remove those chunks from `chunks`."""
     from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
     from multiprocessing import get_context
 

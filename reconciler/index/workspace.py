@@ -52,7 +52,7 @@ class Workspace:
         return objects[0].spec if objects else with_defaults("Config", {})
 
     def explained(self, error: CannotRun) -> CannotRun:
-        """For an error that follows from `config`, which is not what was written if the file has a fault."""
+        """Add to an error that followed from `config` that reconcile.yaml could not be read, if that is so."""
         if not (problems := self._config_file.problems):
             return error
         fault = problems[0]

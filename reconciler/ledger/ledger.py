@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from reconciler.git.commits import FileEdits, write_shared_commit
 from reconciler.git.refs import HEADS, SharedRefs
-from reconciler.git.sharded_map import Damaged, ShardedMap, subtree
+from reconciler.git.sharded_map import DamagedData, ShardedMap, subtree
 from reconciler.ledger.records import FORMAT, Head, Header, Published, ReleaseRecord, Unapproved, Waiting, from_store
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import Object
@@ -60,7 +60,7 @@ class Ledger:
                 raise CannotRun(message, "upgrade reconcile")
             header = msgspec.json.decode(content, type=Header)
         except msgspec.DecodeError as error:
-            raise Damaged(f"{_HEADER} on {BRANCH} cannot be read: {error}", _RESTORE) from error
+            raise DamagedData(f"{_HEADER} on {BRANCH} cannot be read: {error}", _RESTORE) from error
         if root not in (None, header.root):
             raise CannotRun(
                 f"the ledger belongs to the reconcile.yaml in {header.root or 'the top folder'}",
@@ -72,7 +72,7 @@ class Ledger:
         return subtree(self._refs.git, self._tree, name)
 
     def published(self, id: str, version: int | None = None) -> Published | None:
-        """A version, by default the newest, under whichever id the object had then."""
+        """Return a version, by default the newest, under whichever id the object had then."""
         head = self.heads.get(id)
         for name in (id, *head.former_ids) if head else ():
             if head and (found := self.versions.get(f"{name}@{version or head.version}")):
@@ -80,6 +80,7 @@ class Ledger:
         return None
 
     def live(self, id: str) -> Object | None:
+        """Return the version of an object that the databases have."""
         head = self.heads.get(id)
         published = self.published(id) if head and head.live else None
         return published.object if published else None
@@ -88,6 +89,7 @@ class Ledger:
         return [id for id, head in self.heads.items() if head.live]
 
     def approved(self, id: str) -> Object | None:
+        """Return an object's newest approved version, whether it is live or waiting."""
         waiting = self.waiting.get(id)
         if waiting is None:
             return self.live(id)
@@ -102,13 +104,13 @@ class Ledger:
         return waiting.release if waiting else published.result.release if published else None
 
     def results(self, after_batch: int = 0) -> Iterator[Result]:
-        """Newest first."""
+        """Yield the results of applies, newest first."""
         for number in range(self.header.batches, after_batch, -1):
             try:
                 content = self._refs.git.file(self.commit or "", _batch_path(number)) or b""
                 yield from reversed(msgspec.json.decode(content, type=list[Result]))
             except msgspec.DecodeError as error:
-                raise Damaged(f"{_batch_path(number)} on {BRANCH} cannot be read: {error}", _RESTORE) from error
+                raise DamagedData(f"{_batch_path(number)} on {BRANCH} cannot be read: {error}", _RESTORE) from error
 
     def save(self, message: str, more: FileEdits) -> None:
         edits = dict(more)

@@ -14,6 +14,8 @@ FORMAT = 2  # adds the folder `marks`. A reader that passed over it would export
 
 
 class Header(Struct, frozen=True):
+    """The state of the ledger as a whole: `ledger.json`."""
+
     format: int
     root: str  # the folder of reconcile.yaml in the repository
     examined: str  # the last commit of prod that was judged
@@ -38,12 +40,14 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
 
 class Published(Struct, frozen=True):
+    """One version that went live, with the result that published it."""
+
     object: Object  # for a delete, what was deleted
     result: Result
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
-    """An approved version that is not live yet; None for a delete."""
+    """An approved version that is not live yet. Its object is None for a delete."""
 
     object: Object | None
     release: Release
@@ -53,7 +57,7 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
 
 
 class Unapproved(Struct, frozen=True, omit_defaults=True):
-    """Prod's version, where it is not the approved one; None for a delete."""
+    """Prod's version, where that is not the approved one. Its object is None for a delete."""
 
     object: Object | None
     result: Result
@@ -77,7 +81,7 @@ class ReleaseRecord(Struct, frozen=True, omit_defaults=True):
 
 
 def to_store(obj: Object) -> Object:
-    """Without its defaults, so that keys added later get theirs."""
+    """Return an object without its defaults, so that keys which are added later get theirs when it is read."""
     return replace(obj, spec=obj.spec if obj.problems else without_defaults(obj.kind, obj.spec), places={})
 
 

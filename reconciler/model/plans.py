@@ -8,7 +8,7 @@ from reconciler.model.findings import Finding, has_errors
 from reconciler.model.objects import Edits, Object
 
 ChangeType = Literal["new", "changed", "delete"]
-State = Literal["pending", "prod-ahead", "conflict", "dismissed"]
+PendingState = Literal["pending", "prod-ahead", "conflict", "dismissed"]
 Scope = Literal["all", "required", "selected"]
 Reason = Literal["selected", "required", "optional"]
 Impact = Literal["cosmetic", "additive", "logic", "breaking", "unknown"]
@@ -61,7 +61,7 @@ class Submission(Struct, frozen=True, array_like=True):
 
 class Pending(Struct, frozen=True):
     edit: Edit  # from prod's version to dev's
-    state: State
+    state: PendingState
     submission: Submission
     rolled_back: bool = False  # prod is ahead by having gone back to an earlier version
 

@@ -1,1 +1,1 @@
-"""Pure decisions over Snapshots: what is pending, what ships together, in which order, and what it breaks."""
+"""Decides, with no I/O, what is pending, what ships together, in which order, and what it breaks."""

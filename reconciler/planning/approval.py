@@ -24,16 +24,17 @@ def needs_pull_request(policy: Policy, edit: Edit) -> bool:
     return any(policy.approvers(s) is not None or policy.publishers(s) is not None for s in scopes_of(edit))
 
 
-def judge(
+def judge_approval(
     policy: Policy,
     edits: Sequence[Edit],
     tainted: Collection[str],
     evidence: Evidence | None,
     marking: Collection[str] = (),
 ) -> Judgement:
-    """`edits` start from the approved versions. `tainted` ids had an unapproved version on prod just before.
+    """Decide whether the reviews approve some edits, which start from the approved versions.
 
-    `marking` are the projects whose masks the edits clear. They must approve, but have no say in who publishes.
+    `tainted` ids had an unapproved version on prod just before. `marking` are the projects whose masks the edits clear.
+    They must approve, but have no say in who publishes.
     """
     clears = any(policy.approvers(project) is not None for project in marking)
     guarded = [edit for edit in edits if clears or needs_pull_request(policy, edit)]
@@ -67,7 +68,7 @@ def judge(
 
 
 def disqualification(person: str, evidence: Evidence) -> str:
-    """Why no approval of theirs can count."""
+    """Say why no approval by this person can count, if that is so."""
     if person == evidence.pull.author:
         return "they opened the pull request"
     return "they wrote part of the change" if evidence.wrote_it(person) else ""

@@ -1,4 +1,4 @@
-"""The faults that a release includes or causes. Those already on prod are not its business."""
+"""Finds the errors and warnings that a release includes or causes. Those already on prod do not count against it."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -7,13 +7,13 @@ from reconciler.model.graphs import memoized_closure
 from reconciler.model.mask_propagation import marked_table
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in
-from reconciler.planning.explanations import EXPLAIN, Trial
-from reconciler.planning.gaps import Gap, gaps_of
+from reconciler.planning.explanations import EXPLAIN, ReleaseStates
+from reconciler.planning.gaps import UnmetDependency, unmet_dependencies
 from reconciler.planning.guards import data_loss, guard_findings
 from reconciler.planning.relations import Difference, Requirements
 
 
-def findings_of(trial: Trial, requires: Requirements, stale: Mapping[str, Collection[str]]) -> list[Finding]:
+def findings_of(trial: ReleaseStates, requires: Requirements, stale: Mapping[str, Collection[str]]) -> list[Finding]:
     base, candidate, edits = trial.base, trial.candidate, trial.edits
     findings: list[Finding] = []
     incomplete = set()
@@ -61,8 +61,8 @@ def inputs_that_differ(base: RepoState, candidate: RepoState, id: str) -> list[s
     return [key for key in sorted(old.keys() & new.keys()) if seen(base, key) != seen(candidate, key)]
 
 
-def _subjects(trial: Trial) -> set[str]:
-    """The edited objects, and all others for which something is different."""
+def _subjects(trial: ReleaseStates) -> set[str]:
+    """Return the edited objects, and all others whose inputs differ."""
     base, candidate = trial.base, trial.candidate
     subjects = {*trial.edits, *candidate.touched}
     for id in candidate.touched:
@@ -75,20 +75,20 @@ def _subjects(trial: Trial) -> set[str]:
     return subjects - {id for id, edit in trial.edits.items() if edit.latest.problems}
 
 
-def _new_gaps(trial: Trial, id: str, is_incomplete: bool) -> list[Gap]:
-    gaps = list(gaps_of(trial.candidate, id))
+def _new_gaps(trial: ReleaseStates, id: str, is_incomplete: bool) -> list[UnmetDependency]:
+    gaps = list(unmet_dependencies(trial.candidate, id))
     if gaps and id not in trial.edits:
-        known = set(gaps_of(trial.base, id))
+        known = set(unmet_dependencies(trial.base, id))
     elif gaps:
         people = trial.people(id) if any(gap.type == "grant" for gap in gaps) else ()
-        gaps = list(gaps_of(trial.candidate, id, people))
+        gaps = list(unmet_dependencies(trial.candidate, id, people))
         # What the missing dependencies would mend has been said already.
-        known = set(gaps) - set(gaps_of(trial.full, id, people)) if is_incomplete else set()
+        known = set(gaps) - set(unmet_dependencies(trial.full, id, people)) if is_incomplete else set()
     return [gap for gap in gaps if gap not in known]
 
 
-def _nearest_edits(trial: Trial) -> Callable[[str], frozenset[str]]:
-    """Those through which an object is reached."""
+def _nearest_edits(trial: ReleaseStates) -> Callable[[str], frozenset[str]]:
+    """Return a function that gives the edits through which the release reaches an object."""
     ids = {name: edit.id for edit in trial.edits.values() for name in (edit.id, edit.old_id)}
 
     def visit(user: str) -> tuple[list[str], list[str]]:

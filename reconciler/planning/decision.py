@@ -9,13 +9,13 @@ from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Scope
 from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.planning.checks import findings_of, inputs_that_differ
-from reconciler.planning.explanations import Trial
-from reconciler.planning.order import Order, put_in_order
+from reconciler.planning.explanations import ReleaseStates
+from reconciler.planning.order import PublishOrder, publish_order
 from reconciler.planning.relations import Requirements, requirements
-from reconciler.planning.scope import Choice, choose
+from reconciler.planning.scope import Selection, select_with_requirements
 
 
-class Request(NamedTuple):
+class ReleaseRequest(NamedTuple):
     offered: Mapping[str, Edit]  # all that could ship
     selected: Collection[str]
     scope: Scope = "all"
@@ -31,9 +31,9 @@ class Decision(NamedTuple):
     full: RepoState  # with all that was offered
     edits: dict[str, Edit]
     requires: Requirements
-    choice: Choice
+    choice: Selection
     refreshed: dict[str, str]  # id -> why
-    order: Order
+    order: PublishOrder
     findings: list[Finding]
 
     def in_order(self) -> list[Edit]:
@@ -41,36 +41,38 @@ class Decision(NamedTuple):
 
 
 class Prospect(NamedTuple):
-    """What follows from the offer alone, whatever is selected from it."""
+    """What follows from all the edits on offer, whichever of them are selected."""
 
     full: RepoState
     requires: Requirements
 
 
 def prospect_of(base: RepoState, offered: Mapping[str, Edit]) -> Prospect:
-    full = with_all(base, offered.values())
+    full = with_edits_applied(base, offered.values())
     return Prospect(full, requirements(base, full, offered))
 
 
-def decide(base: RepoState, request: Request, prospect: Prospect | None = None) -> Decision:
+def decide(base: RepoState, request: ReleaseRequest, prospect: Prospect | None = None) -> Decision:
     offered = request.offered
     full, requires = prospect or prospect_of(base, offered)
-    choice = choose(base, full, offered, requires, request.selected, request.scope, request.barred)
+    choice = select_with_requirements(base, full, offered, requires, request.selected, request.scope, request.barred)
     edits = {id: offered[id] for id in sorted(choice.reasons)}
-    candidate = full if len(edits) == len(offered) else with_all(base, edits.values())
+    candidate = full if len(edits) == len(offered) else with_edits_applied(base, edits.values())
     edited = {id for edit in edits.values() for id in (edit.id, edit.old_id)}
     refreshed = {id: "its last refresh did not finish" for id in request.stale if candidate.facts(id)}
     for id in candidate.touched:
         if id not in edited and facts_in(base, id).rendered != facts_in(candidate, id).rendered:
             refreshed[id] = f"{' and '.join(map(describe_key, inputs_that_differ(base, candidate, id)))} changed"
     refreshed = {id: refreshed[id] for id in sorted(refreshed.keys() - edited)}
-    findings = findings_of(Trial(base, candidate, full, edits, request.people, request.dev), requires, choice.stale)
-    order = put_in_order(base, candidate, edits, refreshed, requires)
+    findings = findings_of(
+        ReleaseStates(base, candidate, full, edits, request.people, request.dev), requires, choice.stale
+    )
+    order = publish_order(base, candidate, edits, refreshed, requires)
     return Decision(base, candidate, full, edits, requires, choice, refreshed, order, findings)
 
 
-def with_all(base: RepoState, edits: Iterable[Edit]) -> RepoState:
-    """A faulty version has no facts, so the old one stands in, and its readers are not blamed."""
+def with_edits_applied(base: RepoState, edits: Iterable[Edit]) -> RepoState:
+    """Return `base` with the edits. A version with errors has no facts, so the old one stays, and no reader breaks."""
     sound = [edit for edit in edits if not (edit.after and edit.after.problems)]
     versions: dict[str, Object | None] = {edit.old_id: None for edit in sound}
     return base.with_edits(versions | {edit.id: edit.after for edit in sound})

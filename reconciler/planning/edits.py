@@ -17,19 +17,19 @@ def meaningful(edits: Mapping[str, Edit]) -> dict[str, Edit]:
 
 
 def releasable(edits: Mapping[str, Edit]) -> dict[str, Edit]:
-    """The meaningful ones, and those that only swap columns, which no digest shows."""
+    """Return the edits that change a digest, and those that only swap columns, which no digest shows."""
     return meaningful(edits) | {id: edit for id, edit in edits.items() if swapped_columns(edit)}
 
 
 def swapped_columns(edit: Edit) -> dict[str, str]:
-    """The new name and the old of each column that `renamed_from` gives the name of another renamed one."""
+    """Map the new name to the old, for each column that `renamed_from` gives another renamed column's name."""
     renames = fresh_directives(edit.before, edit.after).column_renames if edit.before and edit.after else {}
     taken = {was.lower() for to, was in renames.items() if was.lower() != to.lower()}
     return {to: was for to, was in renames.items() if to.lower() in taken}
 
 
 def doubtful_deletes(edits: Mapping[str, Edit], newly_unreadable: Collection[str]) -> set[str]:
-    """Objects that seem gone, but may sit in a file that cannot be read, or behind a typo in their own id."""
+    """Return the objects that seem deleted, but may be in an unreadable file, or have a typo in their id."""
     faulty = [edit.latest for edit in edits.values() if edit.type == "new" and edit.latest.problems]
     names, files = {obj.name.lower() for obj in faulty}, {obj.file for obj in faulty}
     return {
@@ -51,7 +51,7 @@ def with_renames(edits: Mapping[str, Edit]) -> dict[str, Edit]:
 
 
 def fresh_directives(before: Object | None, after: Object) -> Directives:
-    """A directive that the old version carried too was about an earlier change."""
+    """Return the directives that are new in a version. One that the old version had was about an earlier change."""
     old, new = before.directives if before else Directives(), after.directives
     return Directives(
         before.id if before and before.id != after.id else None,
@@ -60,8 +60,8 @@ def fresh_directives(before: Object | None, after: Object) -> Directives:
     )
 
 
-def composed(first: Directives, second: Directives) -> Directives:
-    """The directives of two changes as one, for when the version between them is never published."""
+def combined_directives(first: Directives, second: Directives) -> Directives:
+    """Combine the directives of two changes, for when the version between them is never published."""
     renames = {to: was for to, was in first.column_renames.items() if to not in second.column_renames.values()}
     renames |= {to: first.column_renames.get(was, was) for to, was in second.column_renames.items()}
     lost = {first.column_renames.get(name, name): why for name, why in second.allow_data_loss.items()}
@@ -69,7 +69,7 @@ def composed(first: Directives, second: Directives) -> Directives:
 
 
 def table_directives(edit: Edit, table: Provision | None) -> Directives:
-    """What an edit asks of the table that the old version held, with names as the database has them."""
+    """Return an edit's renames and permitted losses for the old version's table, named as in the database."""
     if not (edit.after and table):
         return Directives()
     fresh, columns = fresh_directives(edit.before, edit.after), table.types()

@@ -1,4 +1,4 @@
-"""Puts a gap into words, and names the edits that caused it."""
+"""Turns an unmet dependency into a finding, and names the edits that caused it."""
 
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
@@ -10,7 +10,7 @@ from reconciler.model.graphs import reachable, shortest_path
 from reconciler.model.keys import TABLE, describe_key, name_in
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, downstream, facts_in, provision_of
-from reconciler.planning.gaps import Gap
+from reconciler.planning.gaps import UnmetDependency
 from reconciler.planning.grants import denied_by
 from reconciler.planning.relations import Columns, Difference
 
@@ -18,7 +18,9 @@ _MOST_SLIPS = 20  # columns missing in one object; the search for what each mean
 _MOST_LISTED = 10
 
 
-class Trial(NamedTuple):
+class ReleaseStates(NamedTuple):
+    """The states and edits of one release, as its checks need them."""
+
     base: RepoState
     candidate: RepoState
     full: RepoState
@@ -30,7 +32,7 @@ class Trial(NamedTuple):
 Explained = tuple[Fault, set[str]]
 
 
-def _absent(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _absent(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     (key,) = gap.keys
     need, what, near = facts_in(trial.candidate, id).needs[key], describe_key(key), name_in(key).rpartition(".")[2]
     if causes := lost.of_key(id, key, need):
@@ -49,7 +51,7 @@ def _absent(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     return Fault("unknown-reference", message, "define it, or correct the name", field=gap.field), set()
 
 
-def _missing(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _missing(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     column = gap.column
     for key in gap.keys:
         if causes := lost.of_column(key, column):
@@ -78,7 +80,7 @@ def _not_released(id: str, what: str, providers: set[str], field: str, near: str
     return Fault("missing-dependency", message, fix, field=field, near=near), set()
 
 
-def _unclear(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _unclear(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     tables = " and ".join(map(name_in, gap.keys))
     if gap.type == "ambiguous":
         message, fix = f"in {id}, column {gap.column} could come from {tables}", "put its table's alias before it"
@@ -87,7 +89,7 @@ def _unclear(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     return Fault("broken-column", message, fix, field=gap.field, near=gap.column), set()
 
 
-def _denied(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _denied(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     (key,) = gap.keys
     facts = facts_in(trial.candidate, id)
     need, project = facts.needs[key], (facts.project or "").lower()
@@ -103,7 +105,7 @@ def _denied(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     return Fault("permission", message, fix, field=gap.field, near=near), lost.of_grant(key, need, facts.project)
 
 
-def _duplicate(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _duplicate(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     (key,) = gap.keys
     owners = {owner for owner, owns in trial.candidate.providers(key).items() if owns}
     message = f"{describe_key(key)} has more than one owner: {_listed(owners)}"
@@ -111,7 +113,7 @@ def _duplicate(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
     return Fault("duplicate-target", message, fix), set()
 
 
-def _cycle(trial: Trial, lost: Difference, id: str, gap: Gap) -> Explained:
+def _cycle(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependency) -> Explained:
     label = facts_in(trial.candidate, id).cycle
 
     def onward(here: str) -> list[str]:
@@ -129,7 +131,7 @@ def _listed(ids: Collection[str]) -> str:
     return " and ".join([*nsmallest(_MOST_LISTED, ids), *more])
 
 
-EXPLAIN: dict[str, Callable[[Trial, Difference, str, Gap], Explained]] = {
+EXPLAIN: dict[str, Callable[[ReleaseStates, Difference, str, UnmetDependency], Explained]] = {
     "absent": _absent,
     "missing": _missing,
     "ambiguous": _unclear,

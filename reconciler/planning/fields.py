@@ -1,4 +1,4 @@
-"""Field by field, how two versions differ."""
+"""Lists how two versions of an object differ, field by field."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Refusals of edits that are valid, but would lose something."""
+"""Refuses edits that are valid, but would lose data or publish a secret."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -59,7 +59,7 @@ def data_loss(base: RepoState, candidate: RepoState, edit: Edit) -> Iterator[Fau
 
 
 def _discarded_rows(base: RepoState, edit: Edit, key: str, new: Provision) -> Iterator[Fault]:
-    """A table's next run must not replace rows that none of its writers would have replaced so far."""
+    """Refuse an edit whose next run would replace rows that none of the table's writers would have replaced so far."""
     table = provision_of(base, key)
     writers = [facts_in(base, id).provides[key] for id in base.providers(key)]
     is_only_declared = (
@@ -106,7 +106,7 @@ def _losses(edit: Edit, old: Provision, new: Provision) -> Iterator[Fault]:
 
 
 def likely_renames(base: RepoState, candidate: RepoState, edits: Collection[Edit]) -> Iterator[Finding]:
-    """A delete and a create of one kind, whose tables have the same columns, or whose definitions are the same."""
+    """Warn of a delete and a create of one kind whose tables have the same columns, or whose definitions are equal."""
 
     def likeness(snapshot: RepoState, obj: Object) -> object:
         facts = facts_in(snapshot, obj.id)
@@ -126,7 +126,7 @@ def likely_renames(base: RepoState, candidate: RepoState, edits: Collection[Edit
 def too_many_deletes(
     edits: Collection[Edit], governing: RepoState, candidate: RepoState, base: RepoState
 ) -> Iterator[Finding]:
-    """`governing` has the limit. `candidate` may hold the edits of later releases too."""
+    """Refuse more deletes than `governing` allows. `candidate` may hold the edits of later releases too."""
     doomed = tuple(edit.id for edit in edits if edit.type == "delete")
     config = governing.object(CONFIG_ID)
     if config and len(doomed) > (limit := config.spec["max_deletes"]):

@@ -49,7 +49,7 @@ def _breaks(was: Provision, now: Provision | None) -> bool:
 
 
 def _keeps_its_values(was: Provision, now: Provision) -> bool:
-    """For a table whose types have at most widened."""
+    """Whether a table's values stay the same, given that its types have at most widened."""
 
     def untyped(provision: Provision) -> set[Column]:
         return {replace(column, type=None) for column in provision.columns or ()}
@@ -57,25 +57,25 @@ def _keeps_its_values(was: Provision, now: Provision) -> bool:
     return was.rows == now.rows and untyped(was) <= untyped(now)
 
 
-class _Dirt(NamedTuple):
-    """What may come out differently in one table."""
+class _ChangedParts(NamedTuple):
+    """The columns of one table that may come out differently, and whether its rows may."""
 
     columns: frozenset[str] = frozenset()
     rows: bool = False
 
 
-def reach_of(
+def downstream_impact(
     base: RepoState, candidate: RepoState, edit: Edit, edited: Collection[str]
 ) -> tuple[tuple[Affected, ...], set[tuple[str, str]]]:
-    """What lies downstream by column, and the links that lead there. New objects had no values to change."""
+    """Return what is downstream of an edit by column, and the links that lead there. New objects do not count."""
     affected: dict[str, set[str]] = defaultdict(set)
     links: set[tuple[str, str]] = set()
-    known: dict[tuple[str, str], _Dirt] = {}
+    known: dict[tuple[str, str], _ChangedParts] = {}
     todo: deque[tuple[str, str, bool]] = deque()
 
-    def soil(id: str, key: str, provision: Provision, dirt: _Dirt) -> None:
-        was = known.get((id, key), _Dirt())
-        now = _Dirt(was.columns | dirt.columns, was.rows or dirt.rows)
+    def soil(id: str, key: str, provision: Provision, dirt: _ChangedParts) -> None:
+        was = known.get((id, key), _ChangedParts())
+        now = _ChangedParts(was.columns | dirt.columns, was.rows or dirt.rows)
         if now != was:
             known[id, key] = now
             todo.append((id, key, provision.owns))
@@ -89,7 +89,12 @@ def reach_of(
                 soil(edit.id, key, provision, dirt)
     if swapped := swapped_columns(edit):
         for key, provision in new.owned_tables().items():
-            soil(edit.id, key, provision, _Dirt(frozenset(name.lower() for name in (*swapped, *swapped.values()))))
+            soil(
+                edit.id,
+                key,
+                provision,
+                _ChangedParts(frozenset(name.lower() for name in (*swapped, *swapped.values()))),
+            )
     preloaded = 0  # how many at the front of the queue
     while todo:
         if not preloaded:
@@ -110,7 +115,7 @@ def reach_of(
     return tuple(Affected(id, tuple(sorted(columns))) for id, columns in sorted(affected.items())), links
 
 
-def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _Dirt]]:
+def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _ChangedParts]]:
     for key, provision in (old.provides | new.provides).items():
         was, now = old.provides.get(key, _NOTHING), new.provides.get(key, _NOTHING)
         if provision.dialect or provision.value is not None:
@@ -124,12 +129,12 @@ def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _Dirt
                 or old.loading != new.loading
             )
             if rows or differing:
-                yield key, provision, _Dirt(frozenset(column.name for column in differing), rows)
+                yield key, provision, _ChangedParts(frozenset(column.name for column in differing), rows)
 
 
 def _passed_on(
-    base: RepoState, candidate: RepoState, user: str, key: str, need: Dependency, dirt: _Dirt, is_edited: bool
-) -> Iterator[tuple[str, Provision, _Dirt]]:
+    base: RepoState, candidate: RepoState, user: str, key: str, need: Dependency, dirt: _ChangedParts, is_edited: bool
+) -> Iterator[tuple[str, Provision, _ChangedParts]]:
     now = facts_in(candidate, user)
     versions = [now]
     if user in candidate.touched and (now.unresolved or not is_edited):
@@ -141,7 +146,7 @@ def _passed_on(
     needs = [facts.needs[key] for facts in versions if key in facts.needs]
     rows = dirt.rows or now.opaque or any(not dirt.columns.isdisjoint(each.row_columns) for each in needs)
     if _ends_the_trail(now) and (rows or need.star or any(not dirt.columns.isdisjoint(e.columns) for e in needs)):
-        yield object_key(user), _NOTHING, _Dirt()
+        yield object_key(user), _NOTHING, _ChangedParts()
     fed = {} if now.opaque else _tables_fed_by(key, versions)
     for made, provision in now.provides.items():
         if provision.dialect and (made != key or not need.owner_only):
@@ -156,11 +161,11 @@ def _passed_on(
             if fed:
                 whole = made in fed and (dirt.rows or is_open or not dirt.columns.isdisjoint(fed[made]))
             if whole or columns:
-                yield made, provision, _Dirt(columns, whole)
+                yield made, provision, _ChangedParts(columns, whole)
 
 
 def _tables_fed_by(key: str, versions: list[Facts]) -> dict[str, set[str]]:
-    """Each with the columns of `key` that decide its rows. Empty where the object does not tell its tables apart."""
+    """Map each table that `key` feeds to the columns of `key` that decide its rows. Empty if that is not known."""
     fed = defaultdict(set)
     for made, provision in (each for facts in versions for each in facts.provides.items()):
         for source, name in provision.inputs or ():
@@ -170,6 +175,6 @@ def _tables_fed_by(key: str, versions: list[Facts]) -> dict[str, set[str]]:
 
 
 def _ends_the_trail(facts: Facts) -> bool:
-    """It only describes columns, or puts them where no table shows it: in a file, or wherever a script likes."""
+    """Whether an object only describes columns, or puts them where no table shows it: in a file, or by a script."""
     writes_a_file = any(provision.exit and provision.value is None for provision in facts.provides.values())
     return writes_a_file or not any(provision.dialect for provision in facts.provides.values())

@@ -11,7 +11,7 @@ from reconciler.model.plans import LineageEdge
 from reconciler.model.repo_state import RepoState, facts_in
 
 
-class Node(NamedTuple):
+class LineageNode(NamedTuple):
     """A table, or one of its columns."""
 
     connection: str
@@ -19,7 +19,7 @@ class Node(NamedTuple):
     column: str = ""
 
     @classmethod
-    def at(cls, key: str, column: str = "") -> "Node":
+    def at(cls, key: str, column: str = "") -> "LineageNode":
         return cls(key.removeprefix(TABLE).partition("/")[0], name_in(key), column)
 
     @property
@@ -27,27 +27,27 @@ class Node(NamedTuple):
         return f"{TABLE}{self.connection}/{self.table}"
 
     @property
-    def whole(self) -> "Node":
-        return Node(self.connection, self.table)
+    def whole(self) -> "LineageNode":
+        return LineageNode(self.connection, self.table)
 
     def __str__(self) -> str:
         return f"{self.table}.{self.column}" if self.column else self.table
 
 
-def source(edge: LineageEdge) -> Node:
-    return Node(edge.source_connection, edge.source_table, edge.source_column)
+def source(edge: LineageEdge) -> LineageNode:
+    return LineageNode(edge.source_connection, edge.source_table, edge.source_column)
 
 
-def target(edge: LineageEdge) -> Node:
-    return Node(edge.target_connection, edge.target_table, edge.target_column)
+def target(edge: LineageEdge) -> LineageNode:
+    return LineageNode(edge.target_connection, edge.target_table, edge.target_column)
 
 
-Walk = Mapping[Node, Sequence[LineageEdge]]
+Walk = Mapping[LineageNode, Sequence[LineageEdge]]
 """Each node that was reached, with the edges that lead on from it."""
 
 
 class Lineage(NamedTuple):
-    subjects: tuple[Node, ...]
+    subjects: tuple[LineageNode, ...]
     up: Walk | None  # None where that direction was not asked for
     down: Walk | None
     opaque: tuple[str, ...]  # the objects on the way whose column lineage is incomplete
@@ -58,9 +58,9 @@ class Lineage(NamedTuple):
 
 
 def lineage_of(
-    snapshot: RepoState, subjects: Sequence[Node], *, up: bool = True, down: bool = True, most: int | None = None
+    snapshot: RepoState, subjects: Sequence[LineageNode], *, up: bool = True, down: bool = True, most: int | None = None
 ) -> Lineage:
-    """With `most`, each direction goes on from only that many nodes, the nearest first."""
+    """Trace the subjects up or down. With `most`, each direction goes on from only that many nodes, nearest first."""
     tracer = _Tracer(snapshot)
     walks = (
         _walk(subjects, tracer.into, source, most) if up else None,
@@ -74,19 +74,19 @@ def lineage_of(
 
 
 def with_columns(snapshot: RepoState, edges: Collection[LineageEdge]) -> list[LineageEdge]:
-    """`edges`, and the column edges that those between tables stand for."""
+    """Return `edges`, and the column edges that those between tables stand for."""
     wanted = {(source(edge), target(edge), edge.via) for edge in edges if not edge.source_column}
     recorded = (edge for id in {via for _, _, via in wanted} for edge in _edges_of(id, facts_in(snapshot, id)))
     return sorted({*edges, *(e for e in recorded if (source(e).whole, target(e).whole, e.via) in wanted)})
 
 
 def _walk(
-    starts: Iterable[Node],
-    edges_at: Callable[[Node], list[LineageEdge]],
-    far_end: Callable[[LineageEdge], Node],
+    starts: Iterable[LineageNode],
+    edges_at: Callable[[LineageNode], list[LineageEdge]],
+    far_end: Callable[[LineageEdge], LineageNode],
     most: int | None,
 ) -> Walk:
-    walk: dict[Node, list[LineageEdge]] = {}
+    walk: dict[LineageNode, list[LineageEdge]] = {}
     todo = deque(starts)
     while todo and len(walk) != most:
         if (node := todo.popleft()) not in walk:
@@ -99,8 +99,8 @@ class _Moves(NamedTuple):
     """One object's edges, by either end."""
 
     facts: Facts
-    by_source: dict[Node, list[LineageEdge]]
-    by_target: dict[Node, list[LineageEdge]]
+    by_source: dict[LineageNode, list[LineageEdge]]
+    by_target: dict[LineageNode, list[LineageEdge]]
 
 
 class _Tracer:
@@ -109,10 +109,10 @@ class _Tracer:
     def __init__(self, snapshot: RepoState) -> None:
         self._snapshot = snapshot
         self._moves = cache(self._index)
-        self._rows_traced: set[Node] = set()
+        self._rows_traced: set[LineageNode] = set()
 
-    def into(self, node: Node) -> list[LineageEdge]:
-        """What decides a table's rows bears on all its columns, so it is given once, with the first of them."""
+    def into(self, node: LineageNode) -> list[LineageEdge]:
+        """Return a node's incoming edges. What decides a table's rows is given once, with its first column."""
         with_rows = node.column and node.whole not in self._rows_traced
         self._rows_traced.update([node.whole] if with_rows else [])
         edges = []
@@ -129,7 +129,7 @@ class _Tracer:
                 edges += [edge for edge in to_table if not edge.indirect]
         return edges
 
-    def out_of(self, node: Node) -> list[LineageEdge]:
+    def out_of(self, node: LineageNode) -> list[LineageEdge]:
         edges: list[LineageEdge] = []
         for moves in map(self._moves, [*self._snapshot.users(node.key), *self._snapshot.providers(node.key)]):
             edges += moves.by_source.get(node, ())
@@ -143,7 +143,7 @@ class _Tracer:
         key = target(edge).key
         return self._moves(edge.via).facts.provides[key].is_alias and not self._snapshot.users(key)
 
-    def _is_open(self, node: Node) -> bool:
+    def _is_open(self, node: LineageNode) -> bool:
         """Whether `select *` of its table may give the column without saying so."""
         provisions = (self._moves(id).facts.provides[node.key] for id in self._snapshot.providers(node.key))
         return not any(provision.owns and node.column in provision.types() for provision in provisions)
@@ -168,14 +168,14 @@ def _edges_of(id: str, facts: Facts) -> Iterator[LineageEdge]:
             for key, name in column.sources:
                 inputs.add((key, ""))
                 if (key, name) != (made, column.name):
-                    yield LineageEdge(*Node.at(key, name), *Node.at(made, column.name), id)
+                    yield LineageEdge(*LineageNode.at(key, name), *LineageNode.at(made, column.name), id)
         for key, name in inputs:
             if key != made:
-                yield LineageEdge(*Node.at(key, name), *Node.at(made), id, indirect=bool(name))
+                yield LineageEdge(*LineageNode.at(key, name), *LineageNode.at(made), id, indirect=bool(name))
 
 
 def _all_read_by(facts: Facts) -> Iterator[tuple[str, str]]:
-    """A test can order the runs, but it moves no data."""
+    """Yield the columns that an object reads. A test can order the runs, but moves no data, so it does not count."""
     for key, need in facts.needs.items():
         is_read = need.flows and not need.field.startswith("tests") and (not need.owner_only or need.row_columns)
         if _is_table(key) and is_read:
@@ -187,7 +187,7 @@ def _is_table(key: str) -> bool:
 
 
 def columns_of(snapshot: RepoState, key: str) -> Collection[str]:
-    """Those that its providers give it and, where that may not be all, those that its readers name."""
+    """Return the columns that a table's providers give it and, if that may not be all, those that its readers name."""
     provisions = [facts_in(snapshot, id).provides[key] for id in snapshot.providers(key)]
     names = [name for provision in provisions for name in provision.types()]
     if not any(provision.owns and provision.columns and not provision.open for provision in provisions):

@@ -1,4 +1,4 @@
-"""The order of publishing."""
+"""Works out the order in which changes are published."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -13,15 +13,15 @@ from reconciler.planning.relations import Requirements
 Edges = dict[str, set[str]]
 
 
-class Order(NamedTuple):
+class PublishOrder(NamedTuple):
     steps: list[tuple[str, ...]]  # each is published whole or not at all; refreshed objects are among them
     waves: dict[str, int]
     following: Edges
 
 
-def put_in_order(
+def publish_order(
     base: RepoState, candidate: RepoState, edits: Mapping[str, Edit], refreshed: Collection[str], requires: Requirements
-) -> Order:
+) -> PublishOrder:
     active = {*edits, *refreshed}
     flow: Edges = defaultdict(set, downstream_graph(candidate, active) if len(active) > 1 else {})
     firm: Edges = defaultdict(set)  # these give way to nothing: a cycle of them is a group
@@ -55,11 +55,11 @@ def put_in_order(
                     ready[successor] = max(ready[successor], last)
                 rank = (0, min(group)) if edits.keys() & group else (1, position)
                 steps.append((last, rank, tuple(id for id in members if id in active)))
-    return Order([members for _, _, members in sorted(steps) if members], waves, following)
+    return PublishOrder([members for _, _, members in sorted(steps) if members], waves, following)
 
 
 def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency) -> bool:
-    """Whether the user would come out differently, were it published before the key's provider."""
+    """Whether the dependent object would come out differently if it were published before the key's provider."""
     old, new = provision_of(base, key), provision_of(candidate, key)
     if old is None or new is None or need.star or new.value is not None:
         return (old and old.visible_to_readers()) != (new and new.visible_to_readers())
@@ -68,7 +68,7 @@ def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency
 
 
 def _yielding(flow: Edges, firm: Edges) -> Edges:
-    """All the edges, less those of the flow that contradict firm ones: a reader lets go of a column before it goes."""
+    """Return all edges but the data-flow ones that contradict `firm` ones: a reader drops a column before it goes."""
     edges: Edges = defaultdict(set, {id: flow[id] | firm[id] for id in {*flow, *firm}})
     for members in list(strong_components(list(edges), lambda id: edges[id])):
         if len(members) > 1:
@@ -83,7 +83,7 @@ def _yielding(flow: Edges, firm: Edges) -> Edges:
 
 
 def _within_group(group: list[str], flow: Edges, deletes: set[str]) -> list[str]:
-    """Add, switch readers, remove."""
+    """Order a group so that providers are added first, then readers switch, and deletes come last."""
     if len(group) == 1:
         return group
     inside = set(group)

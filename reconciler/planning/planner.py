@@ -13,9 +13,9 @@ from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest
 from reconciler.planning.fields import field_changes
 from reconciler.planning.guards import likely_renames, too_many_deletes
-from reconciler.planning.impact import impact_of, reach_of
+from reconciler.planning.impact import downstream_impact, impact_of
 from reconciler.planning.policy import Policy
-from reconciler.planning.quota import Meter, move_of
+from reconciler.planning.quota import QuotaMeter, quota_change
 from reconciler.planning.retained_marks import carry_marks, old_row_findings
 from reconciler.planning.rules import breaches
 from reconciler.planning.unmasking import new_clearings
@@ -31,11 +31,11 @@ def describe(
     with_reach: bool = True,
     retained: Mapping[str, Retained] | None = None,
 ) -> Plan:
-    """`more` are findings from outside the snapshots. `approvers` may exempt the release from Rules.
+    """Turn a Decision into a Plan. `more` are findings from outside the RepoStates.
 
-    With None for them, anyone who is exempt is taken to approve, and is listed under the approvals.
-    Without `with_reach`, what the changes affect is left empty; the verdict is the same.
-    `retained` are the marks of old rows that the ledger knows of.
+    `approvers` may exempt the release from Rules. With None for them, anyone who is exempt is taken to approve, and is
+    listed under the approvals. Without `with_reach`, what the changes affect is left empty, and the verdict is the
+    same. `retained` are the marks of old rows that the ledger knows of.
     """
     base, candidate, edits = decision.base, decision.candidate, decision.in_order()
     groups = {id: step for step in decision.order.steps if len(step) > 1 for id in step}
@@ -45,7 +45,9 @@ def describe(
         if room < 0:
             untraced.append(edit)
         is_traced = with_reach and not untraced
-        affects, reached_through = reach_of(base, candidate, edit, decision.edits) if is_traced else ((), set())
+        affects, reached_through = (
+            downstream_impact(base, candidate, edit, decision.edits) if is_traced else ((), set())
+        )
         room -= len(affects)
         links |= reached_through
         changes.append(
@@ -60,9 +62,9 @@ def describe(
                 affects,
             )
         )
-    meter = Meter(base.usage(), candidate)
+    meter = QuotaMeter(base.usage(), candidate)
     moved = [(edit.old_id, edit.id) for edit in edits] + [(id, id) for id in decision.refreshed]
-    quotas = meter.dry_run([move_of(base, candidate, *ids) for ids in moved])
+    quotas = meter.dry_run([quota_change(base, candidate, *ids) for ids in moved])
     carried = carry_marks(base, candidate, edits, retained or {})
     clearings = new_clearings(carried.base, carried.candidate)
     marking = {project for each in clearings for project in each.projects}

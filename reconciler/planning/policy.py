@@ -10,7 +10,7 @@ REPO = "repo"
 
 
 def scopes_of(edit: Edit) -> set[str | None]:
-    """The projects that have a say: both, if the object moves. None stands for the repo."""
+    """Return the projects that have a say in an edit: both, if the object moves. None stands for the repo."""
     return {version.project for version in edit.versions}
 
 
@@ -21,7 +21,7 @@ class Policy:
         self.config: dict[str, Any] = config.spec if config else {}
 
     def approvers(self, project: str | None) -> frozenset[str] | None:
-        """None where no review is needed."""
+        """Return who may approve a project's changes, or None if they need no review."""
         own = self._project(project)
         approval = own.get("approval", self.config.get("approval", "admins"))
         if approval == "none":
@@ -29,12 +29,12 @@ class Policy:
         return self.people(own.get("admins", self.config.get("admins", ())) if approval == "admins" else approval)
 
     def publishers(self, project: str | None) -> frozenset[str] | None:
-        """None where anyone may publish."""
+        """Return who may publish a project's changes, or None if anyone may."""
         publishers = self._project(project).get("publishers")
         return None if publishers is None else self.people(publishers)
 
     def people(self, names: Iterable[str]) -> frozenset[str]:
-        """Logins, with groups spelled out. A group that is not defined has no members."""
+        """Return the logins that some names stand for. A group that is not defined has no members."""
         groups, people, seen = self.config.get("groups", {}), set(), set()
         todo = list(names)
         while todo:
@@ -47,13 +47,13 @@ class Policy:
         return frozenset(people)
 
     def approvals(self, edits: Iterable[Edit], marking: Iterable[str] = ()) -> tuple[Approval, ...]:
-        """`marking` are the projects whose masks the edits clear."""
+        """Return the approvals that some edits need. `marking` are the projects whose masks they clear."""
         scopes = sorted({*marking, *(s for edit in edits for s in scopes_of(edit))}, key=lambda scope: scope or "")
         needed = ((scope, self.approvers(scope)) for scope in scopes)
         return tuple(Approval(scope or REPO, tuple(sorted(who))) for scope, who in needed if who is not None)
 
     def not_for(self, person: str, edit: Edit) -> str | None:
-        """Why someone may not publish an edit."""
+        """Say why a person may not publish an edit, if that is so."""
         for scope in sorted(filter(None, scopes_of(edit))):
             publishers = self.publishers(scope)
             if publishers is not None and person not in publishers:

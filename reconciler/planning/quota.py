@@ -1,4 +1,4 @@
-"""Processing units. Objects are counted by category, and each category's total is rounded up."""
+"""Counts quota in processing units. Objects are counted by category, and each category's total is rounded up."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,12 +9,12 @@ from reconciler.model.objects import CONFIG_ID, Object
 from reconciler.model.plans import Quota, UnitUse
 from reconciler.model.repo_state import RepoState, facts_in
 
-Move = Counter[tuple[str, str]]
+QuotaChange = Counter[tuple[str, str]]
 """How one object's publishing changes the counts, by project and category."""
 
 
-def move_of(base: RepoState, candidate: RepoState, old_id: str, id: str) -> Move:
-    move: Move = Counter()
+def quota_change(base: RepoState, candidate: RepoState, old_id: str, id: str) -> QuotaChange:
+    move: QuotaChange = Counter()
     for facts, step in ((facts_in(base, old_id), -1), (facts_in(candidate, id), 1)):
         if facts.category:
             move[facts.project or "", facts.category] += step
@@ -22,15 +22,15 @@ def move_of(base: RepoState, candidate: RepoState, old_id: str, id: str) -> Move
 
 
 def uses_in(snapshot: RepoState, ids: Iterable[str]) -> list[UnitUse]:
-    """The repo's, then each project's. `ids` need only hold those of the Projects."""
+    """Return the repo's use, and then each project's. `ids` need only include those of the Projects."""
     usage = snapshot.usage()
     defined = (snapshot.object(id) for id in ids if id.startswith("project:"))
     projects = {obj.name.lower(): obj.name for obj in defined if obj} | {name.lower(): name for name, _ in usage}
-    meter = Meter(usage, snapshot)
+    meter = QuotaMeter(usage, snapshot)
     return [meter.use(scope) for scope in (None, *sorted(projects.values()))]
 
 
-class Meter:
+class QuotaMeter:
     """Counts units against the limits in `governing`. A scope is a project, or None for the repo."""
 
     def __init__(self, usage: Mapping[tuple[str, str], int], governing: RepoState) -> None:
@@ -40,7 +40,7 @@ class Meter:
         self._counts: dict[str | None, Counter[str]] = {None: Counter()}
         self.add(Counter(usage))
 
-    def add(self, move: Move, sign: int = 1) -> None:
+    def add(self, move: QuotaChange, sign: int = 1) -> None:
         for (project, category), count in move.items():
             for scope in (None, project):
                 self._counts.setdefault(scope, Counter())[category] += sign * count
@@ -55,7 +55,7 @@ class Meter:
     def holder(self, scope: str | None) -> Object | None:
         return self._governing.object(f"project:{scope.lower()}" if scope else CONFIG_ID)
 
-    def dry_run(self, moves: Sequence[Move]) -> dict[str | None, Quota]:
+    def dry_run(self, moves: Sequence[QuotaChange]) -> dict[str | None, Quota]:
         """Try moves in publish order, and leave the counts as they were."""
         scopes: list[str | None] = [None, *sorted({project for move in moves for project, _ in move})]
         start = {scope: self.use(scope) for scope in scopes}
@@ -72,7 +72,7 @@ class Meter:
         return result
 
     def overruns(self, quotas: Mapping[str | None, Quota], ids: Sequence[str]) -> Iterator[Finding]:
-        """A release that adds no units passes even over the limit, so that a lowered limit blocks no fix."""
+        """Report each exceeded limit. A release that adds no units passes, so that a lowered limit blocks no fix."""
         for scope, quota in quotas.items():
             holder = self.holder(scope)
             if holder and quota.limit is not None and quota.peak > quota.limit and quota.after > quota.before:

@@ -1,4 +1,4 @@
-"""Which edits must ship with which. It all follows from what one snapshot provides and the other does not."""
+"""Works out which edits must ship with which, from what one RepoState provides and the other does not."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -20,7 +20,7 @@ Requirements = dict[str, dict[str, Requirement]]
 
 
 class Columns:
-    """Looks up a snapshot's columns by name, in the same time however wide their table is."""
+    """Looks up a RepoState's columns by name, in constant time however wide their table is."""
 
     def __init__(self, snapshot: RepoState) -> None:
         self._snapshot = snapshot
@@ -53,7 +53,7 @@ class Difference:
         self._column_causes = memoized_closure(self._trace_column)
 
     def of_key(self, user: str, key: str, need: Dependency) -> set[str]:
-        """The edits without which one of the key's providers would not be there."""
+        """Return the edits without which one of the key's providers would not be there."""
         causes: set[str] = set()
         for id in providers_for(self.having, user, key, need):
             edit = self._edits.get(id)
@@ -62,7 +62,7 @@ class Difference:
         return causes
 
     def of_column(self, key: str, column: str) -> set[str]:
-        """The edits without which a column would not be there, followed up through every `*`."""
+        """Return the edits without which a column would not be there, followed upstream through every `*`."""
         return set() if self._lacked.has(key, column) else set(self._column_causes((key, column)))
 
     def _trace_column(self, place: tuple[str, str]) -> tuple[set[str], list[tuple[str, str]]]:
@@ -83,7 +83,9 @@ class Difference:
         return {self._edits[id].id for id in (*deniers, *(source[:1] if source else ())) if id in self._edits}
 
     def of_needs(self, user: str) -> Iterator[tuple[str, str, str, set[str]]]:
-        """For all that a user has only thanks to edits: its key, its column if any, it in words, and those edits."""
+        """Yield each dependency that only edits meet: its key, its column if it has one, its description, and the
+        edits.
+        """
         facts = facts_in(self.having, user)
         for key, need in facts.needs.items():
             if key.startswith(LISTING):  # the tables in it that matter are needs of their own
@@ -108,7 +110,7 @@ class Difference:
 
 
 def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) -> Requirements:
-    """For each edit, those that it cannot ship without. `full` is `base` with all of them."""
+    """Return, for each edit, those that it cannot ship without. `full` is `base` with all the edits."""
     found: Requirements = {id: {} for id in edits}
 
     def require(id: str, other: str, why: str, *, provides: bool) -> None:

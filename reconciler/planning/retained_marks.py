@@ -20,7 +20,7 @@ _Place = tuple[str, str]  # a table's key, and a column's name in lower case
 _ByTable = dict[str, dict[str, Marks]]
 
 
-class Carried(NamedTuple):
+class CarriedMarks(NamedTuple):
     """The states before and after a release, each with the marks of its old rows."""
 
     base: RepoState
@@ -30,13 +30,13 @@ class Carried(NamedTuple):
 
 def carry_marks(
     base: RepoState, candidate: RepoState, edits: Collection[Edit], retained: Mapping[str, Retained]
-) -> Carried:
+) -> CarriedMarks:
     """Work out which marks the old rows keep after a release.
 
     `candidate` is `base` with `edits`, and `retained` is what the ledger has for `base`.
     """
     if not (retained or base.providers(MASKING)):
-        return Carried(base, candidate, {})
+        return CarriedMarks(base, candidate, {})
     before = base.with_retained(marks_of(retained))
     touched = candidate.touched if edits else ()
     changes = _MaskChanges(before, candidate, touched)
@@ -61,7 +61,7 @@ def carry_marks(
         after = after.with_retained(kept)
     tables = sorted({*kept, *known})
     entries = {key: _entry(after, key, kept.get(key, {}), known[key], retained.get(key)) for key in tables}
-    return Carried(before, after, {key: entry for key, entry in entries.items() if entry.columns or entry.cleared})
+    return CarriedMarks(before, after, {key: entry for key, entry in entries.items() if entry.columns or entry.cleared})
 
 
 def _add(kept: _ByTable, place: _Place, marks: Collection[Mark]) -> None:
@@ -173,7 +173,7 @@ def _moves(
 
 
 def _marked_tables(snapshot: RepoState, ids: Iterable[str]) -> set[str]:
-    """The marked tables with rows of their own that these objects write."""
+    """Return the marked tables that these objects write, and that store rows."""
     provisions = (each for id in ids for each in facts_in(snapshot, id).provides.items())
     keys = {key for key, provision in provisions if key.startswith(TABLE) and provision.is_marked()}
     return {key for key in keys if _keeps_rows(snapshot, key)}
@@ -207,7 +207,7 @@ def _has_origin(marks: Marks, origin: str) -> bool:
     return any(mark.origin == origin for mark in marks)
 
 
-def old_row_findings(carried: Carried, candidate: RepoState, edits: Mapping[str, Edit]) -> Iterator[Finding]:
+def old_row_findings(carried: CarriedMarks, candidate: RepoState, edits: Mapping[str, Edit]) -> Iterator[Finding]:
     """Report the columns that stay masked for their old rows, and what that breaks. `candidate` has no old marks."""
     before, after = carried.base, carried.candidate
     for key, entry in carried.retained.items():

@@ -1,4 +1,4 @@
-"""Rule objects, held against edits."""
+"""Checks edits against the repo's Rules."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -23,7 +23,7 @@ class Breach(NamedTuple):
     exempt: frozenset[str]  # the people whose approval would let it pass
 
     def finding(self, *, publishing: bool) -> Finding:
-        """A freeze is judged at publish time, so before then it can only warn."""
+        """Report the breach. A freeze is judged at publish time, so before then it is only a warning."""
         blocks = self.rule.spec["strength"] == "block" and (publishing or not self.is_freeze)
         fix = self.fix if self.is_freeze else f"{self.fix} (the rule is in {self.rule.file})"
         if self.exempt:
@@ -61,7 +61,7 @@ def _sound_rules(governing: RepoState) -> list[Object]:
 
 
 def _content_breaches(base: RepoState, candidate: RepoState, rule: Object, edit: Edit) -> Iterator[tuple[str, str]]:
-    """What is wrong, and its fix."""
+    """Yield what is wrong with an edit's content, and the fix."""
     if "breaking" in rule.spec["forbid"] and (impact := impact_of(base, candidate, edit)) in ("breaking", "unknown"):
         what = "it is a breaking change" if impact == "breaking" else "it may be a breaking change"
         yield what, "keep its tables, columns and types, in SQL that can be analysed"
@@ -75,7 +75,7 @@ def _content_breaches(base: RepoState, candidate: RepoState, rule: Object, edit:
 
 
 def _matches(rule: Object, edit: Edit) -> bool:
-    """Either version may match, so that dropping a tag does not slip past a rule about it."""
+    """Whether a Rule applies. Either version may match, so that dropping a tag does not evade a rule about it."""
     match = {key: {value.lower() for value in values} for key, values in rule.spec["match"].items()}
     if edit.latest.kind == rule.kind and not match["kinds"]:
         return False  # or a freeze would hold back its own publishing

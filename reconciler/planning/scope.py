@@ -1,4 +1,4 @@
-"""From what was selected to what ships."""
+"""Extends a selection of edits to all that must ship with it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -11,14 +11,14 @@ from reconciler.model.repo_state import RepoState, facts_in, providers_for, valu
 from reconciler.planning.relations import Requirements
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     reasons: dict[str, Reason]
     left_out: tuple[ObjectReason, ...]
     stale: dict[str, set[str]]  # an optional edit that stays behind -> the chosen ones that will run on its old logic
     needed_by: dict[str, set[str]]
 
 
-def choose(
+def select_with_requirements(
     base: RepoState,
     full: RepoState,
     offered: Mapping[str, Edit],
@@ -26,7 +26,7 @@ def choose(
     selected: Collection[str],
     scope: Scope,
     barred: Mapping[str, str],
-) -> Choice:
+) -> Selection:
     required_by: dict[str, set[str]] = defaultdict(set)
     for id, others in requires.items():
         for other in others:
@@ -88,7 +88,7 @@ def choose(
         ObjectReason(id, barred.get(id) or _held_back_by(requires, id, excluded))
         for id in sorted(reachable(missed, lambda id: requires[id].keys() & excluded))
     ]
-    return Choice(reasons, tuple(left_out), stale, needed_by)
+    return Selection(reasons, tuple(left_out), stale, needed_by)
 
 
 def _held_back_by(requires: Requirements, id: str, excluded: set[str]) -> str:

@@ -12,7 +12,7 @@ from reconciler.model.objects import Object, normalized_name
 
 
 class Filters(Struct, frozen=True):
-    """Each is a list of values in lower case, any of which will do."""
+    """The filters of a listing. Each is a list of values in lower case, any of which matches."""
 
     project: tuple[str, ...] = ()
     kind: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ def bare_name(id: str) -> str:
 
 
 def id_named(text: str, ids: Collection[str]) -> str | None:
-    """An id in any letter case, or a bare name that is unique."""
+    """Return the id that a text means: an id in any letter case, or a bare name that is unique."""
     if (text := normalized_name(text)) in ids:
         return text
     found = sorted(id for id in ids if text.lower() in (id.lower(), bare_name(id).lower()))
@@ -54,7 +54,7 @@ def id_named(text: str, ids: Collection[str]) -> str | None:
 def select(
     selectors: Sequence[str], ids: Collection[str], versions: Callable[[str], Iterable[Object]], among: str
 ) -> set[str]:
-    """`among` says in words what `ids` are, for the message when a selector matches none of them."""
+    """Return the ids that the selectors match. `among` describes `ids`, for the error if a selector matches none."""
     chosen: set[str] = set()
     for selector in selectors:
         pattern = normalized_name(selector).lower()

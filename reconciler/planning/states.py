@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reconciler.model.plans import State
+from reconciler.model.plans import PendingState
 
 
 class Version(NamedTuple):
@@ -11,8 +11,8 @@ class Version(NamedTuple):
     at: int = 0  # when it reached the branch
 
 
-def three_way_state(dev: Sequence[Version], prod: Sequence[Version]) -> State:
-    """Both lists start at the same version, repeat none twice in a row, and end differently."""
+def three_way_state(dev: Sequence[Version], prod: Sequence[Version]) -> PendingState:
+    """Say which side is ahead. Both lists start at the same version, repeat none in a row, and end differently."""
     outcomes = {
         "pending" if j == len(prod) - 1 else "prod-ahead" if i == len(dev) - 1 else "conflict"
         for i, j in _ends_of_longest_alignments([v.digest for v in dev], [v.digest for v in prod])
@@ -38,7 +38,7 @@ def _ends_of_longest_alignments(dev: list[str | None], prod: list[str | None]) -
 
 
 def _turned_back_later(behind: Sequence[Version], ahead: Sequence[Version]) -> bool:
-    """The side that looks behind has undone the other's version, since the other reached it.
+    """Whether the side that looks behind has undone the other's version since the other reached it.
 
     With dev at 1, 2, 1, 2 and prod at 1, 2, 1, the order alone cannot tell a released revert from a rollback.
     """

@@ -7,14 +7,14 @@ from functools import cache
 from reconciler.model.errors import CannotRun
 from reconciler.model.keys import TABLE, connection_key
 from reconciler.model.repo_state import RepoState, facts_in, value_of
-from reconciler.planning.lineage import Node, columns_of
+from reconciler.planning.lineage import LineageNode, columns_of
 from reconciler.planning.selectors import id_named
 
 
-def subjects_named(snapshot: RepoState, text: str, connection: str | None = None) -> list[Node]:
-    """What TABLE or TABLE.COLUMN means, in any letter case.
+def subjects_named(snapshot: RepoState, text: str, connection: str | None = None) -> list[LineageNode]:
+    """Return what TABLE or TABLE.COLUMN means, in any letter case.
 
-    An object's id stands for the tables that it writes or, if it only describes columns, for those.
+    An object's id stands for the tables that it writes or, if it only describes columns, for those columns.
     """
     names = _Names(snapshot, connection)
     table, _, column = text.rpartition(".")
@@ -41,7 +41,7 @@ class _Names:
             known = ", ".join(self._all_connections()) or "none"
             raise CannotRun(f"there is no connection {connection!r}", f"name one of those defined: {known}")
 
-    def by_id(self, text: str) -> list[Node]:
+    def by_id(self, text: str) -> list[LineageNode]:
         facts = self._snapshot.facts(text)
         tables = self._on_connection(facts.without_aliases()) if facts else []
         if facts and not tables and facts.runs == "never":
@@ -51,20 +51,20 @@ class _Names:
             raise CannotRun(f"{text} writes no table{' there' if self._connection else ''}", "name a table instead")
         return tables
 
-    def by_key(self, text: str) -> list[Node]:
+    def by_key(self, text: str) -> list[LineageNode]:
         found = []
         for connection in [self._connection] if self._connection else self._all_connections():
             schema = (value_of(self._snapshot, connection_key(connection)) or {}).get("default_schema")
             spellings = (fold(name) for name in (text, f"{schema}.{text}") for fold in (str, str.lower, str.upper))
-            nodes = (Node(connection, spelling) for spelling in spellings)
+            nodes = (LineageNode(connection, spelling) for spelling in spellings)
             found += [n for n in nodes if self._snapshot.providers(n.key) or self._snapshot.users(n.key)][:1]
         return _at_most_one(text, found)
 
-    def by_bare_name(self, text: str) -> list[Node]:
+    def by_bare_name(self, text: str) -> list[LineageNode]:
         id = id_named(text, [id for id in self.ids() if "/" in id])
         return self.by_id(id) if id else []
 
-    def by_search(self, text: str) -> list[Node]:
+    def by_search(self, text: str) -> list[LineageNode]:
         ending = f".{text.lower()}"
         return _at_most_one(text, [node for node in self.tables() if f".{node.table.lower()}".endswith(ending)])
 
@@ -72,16 +72,16 @@ class _Names:
         prefix = connection_key("")
         return sorted(id.removeprefix(prefix) for id in self.ids() if id.startswith(prefix))
 
-    def _all_tables(self) -> list[Node]:
+    def _all_tables(self) -> list[LineageNode]:
         every = (facts_in(self._snapshot, id) for id in self.ids())
         return self._on_connection({key for facts in every for key in (*facts.provides, *facts.needs)})
 
-    def _on_connection(self, keys: Iterable[str]) -> list[Node]:
-        nodes = map(Node.at, (key for key in keys if key.startswith(TABLE)))
+    def _on_connection(self, keys: Iterable[str]) -> list[LineageNode]:
+        nodes = map(LineageNode.at, (key for key in keys if key.startswith(TABLE)))
         return sorted(node for node in nodes if self._connection in (None, node.connection))
 
 
-def _at_most_one(text: str, found: list[Node]) -> list[Node]:
+def _at_most_one(text: str, found: list[LineageNode]) -> list[LineageNode]:
     if len(found) > 1:
         places = " or ".join(f"{node.table} on {node.connection}" for node in found)
         same_name = len({node.table.lower() for node in found}) == 1 < len({node.connection for node in found})
@@ -90,7 +90,7 @@ def _at_most_one(text: str, found: list[Node]) -> list[Node]:
     return found
 
 
-def _columns_named(snapshot: RepoState, tables: Sequence[Node], text: str) -> list[Node]:
+def _columns_named(snapshot: RepoState, tables: Sequence[LineageNode], text: str) -> list[LineageNode]:
     known = [table._replace(column=name) for table in tables for name in columns_of(snapshot, table.key)]
     found = [node for node in known if node.column == text] or [n for n in known if n.column.lower() == text.lower()]
     if not found:

@@ -1,4 +1,4 @@
-"""An earlier version, adjusted so that going back to it loses no data."""
+"""Adjusts an earlier version for a rollback, so that going back to it loses no data."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ from reconciler.planning.edits import fresh_directives
 from reconciler.sql.dialects.types import widens
 
 
-def undone(then: Object, now: Object, table: Provision | None) -> Object:
-    """Renames are inverted. Where rows accumulate, added columns stay, and so do widened types."""
+def rollback_version(then: Object, now: Object, table: Provision | None) -> Object:
+    """Return `then` with renames inverted. Where rows accumulate, added columns stay, and so do widened types."""
     renames = fresh_directives(then, now).column_renames
     directives = Directives(now.id if now.id != then.id else None, {was: to for to, was in renames.items()})
     restored = replace(then, directives=directives)

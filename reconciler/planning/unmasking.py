@@ -40,7 +40,7 @@ class Clearing(NamedTuple):
 
 
 def rules_named(spec: Any) -> set[str]:
-    """The masking rules that a definition names anywhere."""
+    """Return the masking rules that a definition names anywhere."""
     if isinstance(spec, dict):
         own = {spec[key] for key in ("mask", "mask_override") if isinstance(spec.get(key), str)}
         return own.union(*map(rules_named, spec.values()))
@@ -48,7 +48,7 @@ def rules_named(spec: Any) -> set[str]:
 
 
 def new_clearings(base: RepoState, candidate: RepoState) -> list[Clearing]:
-    """A clearing that was there before counts as new if another mark reaches it, or one reaches it by other logic."""
+    """Return the clearings that a release adds. An old one counts if another mark, or other logic, now reaches it."""
     clearings = list(_clearings(candidate))
     known = {(each.key, each.column): each for each in _clearings(base)} if clearings else {}
 
@@ -101,7 +101,7 @@ def _redefined_rules(base: RepoState, candidate: RepoState) -> Iterator[Clearing
 
 
 def _route(snapshot: RepoState, clearing: Clearing) -> set[object]:
-    """Each computation between the marked columns and the one that is cleared."""
+    """Return each computation between the marked columns and the one that is cleared."""
     route: set[object] = {(mark.project, mark.origin) for mark in clearing.marks}
 
     def above(place: tuple[str, str]) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Release, StageName
 from reconciler.planning.decision import Decision
 from reconciler.planning.guards import too_many_deletes
-from reconciler.planning.quota import Meter, Move, move_of
+from reconciler.planning.quota import QuotaChange, QuotaMeter, quota_change
 from reconciler.planning.rules import breaches
 
 Notes = dict[str, dict[StageName, str]]
@@ -50,13 +50,13 @@ def release_failures(
     releases: dict[int, list[Edit]] = defaultdict(list)
     for edit in decision.in_order():
         releases[release_of(edit.id).number].append(edit)
-    meter = Meter(decision.base.usage(), governing)
+    meter = QuotaMeter(decision.base.usage(), governing)
     for number, edits in sorted(releases.items()):
         for finding in too_many_deletes(edits, governing, decision.candidate, decision.base):
             return dict.fromkeys(finding.caused_by, _failure(finding, "conditions"))
         moved = [(edit.old_id, edit.id) for edit in edits]
         moved += [(id, id) for id in decision.refreshed] if number == max(releases) else []
-        moves = [move_of(decision.base, decision.candidate, *ids) for ids in moved]
+        moves = [quota_change(decision.base, decision.candidate, *ids) for ids in moved]
         for finding in meter.overruns(meter.dry_run(moves), [edit.id for edit in edits]):
             return dict.fromkeys(finding.caused_by, _failure(finding, "quota")._replace(status="cancelled"))
         for move in moves:
@@ -68,10 +68,10 @@ class QuotaGate:
     """Checks each step as it is published, since the deletes that were to make room for it may have failed."""
 
     def __init__(self, decision: Decision, governing: RepoState) -> None:
-        self._meter = Meter(decision.base.usage(), governing)
+        self._meter = QuotaMeter(decision.base.usage(), governing)
         old_ids = {id: edit.old_id for id, edit in decision.edits.items()}
-        self._moves: dict[str, Move] = {
-            id: move_of(decision.base, decision.candidate, old_ids.get(id, id), id)
+        self._moves: dict[str, QuotaChange] = {
+            id: quota_change(decision.base, decision.candidate, old_ids.get(id, id), id)
             for step in decision.order.steps
             for id in step
         }

@@ -20,7 +20,7 @@ from reconciler.approval.backlog import (
 )
 from reconciler.environments import PROD
 from reconciler.index.graph import Graph
-from reconciler.index.index import live_snapshot
+from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.error_redaction import redactor_for
@@ -39,7 +39,7 @@ from reconciler.model.retained_marks import marks_of
 from reconciler.model.tables import Relation
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
-from reconciler.planning.decision import Decision, Request, decide, with_all
+from reconciler.planning.decision import Decision, ReleaseRequest, decide, with_edits_applied
 from reconciler.publishing.checks import Notes, QuotaGate, plan_failures, release_failures, rule_failures
 from reconciler.publishing.ledger_writer import LedgerWriter
 from reconciler.publishing.owed_runs import changes_rows, owe_run
@@ -56,7 +56,7 @@ class Publisher:
     def __init__(self, workspace: Workspace, writer: LedgerWriter, *, in_ci: bool = False) -> None:
         self._workspace, self._writer, self._in_ci = workspace, writer, in_ci
         self._ledger = ledger = writer.ledger
-        self.live = live_snapshot(workspace, ledger)
+        self.live = live_state(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
         self._held_back: dict[str, str] = {}  # id -> why it takes no further part
         self._begun = set(ledger.header.intent)  # an earlier apply may have published these, and none has asked yet
@@ -99,12 +99,12 @@ class Publisher:
         if not (waiting.keys() | set(ledger.stale.keys())) - self._held_back.keys():
             return None
         unapproved = unapproved_edits(ledger)
-        governing = with_all(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
+        governing = with_edits_applied(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
             barred |= {id: why for id, why in self._held_back.items() if id in waiting}
             stale = reachable(set(ledger.stale.keys()) - self._held_back.keys(), self._star_readers)
-            request = Request(unapproved | waiting, waiting, "required", barred, stale, self._submitters)
+            request = ReleaseRequest(unapproved | waiting, waiting, "required", barred, stale, self._submitters)
             decision = decide(self.live, request)
             failures = {
                 left.id: Failure("cancelled", "conditions", "missing-dependency", left.why)
@@ -169,7 +169,7 @@ class Publisher:
                 if time.monotonic() - saved_at > _BATCH_SECONDS:
                     self._record_intent(decision)
                     saved_at = time.monotonic()
-        reached = decision.candidate if len(done) == len(decision.edits) else with_all(self.live, done)
+        reached = decision.candidate if len(done) == len(decision.edits) else with_edits_applied(self.live, done)
         assert isinstance(reached, Graph)
         self.live = reached
         return done

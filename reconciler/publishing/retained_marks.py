@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from reconciler.index.index import live_snapshot
+from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.stored_marks import checked_against_rows
@@ -51,7 +51,7 @@ def marks_after_rebuilds(workspace: Workspace, ledger: Ledger) -> dict[str, Reta
     """Ask the databases which old rows are gone, and return what the ledger should have. None if it has that."""
     if not (retained := ledger.retained_marks()):
         return None
-    live, pool = live_snapshot(workspace, ledger), SessionPool(workspace.root, Watchdog(), workspace.tell)
+    live, pool = live_state(workspace, ledger), SessionPool(workspace.root, Watchdog(), workspace.tell)
     try:
         checked = checked_against_rows(live, retained, pool)
     finally:

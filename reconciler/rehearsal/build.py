@@ -22,7 +22,7 @@ from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.rehearsal import count_leaks, sample_visibility
 from reconciler.rehearsal.proposed_tasks import BuildSteps, ProposedTasks
 from reconciler.rehearsal.sample_visibility import Visibilities, Visibility
-from reconciler.sql.facts import Shape, SqlFacts
+from reconciler.sql.facts import SqlFacts, TableColumns
 from reconciler.sql.names import stored_name
 from reconciler.sql.parsing import UnreadableSql
 from reconciler.sql.resolve import resolve_sql
@@ -120,7 +120,8 @@ class Build:
             )
         self._scratch.refuse_calls(moved, sql.calls)
         shapes = {
-            t: Shape([(stored_name(c.name, dialect), None) for c in readable.columns]) for t, readable in read.items()
+            t: TableColumns([(stored_name(c.name, dialect), None) for c in readable.columns])
+            for t, readable in read.items()
         }
         facts = resolve_sql(sql.outline, shapes.get)
         with as_invalid_sql():

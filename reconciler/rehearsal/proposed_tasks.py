@@ -13,7 +13,7 @@ from reconciler.model.repo_state import downstream_graph, facts_in, value_of
 from reconciler.model.runs import Job
 from reconciler.model.tables import TableName
 from reconciler.operations.planner import Operations, Transition, operations_for
-from reconciler.planning.decision import with_all
+from reconciler.planning.decision import with_edits_applied
 from reconciler.planning.grants import is_granted
 from reconciler.running.task_set import LiveTasks, TaskSet
 
@@ -58,7 +58,7 @@ class ProposedTasks(TaskSet):
         self.edits = {change.edit.id: change.edit for change in plan.changes}
         self.ignored = [id for id, edit in self.edits.items() if self._is_live_connection(edit)]
         taken = (edit for id, edit in self.edits.items() if id not in self.ignored)
-        super().__init__(live.workspace, with_all(live.snapshot, taken), live.ledger)
+        super().__init__(live.workspace, with_edits_applied(live.snapshot, taken), live.ledger)
 
     def _is_live_connection(self, edit: Edit) -> bool:
         return any(id.startswith(connection_key("")) and self.live.snapshot.object(id) for id in edit.by_id())

@@ -16,8 +16,8 @@ from reconciler.index.workspace import Workspace
 from reconciler.model.errors import Refused
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
-from reconciler.releasing.cutting import Carried, cut, push_branch
-from reconciler.releasing.pending import Comparison
+from reconciler.releasing.cutting import BranchEdit, commit_edits, push_branch
+from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
 from reconciler.views.markdown import backport_body
 
@@ -39,7 +39,7 @@ def backport(workspace: Workspace, keep_dev: Sequence[str], keep_prod: Sequence[
     )
     complete_history(refs)
     state = state_at(workspace, prod)
-    comparison = Comparison(workspace, state, workspace.tree(dev))
+    comparison = BranchComparison(workspace, state, workspace.tree(dev))
     for problem in (*comparison.problems(), *(p for each in state.sources.unreadable().values() for p in each)):
         raise Refused(f"{problem.file}:{problem.line} cannot be read: {problem.message}", problem.fix)
     open_ = comparison.having("conflict", "prod-ahead")
@@ -53,14 +53,14 @@ def backport(workspace: Workspace, keep_dev: Sequence[str], keep_prod: Sequence[
     if not open_:
         return Backport(None)
     taken |= plain - kept
-    carried = [Carried(Edit(open_[id].after, open_[id].before), state.sources.tree) for id in sorted(taken)]
+    carried = [BranchEdit(Edit(open_[id].after, open_[id].before), state.sources.tree) for id in sorted(taken)]
     title = f"Bring {workspace.prod} back to {workspace.dev}"
     more = {
         **_other_files(workspace, comparison.dev, state.sources),
         workspace.prefix + BACKPORTED: backported_text(prod),
     }
     # The edits are a commit of their own, since a rebase merge would drop them with the merge commit.
-    edited = cut(workspace, comparison.dev, carried, f"{title}\n", more)
+    edited = commit_edits(workspace, comparison.dev, carried, f"{title}\n", more)
     merge = write_shared_commit(git, [edited, prod], {}, f"Merge {workspace.prod}\n", user_identity(git))
     push_branch(workspace, BRANCH, merge if _can_take(git, dev, merge) else edited)
     forge = forge_of(workspace)
@@ -69,7 +69,7 @@ def backport(workspace: Workspace, keep_dev: Sequence[str], keep_prod: Sequence[
 
 
 def _can_take(git: Git, dev: str, merge: str) -> bool:
-    """A merge commit keeps git's later merges clean. But a team that rebases would replay prod's commits on dev."""
+    """Whether dev may get a merge commit. That keeps later merges clean, but a rebase would replay prod's commits."""
     recent = git.run("rev-list", "--first-parent", "--parents", f"--max-count={_RECENT}", dev).split("\n")
     if any(len(line.split()) > 2 for line in recent):
         return True
@@ -78,7 +78,7 @@ def _can_take(git: Git, dev: str, merge: str) -> bool:
 
 
 def _other_files(workspace: Workspace, dev: Sources, prod: Sources) -> FileEdits:
-    """What git's own merge does to the files that define nothing. The merge commit would bury it otherwise."""
+    """Return what git's own merge does to the files that define nothing, so that the merge commit keeps it."""
     git, prefix = workspace.git, workspace.prefix
     ours, theirs = dev.history.commit or "", prod.history.commit or ""
     if (last := read_backported(dev.tree)) and git.is_ancestor(last, theirs):

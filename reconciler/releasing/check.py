@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from reconciler.git.branches import complete_history, find_branch, revision
 from reconciler.index.id_lists import FOLDER
-from reconciler.index.index import State, moved, state_at
+from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.findings import Fault, Finding, sorted_findings
 from reconciler.model.keys import TABLE, name_in
 from reconciler.model.plans import WORKING_TREE, Plan, ReadCommit
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
-from reconciler.planning.decision import Decision, Request, decide
+from reconciler.planning.decision import Decision, ReleaseRequest, decide
 from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
@@ -46,7 +46,7 @@ def check(
     hidden = doubtful_deletes(edits, sources.unreadable_since(start.sources))
     offered = with_renames({id: edit for id, edit in edits.items() if id not in hidden})
     people = {workspace.git.user_email, person or ""}
-    decision = decide(start.snapshot, Request(offered, offered, people=lambda _: people))
+    decision = decide(start.snapshot, ReleaseRequest(offered, offered, people=lambda _: people))
     more = [problem for problems in sources.unreadable().values() for problem in problems]
     if live:
         from reconciler.releasing.live_check import live_findings  # which a plain check need not load
@@ -66,7 +66,7 @@ def check(
 
 
 def _base(workspace: Workspace, name: str | None, prod: ReadCommit | None) -> ReadCommit:
-    """Where the work in hand left its base: dev, or prod for a team with no dev and for a clean checkout of dev."""
+    """Return where the work left its base: dev, or prod for a team with no dev and for a clean checkout of dev."""
     tree = workspace.working_tree()
     base = revision(workspace.refs, name, "base") if name else find_branch(workspace.refs, workspace.dev, "base")
     if not name and (base is None or (base.commit == tree.commit and not tree.changes)):
@@ -76,7 +76,7 @@ def _base(workspace: Workspace, name: str | None, prod: ReadCommit | None) -> Re
     return ReadCommit("base", base.name, workspace.git.merge_base(base.commit, tree.commit))
 
 
-def _against_prod(decision: Decision, prod: State) -> Iterator[Finding]:
+def _against_prod(decision: Decision, prod: IndexedTree) -> Iterator[Finding]:
     candidate: RepoState = decision.candidate
     for id, edit in decision.edits.items():
         for key, need in facts_in(candidate, id).needs.items():

@@ -13,7 +13,7 @@ _SECTION = "\n\n<!-- reconcile rehearsal "  # users' text never starts a line
 _OUT_OF_DATE = "### Rehearsal: out of date\n\nThe change is no longer the one that was rehearsed. Rehearse it again."
 
 
-def keep_plan(forge: Forge, number: int, plan: Plan) -> None:
+def update_plan_comment(forge: Forge, number: int, plan: Plan) -> None:
     _, has_section, rest = (forge.comment(number, MARKER) or "").partition(_SECTION)
     section = has_section + rest
     if section and not section.startswith(_heading(plan.digest)):
@@ -21,7 +21,7 @@ def keep_plan(forge: Forge, number: int, plan: Plan) -> None:
     forge.keep_comment(number, MARKER, _plan_part(forge, plan) + section)
 
 
-def keep_rehearsal(
+def update_rehearsal_comment(
     forge: Forge, number: int, commit: str, plan: Plan, rehearsal: Rehearsal, tell: Callable[[str], None]
 ) -> None:
     if forge.pull(number).head != commit:  # asked anew, since a rehearsal takes a while
@@ -47,5 +47,5 @@ def _plan_part(forge: Forge, plan: Plan) -> str:
 
 
 def _section_room(forge: Forge) -> int:
-    """Always left free, so that neither part has to shorten the other."""
+    """Return the room that is always left for the rehearsal, so that neither part has to shorten the other."""
     return forge.comment_limit // 4

@@ -1,4 +1,4 @@
-"""Cuts the branch of every pull request that the reconciler opens."""
+"""Creates the branch of each pull request that reconcile opens."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,18 @@ from reconciler.model.plans import Edit
 from reconciler.planning.edits import meaningful
 
 
-class Carried(NamedTuple):
+class BranchEdit(NamedTuple):
+    """An edit to put on the branch, and the tree that has its text."""
+
     edit: Edit  # from the version on the branch that is cut from
     source: Tree  # has the new version's text and included files
     text: bytes | None = None  # stands in for the source's file
 
 
-def cut(workspace: Workspace, onto: Sources, carried: Sequence[Carried], message: str, more: FileEdits) -> str:
-    """A commit on top of `onto` that makes exactly these edits. `more` has paths from the top of the repository."""
+def commit_edits(
+    workspace: Workspace, onto: Sources, carried: Sequence[BranchEdit], message: str, more: FileEdits
+) -> str:
+    """Return a commit on top of `onto` that makes exactly these edits. `more` has paths from the repository's top."""
     files = {workspace.prefix + path: content for path, content in _files(onto, carried).items()}
     assert onto.history.commit is not None
     commit = write_shared_commit(
@@ -44,7 +48,7 @@ def cut(workspace: Workspace, onto: Sources, carried: Sequence[Carried], message
     return commit
 
 
-def _files(onto: Sources, carried: Sequence[Carried]) -> Mapping[str, bytes | None]:
+def _files(onto: Sources, carried: Sequence[BranchEdit]) -> Mapping[str, bytes | None]:
     files: dict[str, bytes | None] = {}
     removed: dict[str, set[str]] = defaultdict(set)
     taken: dict[tuple[str, Tree, bytes | None], set[str]] = defaultdict(set)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reconciler.approval.settings import forge_of
 from reconciler.git.branches import shared_branch
 from reconciler.git.commits import user_identity, write_shared_commit
-from reconciler.index.id_lists import DISMISSED, Listed, listed_text, read_listed
+from reconciler.index.id_lists import DISMISSED, ListedVersion, listed_text, read_listed
 from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.errors import Refused
@@ -14,7 +14,7 @@ from reconciler.model.objects import digest_of
 from reconciler.model.pulls import PullRequest
 from reconciler.planning.selectors import select
 from reconciler.releasing.cutting import push_branch
-from reconciler.releasing.pending import Comparison
+from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
 from reconciler.releasing.states import dev_and_prod
 from reconciler.views.markdown import dismissal_body
@@ -32,12 +32,12 @@ def dismiss(workspace: Workspace, selectors: Sequence[str], *, undo: bool) -> li
 
 
 def propose_dismissal(workspace: Workspace, selectors: Sequence[str], *, undo: bool) -> PullRequest:
-    """The same edit as a pull request into dev. Each person has one, which grows until it is merged."""
+    """Make the edit as a pull request into dev. Each person has one, which grows until it is merged."""
     git, forge = workspace.git, forge_of(workspace)
     dev = shared_branch(workspace.refs, workspace.dev, "dev").commit or ""
     branch = f"dismiss/{re.sub(r'[^a-z0-9]+', '-', forge.whoami()).strip('-') or 'app'}"
 
-    def listed_in(commit: str | None) -> set[Listed]:
+    def listed_in(commit: str | None) -> set[ListedVersion]:
         return read_listed(workspace.tree(commit), DISMISSED)
 
     asked = on_dev = listed_in(dev)
@@ -58,15 +58,15 @@ def propose_dismissal(workspace: Workspace, selectors: Sequence[str], *, undo: b
 
 
 def _changed(
-    workspace: Workspace, listed: set[Listed], selectors: Sequence[str], undo: bool
-) -> tuple[set[Listed], list[str]]:
+    workspace: Workspace, listed: set[ListedVersion], selectors: Sequence[str], undo: bool
+) -> tuple[set[ListedVersion], list[str]]:
     entries = {entry.id: entry for entry in listed}
     if undo:
         ids = select(selectors, entries, lambda _: (), "dismissed object")
         entries = {id: entry for id, entry in entries.items() if id not in ids}
     else:
         dev, prod = dev_and_prod(workspace)
-        comparison = Comparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
+        comparison = BranchComparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
         ids = named(selectors, comparison.having("pending", "dismissed"), "pending object")
-        entries |= {id: Listed(id, digest_of(comparison.edits[id].after)) for id in ids}
+        entries |= {id: ListedVersion(id, digest_of(comparison.edits[id].after)) for id in ids}
     return set(entries.values()), sorted(ids)

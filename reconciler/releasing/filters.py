@@ -27,7 +27,7 @@ def repo_zone(workspace: Workspace) -> ZoneInfo:
 
 
 def read_filters(workspace: Workspace, given: Mapping[str, Any]) -> Filters:
-    """`given` has a tuple for each list of Filters, text for `since` and `until`, and the flags `mine` and `today`."""
+    """Parse the filters. `given` has a tuple for each list, text for `since` and `until`, and `mine` and `today`."""
     zone = repo_zone(workspace)
 
     def moment(name: str, time_of_day: time) -> datetime | None:

@@ -10,7 +10,7 @@ from reconciler.git.branches import complete_history, find_branch, shared_branch
 from reconciler.git.commits import merge_commit
 from reconciler.git.log import Commit, commits_between
 from reconciler.index.id_lists import ADOPTED, read_listed
-from reconciler.index.index import State, moved, state_at
+from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Fault, Finding
@@ -19,11 +19,11 @@ from reconciler.model.plans import Edit, Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
 from reconciler.model.repo_state import RepoState
 from reconciler.planning.approval import Evidence, Judgement
-from reconciler.planning.decision import Request, decide
+from reconciler.planning.decision import ReleaseRequest, decide
 from reconciler.planning.edits import meaningful, releasable, with_renames
-from reconciler.releasing.pending import Comparison
+from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import conflicts, described
-from reconciler.releasing.standing import Standing
+from reconciler.releasing.standing import LedgerStatus
 
 _PROPOSE = "release with `reconcile propose`, which takes each object as it is on dev"
 
@@ -36,20 +36,20 @@ class JudgedPlan(NamedTuple):
 
 class MergePlanner:
     def __init__(
-        self, workspace: Workspace, base: ReadCommit, *, online: bool = False, known: State | None = None
+        self, workspace: Workspace, base: ReadCommit, *, online: bool = False, known: IndexedTree | None = None
     ) -> None:
         complete_history(workspace.refs)
         self._workspace = workspace
         self.base = base
-        self.prod: State = state_at(workspace, base.commit, known)
-        self.standing = Standing(workspace, self.prod, online=online)
+        self.prod: IndexedTree = state_at(workspace, base.commit, known)
+        self.standing = LedgerStatus(workspace, self.prod, online=online)
 
     @classmethod
     def into_prod(cls, workspace: Workspace) -> "MergePlanner":
         return cls(workspace, shared_branch(workspace.refs, prod_of(workspace), "prod"), online=True)
 
     def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
-        """Later plans start from `commit`, to which a merge queue would move the base for this pull request."""
+        """Start later plans from `commit`, to which a merge queue would move the base for this pull request."""
         self.base = ReadCommit("prod", f"the queue up to pull request {pull.number}", commit.id)
         self.prod = state_at(self._workspace, commit.id, self.prod)
         self.standing.assume_merged(pull, commit)
@@ -78,7 +78,7 @@ class MergePlanner:
             logins = standing.forge.commit_authors(pull).values() if pull else ()
             return authors.union(*logins, [pull.author] if pull else [])
 
-        decision = decide(snapshot, Request(offered, offered, people=lambda _: people(), dev=dev_snapshot))
+        decision = decide(snapshot, ReleaseRequest(offered, offered, people=lambda _: people(), dev=dev_snapshot))
         unreadable = set(step.after.unreadable_since(step.before)) - {c.removeprefix(workspace.prefix) for c in clashes}
         findings = [each for path in unreadable for each in step.after.file(path).problems]
         findings += standing.findings(decision, adopted)
@@ -99,17 +99,17 @@ class MergePlanner:
         plan = described(decision, standing, findings, (head, self.base), judgement.approvers)
         return JudgedPlan(plan, judgement, evidence)
 
-    def _as_apply_reads_it(self) -> State:
-        """Prod under the approved `paths`, so that adopting other ones shows what they add and drop."""
+    def _as_apply_reads_it(self) -> IndexedTree:
+        """Return prod under the approved `paths`, so that adopting other paths shows what they add and drop."""
         verifier = self.standing.verifier
         if verifier is None or verifier.merged.paths == self.prod.sources.paths:
             return self.prod
         sources, _ = verifier.merged.moved(self.prod.sources.history, keep_paths=True)
         differing = meaningful(sources.moved(sources.history)[1])
-        return State(sources, self.prod.snapshot.with_edits({id: edit.before for id, edit in differing.items()}))
+        return IndexedTree(sources, self.prod.snapshot.with_edits({id: edit.before for id, edit in differing.items()}))
 
     def _with_adoptions(self, prod: RepoState, step: MergeDiff, edits: dict[str, Edit]) -> tuple[RepoState, set[str]]:
-        """An adopted object is planned as the change from its approved version. Adds those to `edits`."""
+        """Add each adopted object to `edits`, as the change from its approved version."""
         if self.standing.verifier is None:
             return prod, set()
         ledger = self.standing.verifier.ledger
@@ -120,7 +120,7 @@ class MergePlanner:
         return prod.with_edits(approved) if approved else prod, set(approved)
 
     def _differences_from_dev(self, head: ReadCommit, step: MergeDiff) -> Iterator[Finding]:
-        comparison = Comparison(self._workspace, self.prod, self._workspace.tree(head.commit))
+        comparison = BranchComparison(self._workspace, self.prod, self._workspace.tree(head.commit))
         yield from conflicts(comparison.having("conflict").values())
         states = {name: comparison.states[id] for id, edit in comparison.edits.items() for name in edit.by_id()}
         for id in sorted({*states, *meaningful(step.edits)} - comparison.hidden):

@@ -1,4 +1,4 @@
-"""A release in the ledger, as the edits that it made and as a plan."""
+"""Rebuilds a past release from the ledger, as the edits that it made and as a plan."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Plan
 from reconciler.model.repo_state import RepoState
-from reconciler.planning.decision import Request, decide, with_all
+from reconciler.planning.decision import ReleaseRequest, decide, with_edits_applied
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 
@@ -28,15 +28,15 @@ def released_edit(workspace: Workspace, ledger: Ledger, commit: str, change: Rel
 
 
 def replanned(prod: RepoState, edits: Sequence[Edit]) -> Plan:
-    """The waves and the impact of these edits among what prod has now, which costs less than going back in time."""
+    """Plan these edits against what prod has now, which costs less than going back in time."""
     offered = {edit.id: edit for edit in edits}
-    base = with_all(prod, (Edit(edit.after, edit.before) for edit in edits))
-    plan = describe(decide(base, Request(offered, offered)), Policy(prod.object), datetime.now(UTC))
+    base = with_edits_applied(prod, (Edit(edit.after, edit.before) for edit in edits))
+    plan = describe(decide(base, ReleaseRequest(offered, offered)), Policy(prod.object), datetime.now(UTC))
     return replace(plan, findings=(), approvals=(), refreshed=())  # those would be today's, not the release's
 
 
 def _version_in(workspace: Workspace, ledger: Ledger, commit: str, id: str) -> Object | None:
-    """It is mostly in the file that has it now, which saves reading all that has changed since."""
+    """Find an object at a commit. It is mostly in the file that has it now, which saves reading all other changes."""
     tree, published = workspace.tree(commit), ledger.published(id)
     known = ledger.approved(id) or (published.object if published else None)
     if known and workspace.git.entry(commit, workspace.prefix + known.file):

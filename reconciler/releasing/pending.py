@@ -5,21 +5,21 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from reconciler.git.trees import CommitTree, WorkingTree
-from reconciler.index.id_lists import DISMISSED, Listed, read_listed
-from reconciler.index.index import State
-from reconciler.index.timeline import Timeline, Turn
+from reconciler.index.id_lists import DISMISSED, ListedVersion, read_listed
+from reconciler.index.index import IndexedTree
+from reconciler.index.timeline import BranchVersion, Timeline
 from reconciler.index.workspace import Workspace
 from reconciler.model.findings import Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Pending, Submission
-from reconciler.model.plans import State as PendingState
+from reconciler.model.plans import PendingState as PendingState
 from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.selectors import Filters
 from reconciler.planning.states import Version, three_way_state
 
 
-class Comparison:
-    def __init__(self, workspace: Workspace, prod: State, dev: CommitTree | WorkingTree) -> None:
+class BranchComparison:
+    def __init__(self, workspace: Workspace, prod: IndexedTree, dev: CommitTree | WorkingTree) -> None:
         self._workspace, self._prod = workspace, prod.sources.history.commit
         self.dev, found = prod.sources.moved(dev)
         self._newly_unreadable = self.dev.unreadable_since(prod.sources)
@@ -33,11 +33,11 @@ class Comparison:
         for id, edit in sorted(self.edits.items()):
             states = {self._state(name, differing[name]) for name in (edit.id, edit.old_id)}
             state = states.pop() if len(states) == 1 else "conflict"
-            is_dismissed = state == "pending" and Listed(id, digest_of(edit.after)) in dismissed
+            is_dismissed = state == "pending" and ListedVersion(id, digest_of(edit.after)) in dismissed
             self.states[id] = "dismissed" if is_dismissed else state
 
     def problems(self) -> list[Finding]:
-        """Of the files that cannot be read on dev."""
+        """The errors of the files that cannot be read on dev."""
         return [problem for problems in self.dev.unreadable().values() for problem in problems]
 
     def having(self, *states: PendingState) -> dict[str, Edit]:
@@ -45,7 +45,7 @@ class Comparison:
 
     def submission(self, id: str) -> Submission:
         is_prods = self.states[id] == "prod-ahead"
-        turns = self._turns("prod" if is_prods else "dev", id)
+        turns = self._versions("prod" if is_prods else "dev", id)
         if turns and (is_prods or turns[-1].digest == digest_of(self.edits[id].after)):
             return turns[-1].submission
         return Submission(self._user, int(datetime.now(UTC).timestamp()), "not committed yet")
@@ -59,7 +59,7 @@ class Comparison:
         return self._workspace.git.user_email
 
     def was_rolled_back(self, id: str) -> bool:
-        digests = [turn.digest for turn in self._turns("prod", id)]
+        digests = [turn.digest for turn in self._versions("prod", id)]
         return self.states[id] == "prod-ahead" and digests[-1] in digests[:-1]
 
     def matches(self, id: str, filters: Filters) -> bool:
@@ -74,7 +74,7 @@ class Comparison:
         )
 
     def unsubmitted_hint(self) -> str:
-        """For an empty answer: the usual reason is work that is only in this checkout."""
+        """Return a hint for an empty list, whose usual reason is work that is only in this checkout."""
         workspace, dev = self._workspace, self.dev.history.commit
         tree = workspace.working_tree()
         if not (dev and tree.commit) or isinstance(self.dev.tree, WorkingTree):
@@ -95,14 +95,14 @@ class Comparison:
     def listing(self, ids: Collection[str]) -> list[Pending]:
         return [Pending(self.edits[id], self.states[id], self.submission(id), self.was_rolled_back(id)) for id in ids]
 
-    def _turns(self, side: str, id: str) -> list[Turn]:
-        return self._timeline.turns(side, id) if self._timeline else []
+    def _versions(self, side: str, id: str) -> list[BranchVersion]:
+        return self._timeline.versions(side, id) if self._timeline else []
 
     def _state(self, id: str, edit: Edit) -> PendingState:
-        prod = self._turns("prod", id)
+        prod = self._versions("prod", id)
         if not prod or digest_of(edit.before) == digest_of(edit.after):  # the second only swaps columns
             return "pending"  # so dev's history need not be read
-        dev = self._turns("dev", id) or prod[:1]
+        dev = self._versions("dev", id) or prod[:1]
         if dev[-1].digest != digest_of(edit.after):
-            dev = [*dev, Turn(digest_of(edit.after), Submission(at=int(datetime.now(UTC).timestamp())))]
+            dev = [*dev, BranchVersion(digest_of(edit.after), Submission(at=int(datetime.now(UTC).timestamp())))]
         return three_way_state(*([Version(turn.digest, turn.submission.at) for turn in side] for side in (dev, prod)))

@@ -7,22 +7,24 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.git.branches import complete_history
-from reconciler.index.index import State, state_at
+from reconciler.index.index import IndexedTree, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.records import to_store
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.findings import Fault, Finding
 from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit, Scope
-from reconciler.planning.decision import Decision, Prospect, Request, decide, prospect_of
+from reconciler.planning.decision import Decision, Prospect, ReleaseRequest, decide, prospect_of
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 from reconciler.planning.selectors import NO_FILTERS, Filters, id_named, select
-from reconciler.releasing.pending import Comparison
-from reconciler.releasing.standing import Standing
+from reconciler.releasing.pending import BranchComparison
+from reconciler.releasing.standing import LedgerStatus
 from reconciler.releasing.states import dev_and_prod, prod_or_nothing
 
 
-class Wish(NamedTuple):
+class PlanOptions(NamedTuple):
+    """Which pending objects to plan, and for whom."""
+
     selectors: Sequence[str] = ()
     filters: Filters = NO_FILTERS
     scope: Scope = "all"
@@ -33,7 +35,7 @@ class Wish(NamedTuple):
 
 class PendingPlanner:
     def __init__(
-        self, workspace: Workspace, *, worktree: bool = False, online: bool = False, known: State | None = None
+        self, workspace: Workspace, *, worktree: bool = False, online: bool = False, known: IndexedTree | None = None
     ) -> None:
         if worktree:
             prod = prod_or_nothing(workspace)
@@ -43,58 +45,60 @@ class PendingPlanner:
         else:
             dev, prod = dev_and_prod(workspace, fetch=online)
         self.readings = (dev, prod)
-        self.prod: State = state_at(workspace, prod.commit, known)
-        self.comparison = Comparison(workspace, self.prod, tree if worktree else workspace.tree(dev.commit))
-        self.standing = Standing(workspace, self.prod, online=online)
+        self.prod: IndexedTree = state_at(workspace, prod.commit, known)
+        self.comparison = BranchComparison(workspace, self.prod, tree if worktree else workspace.tree(dev.commit))
+        self.standing = LedgerStatus(workspace, self.prod, online=online)
         self._prospects: dict[frozenset[str], Prospect] = {}
 
     def prospect(self, kept: Iterable[str] = ()) -> Prospect:
-        """Made once, however many selections are planned."""
+        """Return what follows from all pending edits. It is made once, however many selections are planned."""
         offered = self._offered(kept)
         if (key := frozenset(offered)) not in self._prospects:
             self._prospects[key] = prospect_of(self.prod.snapshot, offered)
         return self._prospects[key]
 
-    def plan(self, wish: Wish, *, with_reach: bool = True) -> tuple[Plan, Decision]:
+    def plan(self, options: PlanOptions, *, with_reach: bool = True) -> tuple[Plan, Decision]:
         comparison, edits = self.comparison, self.comparison.edits
-        kept = named(wish.keep_dev, comparison.having("conflict", "prod-ahead"), "object in conflict or ahead on prod")
+        kept = named(
+            options.keep_dev, comparison.having("conflict", "prod-ahead"), "object in conflict or ahead on prod"
+        )
         offered = self._offered(kept)
         barred = dict.fromkeys(comparison.having("dismissed"), "it was dismissed; `reconcile dismiss --undo` ends that")
-        for id, edit in offered.items() if wish.publisher else ():
-            if why := self.standing.policy.not_for(wish.publisher or "", edit):
+        for id, edit in offered.items() if options.publisher else ():
+            if why := self.standing.policy.not_for(options.publisher or "", edit):
                 barred.setdefault(id, why)
-        selected, unreadable = self._selected(wish, offered)
+        selected, unreadable = self._selected(options, offered)
 
         def people(id: str) -> set[str]:
-            return {comparison.submission(id).submitter, wish.publisher or ""}
+            return {comparison.submission(id).submitter, options.publisher or ""}
 
-        request = Request(offered, selected, wish.scope, barred, people=people)
+        request = ReleaseRequest(offered, selected, options.scope, barred, people=people)
         decision = decide(self.prod.snapshot, request, self.prospect(kept))
         findings = [*unreadable, *self.standing.findings(decision)]
         findings += conflicts(edits[id] for id in decision.edits.keys() - kept if comparison.states[id] == "conflict")
-        approvers = None if wish.exempting else ()
+        approvers = None if options.exempting else ()
         return described(decision, self.standing, findings, self.readings, approvers, with_reach=with_reach), decision
 
     def _offered(self, kept: Iterable[str]) -> dict[str, Edit]:
         comparison = self.comparison
         return comparison.having("pending", "conflict", "dismissed") | {id: comparison.edits[id] for id in kept}
 
-    def _selected(self, wish: Wish, offered: dict[str, Edit]) -> tuple[set[str], list[Finding]]:
-        """An unreadable file blocks a plan that may include what it hides."""
+    def _selected(self, options: PlanOptions, offered: dict[str, Edit]) -> tuple[set[str], list[Finding]]:
+        """Return the selected ids. An unreadable file blocks a plan that may include what it hides."""
         comparison, problems = self.comparison, self.comparison.problems()
         ids = set(offered)
-        if wish.selectors:
+        if options.selectors:
             hiding = {obj.id for path in comparison.dev.unreadable() for obj in comparison.dev.file(path).objects}
             doubtful = hiding | comparison.hidden
             try:
-                ids = named(wish.selectors, offered, "pending object", doubtful)
+                ids = named(options.selectors, offered, "pending object", doubtful)
             except CannotRun as error:
-                raise self._explained(error, wish.selectors, problems) from None
+                raise self._explained(error, options.selectors, problems) from None
             if ids.isdisjoint(doubtful):
                 problems = []
             elif not problems:
                 problems = [each for edit in offered.values() if edit.type == "new" for each in edit.latest.problems]
-        return {id for id in ids & offered.keys() if comparison.matches(id, wish.filters)}, problems
+        return {id for id in ids & offered.keys() if comparison.matches(id, options.filters)}, problems
 
     def _explained(self, error: CannotRun, selectors: Sequence[str], problems: list[Finding]) -> CannotRun:
         ahead = self.comparison.having("prod-ahead")
@@ -123,7 +127,7 @@ class PendingPlanner:
 
 
 def named(selectors: Sequence[str], edits: dict[str, Edit], among: str, more: Iterable[str] = ()) -> set[str]:
-    """A renamed object answers to its old id too."""
+    """Return the ids that the selectors match. A renamed object answers to its old id too."""
     ids = {edit.old_id: id for id, edit in edits.items()} | {id: id for id in (*edits, *more)}
     chosen = select(selectors, ids, lambda id: edits[ids[id]].versions if ids[id] in edits else (), among)
     return {ids[id] for id in chosen}
@@ -145,7 +149,7 @@ def conflicts(edits: Iterable[Edit]) -> list[Finding]:
 
 def described(
     decision: Decision,
-    standing: Standing,
+    standing: LedgerStatus,
     findings: Iterable[Finding],
     readings: tuple[ReadCommit, ...],
     approvers: Sequence[str] | None = (),

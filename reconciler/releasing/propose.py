@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from reconciler.approval.verifier import RELEASE_BRANCH
-from reconciler.index.id_lists import ADOPTED, Listed, listed_text
+from reconciler.index.id_lists import ADOPTED, ListedVersion, listed_text
 from reconciler.index.workspace import Workspace
 from reconciler.model.errors import Refused
 from reconciler.model.objects import CONFIG_ID, digest_of
@@ -12,10 +12,10 @@ from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
 from reconciler.planning.policy import scopes_of
 from reconciler.planning.selectors import NO_FILTERS, select
-from reconciler.releasing.cutting import Carried, branch_name, cut, push_branch
+from reconciler.releasing.cutting import BranchEdit, branch_name, commit_edits, push_branch
 from reconciler.releasing.merge_plan import MergePlanner
-from reconciler.releasing.plan import PendingPlanner, Wish
-from reconciler.releasing.standing import Standing
+from reconciler.releasing.plan import PendingPlanner, PlanOptions
+from reconciler.releasing.standing import LedgerStatus
 from reconciler.views.markdown import release_body
 
 
@@ -25,33 +25,33 @@ class Proposal(NamedTuple):
     request: "Proposal | None" = None  # for the objects that the proposer may not publish
 
 
-def propose(workspace: Workspace, wish: Wish, name: str, remarks: str, seen: str | None = None) -> Proposal:
-    """`seen` is the digest of a plan that the proposer was shown, and no other is proposed."""
+def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str, seen: str | None = None) -> Proposal:
+    """Open a release of pending objects. With `seen`, a plan's digest, only the plan that was shown is proposed."""
     branch_name(workspace, RELEASE_BRANCH, name)
     planner = PendingPlanner(workspace, online=True)
     forge, policy = planner.standing.forge, planner.standing.policy
-    plan, _ = planner.plan(wish._replace(publisher=forge.whoami()))
+    plan, _ = planner.plan(options._replace(publisher=forge.whoami()))
     if seen not in (None, plan.digest):
         raise Refused("the plan has changed since you saw it, so nothing was proposed", "look at it again")
 
     def opened(plan: Plan, name: str, asked: Sequence[str] = ()) -> Proposal:
-        carried = [Carried(change.edit, planner.comparison.dev.tree) for change in plan.changes]
+        carried = [BranchEdit(change.edit, planner.comparison.dev.tree) for change in plan.changes]
         return open_release(
             workspace,
             planner.standing,
             plan,
             name,
             remarks,
-            lambda title: cut(workspace, planner.prod.sources, carried, title, {}),
+            lambda title: commit_edits(workspace, planner.prod.sources, carried, title, {}),
             asked,
         )
 
     mine = {change.edit.id for change in plan.changes}
     rest = Plan("")
     if plan.left_out and not plan.blocked:
-        allowed = {change.edit.id for change in planner.plan(wish)[0].changes} - mine
+        allowed = {change.edit.id for change in planner.plan(options)[0].changes} - mine
         if allowed:
-            rest, _ = planner.plan(wish._replace(selectors=sorted(allowed), filters=NO_FILTERS, scope="required"))
+            rest, _ = planner.plan(options._replace(selectors=sorted(allowed), filters=NO_FILTERS, scope="required"))
     if not (plan.changes or rest.changes or plan.blocked):
         why = "; ".join(f"{left.id}: {left.why}" for left in plan.left_out) or "prod has all that was selected"
         raise Refused(
@@ -85,21 +85,21 @@ def adopt(workspace: Workspace, selectors: Sequence[str], name: str, remarks: st
     versions = {id: unapproved[id].object for id in sorted(ids or unapproved)}
     if CONFIG_ID in versions:  # its `paths` may show objects that the approved ones do not
         versions = {id: planner.prod.sources.object(id) for id in versions}
-    entries = [Listed(id, digest_of(version), planner.base.commit or "") for id, version in versions.items()]
+    entries = [ListedVersion(id, digest_of(version), planner.base.commit or "") for id, version in versions.items()]
     text = listed_text(entries, "Versions that reached prod unreviewed. Only the pull request that adds one counts.")
     return propose_commit(
         workspace,
         planner,
         name,
         remarks,
-        lambda title: cut(workspace, planner.prod.sources, [], title, {workspace.prefix + ADOPTED: text}),
+        lambda title: commit_edits(workspace, planner.prod.sources, [], title, {workspace.prefix + ADOPTED: text}),
     )
 
 
 def propose_commit(
     workspace: Workspace, planner: MergePlanner, name: str, remarks: str, make: Callable[[str], str]
 ) -> Proposal:
-    """For a release that is best planned from its branch."""
+    """Open a release whose plan is best made from its branch."""
     commit = make(_message(name, remarks))
     plan = planner.plan(ReadCommit("head", branch_name(workspace, RELEASE_BRANCH, name), commit))
     return open_release(workspace, planner.standing, plan, name, remarks, lambda _: commit)
@@ -107,7 +107,7 @@ def propose_commit(
 
 def open_release(
     workspace: Workspace,
-    standing: Standing,
+    standing: LedgerStatus,
     plan: Plan,
     name: str,
     remarks: str,

@@ -1,4 +1,4 @@
-"""Plans a pull request, and tells the forge."""
+"""Plans a pull request, and posts the plan to the forge."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +12,15 @@ from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
-from reconciler.releasing.comment import keep_plan
+from reconciler.releasing.comment import update_plan_comment
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.queue_plan import plan_queue
-from reconciler.releasing.standing import Standing
+from reconciler.releasing.standing import LedgerStatus
 from reconciler.views.markdown import plan_markdown
 from reconciler.views.plan_words import plan_summary
 
 
-class MergeWish(NamedTuple):
+class MergePlanOptions(NamedTuple):
     head: str | None = None
     base: str | None = None
     number: int | None = None
@@ -30,7 +30,7 @@ class MergeWish(NamedTuple):
 
 class PlannedMerge(NamedTuple):
     plan: Plan
-    standing: Standing
+    standing: LedgerStatus
     commit: str  # the head that was planned
     pull: PullRequest | None
     summary_file: Path | None  # of the pull request's own CI job
@@ -39,40 +39,38 @@ class PlannedMerge(NamedTuple):
         _add_to_summary(self.summary_file, markdown)
 
 
-def plan_merge(workspace: Workspace, wish: MergeWish, job: CiJob | None) -> Plan:
-    if job and job.in_merge_queue and job.base and job.head and not (wish.head or wish.base or wish.number):
-        plan, forge = plan_queue(workspace, job.base, job.head, require_approval=wish.require_approval)
+def plan_merge(workspace: Workspace, options: MergePlanOptions, job: CiJob | None) -> Plan:
+    if job and job.in_merge_queue and job.base and job.head and not (options.head or options.base or options.number):
+        plan, forge = plan_queue(workspace, job.base, job.head, require_approval=options.require_approval)
         _add_to_summary(job.summary_file, lambda: plan_markdown(plan))
-        if wish.comment:  # the comment stays as it was reviewed; the queue waits only for the status
+        if options.comment:  # the comment stays as it was reviewed; the queue waits only for the status
             _set_status(forge, job.head, plan)
         return plan
-    merge = planned_merge(workspace, wish, job)
+    merge = planned_merge(workspace, options, job)
     merge.add_to_summary(lambda: plan_markdown(merge.plan))
-    if merge.pull and wish.comment:
+    if merge.pull and options.comment:
         # On GitLab the job's own result is the gate, and its token is a Reporter's, which cannot set a status.
         needs_status = not (job and job.system == "gitlab")
-        tell_forge(
-            merge.standing.forge, merge.pull, merge.commit, merge.plan, workspace.tell, needs_status=needs_status
-        )
+        post_plan(merge.standing.forge, merge.pull, merge.commit, merge.plan, workspace.tell, needs_status=needs_status)
     return merge.plan
 
 
-def planned_merge(workspace: Workspace, wish: MergeWish, job: CiJob | None) -> PlannedMerge:
-    refs, in_job = workspace.refs, job if job and job.pull_request and not wish.number else None
-    online = bool(wish.comment or wish.require_approval or wish.number)
+def planned_merge(workspace: Workspace, options: MergePlanOptions, job: CiJob | None) -> PlannedMerge:
+    refs, in_job = workspace.refs, job if job and job.pull_request and not options.number else None
+    online = bool(options.comment or options.require_approval or options.number)
     base_name = (in_job and in_job.base) or prod_of(workspace, fetch=online)
     base = (
-        revision(refs, wish.base, "base")
-        if wish.base
+        revision(refs, options.base, "base")
+        if options.base
         else (shared_branch if online else branch)(refs, base_name, "prod")
     )
     planner = MergePlanner(workspace, base, online=online)
-    number = wish.number or (in_job.pull_request if in_job else None)
-    if not (wish.head or number):
+    number = options.number or (in_job.pull_request if in_job else None)
+    if not (options.head or number):
         raise CannotRun("there is no pull request or branch to plan", "add `--pr N` or `--head REF`")
-    pull = _pull(planner.standing.forge, number, wish.head, base_name) if online else None
-    if wish.head:
-        head = revision(refs, wish.head, "head")
+    pull = _pull(planner.standing.forge, number, options.head, base_name) if online else None
+    if options.head:
+        head = revision(refs, options.head, "head")
     else:
         commit = (in_job and in_job.head) or (pull or planner.standing.forge.pull(number or 0)).head
         head = fetched_head(workspace, planner.standing.forge, number or 0, commit)
@@ -80,7 +78,7 @@ def planned_merge(workspace: Workspace, wish: MergeWish, job: CiJob | None) -> P
         raise CannotRun(
             f"pull request {pull.number} is merged already", "see `reconcile history` for what became of it"
         )
-    plan = planner.plan(head, pull, require_approval=wish.require_approval)
+    plan = planner.plan(head, pull, require_approval=options.require_approval)
     return PlannedMerge(plan, planner.standing, head.commit or "", pull, in_job.summary_file if in_job else None)
 
 
@@ -99,13 +97,13 @@ def _pull(forge: Forge, number: int | None, branch: str | None, base: str) -> Pu
     raise CannotRun(f"no pull request is open from {branch} into {base}", "open one, or name it with `--pr N`")
 
 
-def tell_forge(
+def post_plan(
     forge: Forge, pull: PullRequest, commit: str, plan: Plan, tell: Callable[[str], None], *, needs_status: bool = True
 ) -> None:
-    """Posts the comment and the status. A token may have the right to one and not the other."""
+    """Post the comment and the status. A token may have the right to one and not the other."""
     try:
         if commit == pull.head:  # a rerun of an old job must not replace a newer plan
-            keep_plan(forge, pull.number, plan)
+            update_plan_comment(forge, pull.number, plan)
     except Forbidden as error:
         tell(f"warning: the plan is not on the pull request, as this token may only read: {error.message}")
     finally:  # an earlier success must not stand just because the comment failed

@@ -14,7 +14,7 @@ from reconciler.releasing.merge_plan import MergePlanner
 
 
 def plan_queue(workspace: Workspace, base: str, commit: str, *, require_approval: bool) -> tuple[Plan, Forge]:
-    """The plan of the last pull request in `commit`, on top of those ahead of it.
+    """Plan the last pull request in `commit`, on top of those ahead of it.
 
     An error in one of those blocks it too, since GitHub can merge a whole group when only its last commit passes.
     """

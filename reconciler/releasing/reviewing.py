@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from reconciler.git.branches import shared_branch
-from reconciler.index.index import State
+from reconciler.index.index import IndexedTree
 from reconciler.index.workspace import Workspace
 from reconciler.model.plans import Plan
 from reconciler.model.pulls import PullRequest, Verdict
@@ -20,7 +20,7 @@ class UnderReview(NamedTuple):
     barred: dict[str, str]  # listed as approvers, but not for this one, and why
 
 
-def under_review(workspace: Workspace, pull: PullRequest, known: State | None = None) -> UnderReview:
+def under_review(workspace: Workspace, pull: PullRequest, known: IndexedTree | None = None) -> UnderReview:
     base = shared_branch(workspace.refs, pull.base, "prod")
     planner = MergePlanner(workspace, base, online=True, known=known)
     head = fetched_head(workspace, planner.standing.forge, pull.number, pull.head)

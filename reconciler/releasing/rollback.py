@@ -16,8 +16,8 @@ from reconciler.model.objects import Directives, digest_of
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import facts_in
 from reconciler.model.results import Release
-from reconciler.planning.undoing import undone
-from reconciler.releasing.cutting import Carried, cut
+from reconciler.planning.undoing import rollback_version
+from reconciler.releasing.cutting import BranchEdit, commit_edits
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.propose import Proposal, propose_commit
 
@@ -36,12 +36,14 @@ def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Pro
     if not carried:
         raise Refused(f"prod already has the versions from before {release}, as far as they can return")
     remarks = remarks or f"Rolls back {release}."
-    return propose_commit(workspace, planner, name, remarks, lambda title: cut(workspace, prod, carried, title, {}))
+    return propose_commit(
+        workspace, planner, name, remarks, lambda title: commit_edits(workspace, prod, carried, title, {})
+    )
 
 
 def _undoing(
     planner: MergePlanner, change: ReleasedChange, release: Release, sources_at: Callable[[str], Sources]
-) -> Carried | None:
+) -> BranchEdit | None:
     prod = planner.prod.sources
     earlier = sources_at(change.old_commit) if change.old_commit else prod
     now, then = prod.object(change.id), earlier.object(change.old_id) if change.old_commit else None
@@ -53,13 +55,15 @@ def _undoing(
             "roll back the later release first, or fix forward",
         )
     if not (now and then) or now.problems or then.problems:
-        return Carried(Edit(now, then), earlier.tree)
+        return BranchEdit(Edit(now, then), earlier.tree)
     released = sources_at(release.commit).object(now.id) or now  # its spent directives may be gone from prod
     verifier = planner.standing.verifier
     has_rows = not (verifier and is_stalled(verifier.ledger, now.id))  # columns that never came about hold none
-    restored = undone(then, released, facts_in(planner.prod.snapshot, now.id).owned_table() if has_rows else None)
+    restored = rollback_version(
+        then, released, facts_in(planner.prod.snapshot, now.id).owned_table() if has_rows else None
+    )
     if restored == replace(then, directives=Directives()):
-        return Carried(Edit(now, then), earlier.tree)
+        return BranchEdit(Edit(now, then), earlier.tree)
     text = dump_definition(document_of(restored)).encode()
     (rewritten,) = read_file(then.file, lambda path: text if path == then.file else earlier.tree.read(path)).objects
-    return Carried(Edit(now, rewritten), earlier.tree, text) if rewritten.digest != now.digest else None
+    return BranchEdit(Edit(now, rewritten), earlier.tree, text) if rewritten.digest != now.digest else None

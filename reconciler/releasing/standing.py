@@ -1,4 +1,4 @@
-"""What the ledger, where there is one, adds to a plan."""
+"""What the ledger, if there is one, adds to a plan: the approved settings, and what is really live."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -10,7 +10,7 @@ from reconciler.forges import open_forge
 from reconciler.forges.protocol import Forge
 from reconciler.git.log import Commit
 from reconciler.git.refs import HEADS
-from reconciler.index.index import State
+from reconciler.index.index import IndexedTree
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
@@ -26,10 +26,10 @@ from reconciler.planning.guards import guard_findings
 from reconciler.planning.policy import Policy
 
 
-class Standing:
-    """With `online`, it fetches the ledger and asks the forge about merges that no apply has examined yet."""
+class LedgerStatus:
+    """The ledger as a plan sees it. With `online`, it is fetched, and newer merges are verified with the forge."""
 
-    def __init__(self, workspace: Workspace, prod: State, *, online: bool) -> None:
+    def __init__(self, workspace: Workspace, prod: IndexedTree, *, online: bool) -> None:
         self._workspace = workspace
         refs, tip = workspace.refs, prod.sources.history.commit
         commit = refs.current(ledger_branch.REF) if online else refs.last_seen(ledger_branch.REF)
@@ -64,7 +64,7 @@ class Standing:
             self.policy = self.verifier.policy
 
     def guarded(self, decision: Decision) -> Decision:
-        """Where prod's version did not go live, it is the live one that has data to lose and protection to keep."""
+        """Add the findings against live versions that differ from prod's: it is those that have data to lose."""
         if self.verifier is None:
             return decision
         ledger, base, candidate = self.verifier.ledger, decision.base, decision.candidate

@@ -4,7 +4,7 @@ from typing import Literal
 
 from reconciler.git.branches import branch, complete_history, find_branch, shared_branch
 from reconciler.git.refs import HEADS
-from reconciler.index.index import live_snapshot, state_at, working_state
+from reconciler.index.index import live_state, state_at, working_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.model.plans import ReadCommit, UnitUse
@@ -13,7 +13,7 @@ from reconciler.planning.quota import uses_in
 
 
 def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[ReadCommit, ReadCommit]:
-    """With `fetch`, prod is the team's: a branch cut from it must carry nothing that this clone has not pushed."""
+    """Return both branches. With `fetch`, prod is the remote's, so that a release carries no unpushed commit."""
     refs = workspace.refs
     if fetch:
         refs.refresh(HEADS + workspace.dev)
@@ -24,27 +24,27 @@ def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[ReadComm
 
 
 def prod_or_nothing(workspace: Workspace) -> ReadCommit:
-    """A repo that is just being started has no prod, and all of it is new. Once there is a ledger, prod is missing."""
+    """Return prod, or an empty stand-in for a new repo that has none. Once there is a ledger, prod must exist."""
     refs = workspace.refs
     if refs.last_seen(ledger_branch.REF):
         return branch(refs, workspace.prod, "prod")
     return find_branch(refs, workspace.prod, "prod") or ReadCommit("prod", "nothing", None)
 
 
-def snapshot_of(workspace: Workspace, env: Literal["dev", "prod"]) -> RepoState:
-    """Of dev, or where there is none of the working tree; or of what is live."""
+def repo_state_of(workspace: Workspace, env: Literal["dev", "prod"]) -> RepoState:
+    """Return what is live, for prod. For dev, return that branch or, if there is none, the working tree."""
     if env == "prod":
         from reconciler.index.latest_ledger import open_ledger  # slow to import, and a plan has no use for it
 
-        return live_snapshot(workspace, open_ledger(workspace, fetch=False))
+        return live_state(workspace, open_ledger(workspace, fetch=False))
     dev = find_branch(workspace.refs, workspace.dev, "dev")
     return (state_at(workspace, dev.commit) if dev else working_state(workspace)).snapshot
 
 
 def unit_use(workspace: Workspace, *, of_dev: bool) -> list[UnitUse]:
-    """The repo's, then each project's. Before the first apply, prod stands for what is live."""
+    """Return the repo's use of quota, then each project's. Before the first apply, prod stands for what is live."""
     if of_dev or workspace.refs.last_seen(ledger_branch.REF):
-        snapshot = snapshot_of(workspace, "dev" if of_dev else "prod")
+        snapshot = repo_state_of(workspace, "dev" if of_dev else "prod")
     else:
         snapshot = state_at(workspace, branch(workspace.refs, workspace.prod, "prod").commit).snapshot
     return uses_in(snapshot, snapshot.ids())

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from reconciler.environments import DEV, PROD
-from reconciler.index.index import State, live_snapshot
+from reconciler.index.index import IndexedTree, live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
@@ -30,7 +30,7 @@ _SEPARATE = "Give its Connection a `dev` database of its own, or a `schema_map` 
 class DevTasks(TaskSet):
     environment = DEV
 
-    def __init__(self, workspace: Workspace, state: State) -> None:
+    def __init__(self, workspace: Workspace, state: IndexedTree) -> None:
         refs = workspace.refs
         self._ledger = Ledger.at(refs, refs.last_seen(ledger_branch.REF), None)
         super().__init__(workspace, state.snapshot, self._ledger)  # dev may read prod's tables, with their old rows
@@ -100,7 +100,7 @@ class DevTasks(TaskSet):
     @cached_property
     def _prods(self) -> list[RepoState]:
         """The live definitions, and those that would be live if the working tree were released."""
-        return [self.snapshot, *([live_snapshot(self.workspace, self._ledger)] if self._ledger else [])]
+        return [self.snapshot, *([live_state(self.workspace, self._ledger)] if self._ledger else [])]
 
     @cached_property
     def _prod_connections(self) -> list[Object]:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from reconciler.environments import PROD
-from reconciler.index.index import live_snapshot
+from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import RunContext
@@ -141,7 +141,7 @@ def connections_in(snapshot: RepoState) -> list[Object]:
 
 class LiveTasks(TaskSet):
     def __init__(self, workspace: Workspace, ledger: Ledger, snapshot: RepoState | None = None) -> None:
-        super().__init__(workspace, snapshot or live_snapshot(workspace, ledger), ledger)
+        super().__init__(workspace, snapshot or live_state(workspace, ledger), ledger)
         self.ledger = ledger
 
     def included(self, id: str, path: str) -> bytes:

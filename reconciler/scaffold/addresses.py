@@ -27,7 +27,7 @@ class Remote(NamedTuple):
 
 
 def read_remote(address: str) -> Remote | None:
-    """None for one on this machine."""
+    """Parse a git remote's address. None means that it is on this machine."""
     found = _URL.fullmatch(_as_url(address))
     if not found:
         return None
@@ -57,7 +57,7 @@ def is_pinned(source: str) -> bool:
 
 
 def installed_source() -> str | None:
-    """The URL and commit that this very copy was installed from, if CI could reach them too."""
+    """Return the URL and commit that this copy was installed from, if CI could reach them too."""
     try:
         record = json.loads(distribution("reconcile").read_text("direct_url.json") or "{}")
     except PackageNotFoundError:

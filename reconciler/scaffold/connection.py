@@ -17,13 +17,13 @@ DEFAULT_PROD_FILE = f"data/prod.{EMBEDDED_DIALECT}"
 _URL_FIX = "write it like postgres://etl@db.example.com:5432/warehouse; the password comes from DATABASE_PASSWORD"
 
 
-class Database(NamedTuple):
+class DatabaseChoice(NamedTuple):
     engine: str | None = None
     location: str | None = None  # of prod: a server's URL, or a DuckDB file
 
 
 def engine_named(name: str) -> str:
-    """The `type` of a Connection to that database."""
+    """Return the `type` of a Connection to the database of that name."""
     engine = dialect_named(name)
     known = [each for each in json_schema("Connection")["properties"]["type"]["enum"] if each not in STORE_TYPES]
     if engine not in known:  # not echoed: a misplaced URL may hold a password
@@ -31,7 +31,7 @@ def engine_named(name: str) -> str:
     return engine
 
 
-def connection_text(database: Database, note: Callable[[str], None], *, applies_in_ci: bool) -> str:
+def connection_text(database: DatabaseChoice, note: Callable[[str], None], *, applies_in_ci: bool) -> str:
     location = database.location
     scheme = location.partition("://")[0] if location and "://" in location else None
     engine = engine_named(database.engine or scheme or EMBEDDED_DIALECT)

@@ -1,4 +1,4 @@
-"""The whole loop, on a copy of the example repo."""
+"""`reconcile demo`: takes a copy of the example repo through the whole loop."""
 
 import shlex
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 from reconciler.definitions.shipped import EXAMPLE_REPO
 from reconciler.model.errors import CannotRun
 from reconciler.scaffold.connection import DEFAULT_PROD_FILE
-from reconciler.scaffold.stage import Reconcile, Stage, plain_environment
+from reconciler.scaffold.stage import DemoShell, Reconcile, plain_environment
 
 _ORDER_LINES = "definitions/sales/order_lines.sql"
 _NEW_TASK = """\
@@ -37,7 +37,7 @@ def run_demo(folder: Path, reconcile: Reconcile) -> None:
         raise CannotRun(f"{folder} is not an empty folder", "name a new one, as in `reconcile demo another-demo`")
     _copy_example(folder)
     with plain_environment():
-        stage = Stage(folder.resolve(), reconcile)
+        stage = DemoShell(folder.resolve(), reconcile)
         _first_publish(stage)
         _work_on_dev(stage)
         _release(stage)
@@ -45,7 +45,7 @@ def run_demo(folder: Path, reconcile: Reconcile) -> None:
 
 
 def _copy_example(folder: Path) -> None:
-    """Contents only, as an installed package may be read-only."""
+    """Copy the files' contents and not their modes, since an installed package may be read-only."""
     for file in EXAMPLE_REPO.rglob("*"):
         path = file.relative_to(EXAMPLE_REPO)
         if file.is_file() and path.parts[0] not in ("data", ".git"):
@@ -53,7 +53,7 @@ def _copy_example(folder: Path) -> None:
             (folder / path).write_bytes(file.read_bytes())
 
 
-def _first_publish(stage: Stage) -> None:
+def _first_publish(stage: DemoShell) -> None:
     stage.narrate(
         "Ana puts a small retail warehouse in git, takes that commit as approved, and publishes it to DuckDB."
     )
@@ -64,7 +64,7 @@ def _first_publish(stage: Stage) -> None:
     stage.reconcile("apply", "--bootstrap", stage.git("rev-parse", "prod"), "--run")
 
 
-def _work_on_dev(stage: Stage) -> None:
+def _work_on_dev(stage: DemoShell) -> None:
     stage.narrate("On dev, Dan adds a report, swaps a column that he takes for unused, and deletes an old view.")
     stage.become("dan")
     stage.write("definitions/sales/revenue_by_category.yaml", _NEW_TASK)
@@ -84,7 +84,7 @@ def _work_on_dev(stage: Stage) -> None:
     stage.reconcile("plan")
 
 
-def _release(stage: Stage) -> None:
+def _release(stage: DemoShell) -> None:
     stage.narrate("He proposes the release: a pull request into prod with exactly these objects.")
     stage.reconcile("propose", "--name", "categories")
 

@@ -18,16 +18,16 @@ from reconciler.ledger.ledger import REF as LEDGER
 from reconciler.model.errors import CannotRun
 from reconciler.model.objects import CONFIG_FILE
 from reconciler.scaffold.addresses import is_pinned, read_remote
-from reconciler.scaffold.connection import CONNECTION_FILE, Database, connection_text
-from reconciler.scaffold.settings import PUBLIC_HOMES, Options, config_text, read_config
+from reconciler.scaffold.connection import CONNECTION_FILE, DatabaseChoice, connection_text
+from reconciler.scaffold.settings import PUBLIC_HOMES, InitOptions, config_text, read_config
 from reconciler.scaffold.workflows import GITLAB_JOBS, GITLAB_MAIN, workflow_files
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 _DATABASE_FILES = f"/data/*.{EMBEDDED_DIALECT}*".encode()
 
 
-class Started(Struct, frozen=True):
-    """Paths are relative to `root`, and so are the commands, after the first `cd`."""
+class InitReport(Struct, frozen=True):
+    """What `init` did. Its paths are relative to `root`, and so are its commands after the first `cd`."""
 
     root: str
     new_repository: bool
@@ -49,8 +49,8 @@ def schema_text(kind: str | None) -> str:
 
 
 def start_repo(
-    root: Path, options: Options, source: str | None, database: Database, ask: Callable[[], Database]
-) -> Started:
+    root: Path, options: InitOptions, source: str | None, database: DatabaseChoice, ask: Callable[[], DatabaseChoice]
+) -> InitReport:
     """Where there is a reconcile.yaml already, it decides, and only the files that support it are added.
 
     `ask` is called for the first Connection of a new repo, if `database` says nothing about it.
@@ -106,7 +106,7 @@ def start_repo(
         commands += _first_publish(refs, config, notes)
     if commands and root != Path.cwd():
         commands.insert(0, shlex.join(["cd", _from_here(root)]))
-    return Started(str(root), not known_top, names, _relative(kept, root), tuple(notes), tuple(commands))
+    return InitReport(str(root), not known_top, names, _relative(kept, root), tuple(notes), tuple(commands))
 
 
 def _has_branch(refs: SharedRefs, name: str) -> bool:
@@ -114,7 +114,7 @@ def _has_branch(refs: SharedRefs, name: str) -> bool:
 
 
 def _uncommitted(root: Path, config: Mapping[str, Any], workflows: Sequence[Path]) -> list[str]:
-    """Of what an earlier `init` wrote, and of the definitions added since."""
+    """Return the files that an earlier `init` wrote, and the definitions added since, if they are uncommitted."""
     names = (CONFIG_FILE, *(config.get("paths") or (".",)), ".reconcile", ".gitignore", *_relative(workflows, root))
     return [name for name in names if Porcelain(root).has_changes(name)]
 

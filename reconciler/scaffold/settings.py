@@ -15,14 +15,14 @@ PUBLIC_HOMES = {"github": "https://github.com", "gitlab": "https://gitlab.com"}
 _NO_REPLY = re.compile(r"(?:\d+[+-])?([\w.-]+)@(?:users\.)?noreply\.[\w.-]+")
 
 
-class Options(NamedTuple):
+class InitOptions(NamedTuple):
     forge: str | None = None
     url: str | None = None
     repo: str | None = None
     admins: tuple[str, ...] = ()
 
 
-def config_text(options: Options, remote: Remote | None, email: str | None, note: Callable[[str], None]) -> str:
+def config_text(options: InitOptions, remote: Remote | None, email: str | None, note: Callable[[str], None]) -> str:
     forge = _forge(options, remote, note)
     admins = list(dict.fromkeys(map(str.lower, options.admins))) or [_only_admin(forge, email, note)]
     if forge["type"] != "local" and any("@" in admin for admin in admins):
@@ -44,7 +44,7 @@ def read_config(content: bytes, fix: str) -> dict[str, Any]:
     return parsed.objects[0].spec
 
 
-def _forge(options: Options, remote: Remote | None, note: Callable[[str], None]) -> dict[str, str]:
+def _forge(options: InitOptions, remote: Remote | None, note: Callable[[str], None]) -> dict[str, str]:
     url = options.url or (remote.url if remote else None)
     type = options.forge or forge_at(url or "") or "local"
     if type == "local":

@@ -1,4 +1,4 @@
-"""Where the demo runs: it shows each command, runs it, and stops at a surprise."""
+"""Runs the demo's commands: it shows each one, runs it, and stops if one does not end as expected."""
 
 import os
 import shlex
@@ -41,7 +41,7 @@ def plain_environment() -> Iterator[None]:
         os.environ.update(original)
 
 
-class Stage:
+class DemoShell:
     def __init__(self, folder: Path, reconcile: Reconcile) -> None:
         self.folder = folder
         self._reconcile = reconcile

@@ -35,7 +35,7 @@ _GITEA_FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
 def workflow_files(
     forge: str, top: Path, folder: str, branches: Mapping[str, str], source: str | None
 ) -> dict[str, str]:
-    """Their text by path from `top`, the top of the repository. `folder` leads from there to reconcile.yaml."""
+    """Return the CI files by path from `top`, the repository's top. `folder` leads from there to reconcile.yaml."""
     dev, prod = branches["dev"], branches["prod"]
     if forge not in ("github", "gitlab", "gitea", "forgejo"):
         return {}

@@ -26,7 +26,7 @@ from reconciler.serving.scheduler import Scheduler
 from reconciler.serving.stream_supervisor import StreamSupervisor
 from reconciler.serving.webhook import Webhook
 from reconciler.views.runs import progress_line, run_json
-from reconciler.views.words import counted, harmless
+from reconciler.views.words import counted, printable
 
 _FIRST_PULL_SECONDS = 10
 # Git would wait for ever on a remote that has gone quiet.
@@ -52,17 +52,17 @@ def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, con
 
     def on_run(run: Run) -> None:
         metrics.count(run)
-        say(f"{progress_line(run)} {harmless(run.message)}".rstrip())
+        say(f"{progress_line(run)} {printable(run.message)}".rstrip())
         if run.status == "failed":
             webhook.post("run-failed", f"{run.id} failed for {run.at}: {run.message}", run=run_json(run))
 
     def on_problem(step: str, problem: str) -> None:
         problem = secrets.hidden_in(problem)
-        say(f"warning: the {step} failed, and the schedules go on: {harmless(problem)}")
+        say(f"warning: the {step} failed, and the schedules go on: {printable(problem)}")
         webhook.post(f"{step}-failed", f"The {step} failed: {problem}", message=problem)
 
     def on_stream_problem(id: str, problem: str) -> None:
-        say(f"warning: stream {id} is held up: {harmless(problem)}")
+        say(f"warning: stream {id} is held up: {printable(problem)}")
         webhook.post("stream-failed", f"Stream {id} is held up: {problem}", id=id, message=problem)
 
     secrets = tasks.secrets()

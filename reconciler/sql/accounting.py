@@ -33,13 +33,13 @@ class Coverage:
 
 
 def _counts(node: exp.Expr) -> bool:
-    """The parser also wraps a table function in a Table, and the star of `t.*` in a Column."""
+    """Whether a node must be handled. The parser also wraps a table function in a Table, and `t.*` in a Column."""
     if isinstance(node, exp.Table):
         return is_named(node)
     return not (isinstance(node, exp.Star) and isinstance(node.parent, exp.Column))
 
 
 def is_named(table: exp.Table) -> bool:
-    """Whether it is a name, and no function or list of values."""
+    """Whether a Table node is a name, and not a function or a list of values."""
     last = table.this.expression if isinstance(table.this, exp.Dot) else table.this
     return isinstance(last, exp.Identifier)

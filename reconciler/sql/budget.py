@@ -12,7 +12,7 @@ _left: ContextVar[list[int]] = ContextVar("steps left")
 
 
 class TooLarge(Exception):
-    """Its text says which limit the SQL has passed."""
+    """Tracing has passed a limit. The message says which."""
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from reconciler.model.tables import TableName
 from reconciler.sql.tree import Statement
 
 TableColumn = tuple[TableName, str]
-Reason = Literal["missing", "ambiguous", "count"]
+ProblemReason = Literal["missing", "ambiguous", "count"]
 
 
 class SqlOutline(NamedTuple):
-    """All that the text alone tells."""
+    """All that can be told from SQL's text alone, before the columns of its tables are known."""
 
     dialect: str
     body: str  # the text less a trailing semicolon and what follows it
@@ -28,7 +28,9 @@ class SqlOutline(NamedTuple):
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only
 
 
-class Shape(NamedTuple):
+class TableColumns(NamedTuple):
+    """The columns of a table that SQL reads."""
+
     columns: Sequence[tuple[str, str | None]]  # name and type
     open: bool = False  # it may have more columns
 
@@ -41,7 +43,7 @@ class OutputColumn(NamedTuple):
     is_copy: bool = False  # each value is that of one of its sources, unchanged
 
 
-class Output(NamedTuple):
+class QueryOutput(NamedTuple):
     columns: tuple[OutputColumn, ...]
     open: bool  # some columns, or their names, are not known
     rows: str  # a hash of all that decides which rows come out
@@ -52,11 +54,11 @@ class ColumnProblem(NamedTuple):
 
     column: str  # `*` where the reason is `count`
     tables: tuple[TableName, ...]  # where it was looked for
-    reason: Reason
+    reason: ProblemReason
 
 
 class SqlFacts(NamedTuple):
-    outputs: dict[TableName | None, Output]  # None is a query's result; a script has one per written table
+    outputs: dict[TableName | None, QueryOutput]  # None is a query's result; a script has one per written table
     row_sources: frozenset[TableColumn]
     uses: dict[TableName, frozenset[str]]  # the columns that names in the SQL bind to
     stars: frozenset[TableName]

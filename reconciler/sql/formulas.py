@@ -13,8 +13,8 @@ _AROUND_AN_AGGREGATE = (exp.Filter, exp.WithinGroup)
 _IGNORES_REPEATS = (exp.Min, exp.Max, exp.AnyValue, exp.ApproxDistinct, exp.LogicalAnd, exp.LogicalOr)
 
 
-class Name(NamedTuple):
-    """`qualifier.name`, as written."""
+class FormulaName(NamedTuple):
+    """A column reference, `qualifier.name`, as it is written."""
 
     qualifier: str
     name: str
@@ -23,7 +23,7 @@ class Name(NamedTuple):
 
 class Formula:
     def __init__(self, text: str, dialect: str, *, named: bool = False) -> None:
-        """Raises ValueError. With `named`, it may end in `as NAME`."""
+        """Parse an expression, or raise ValueError. With `named`, it may end in `as NAME`."""
         self._rules = rules_of(dialect)
         try:
             tree = parse_fragment(f"({text}\n)" if named else text, self._rules, exp.Condition)
@@ -42,31 +42,34 @@ class Formula:
             raise ValueError(f"{text!r} has a `*` after a dot; count rows with count(*)")
         self.label: str = self._folded(label) if label else ""  # what a query would call it
 
-    def names(self) -> list[Name]:
+    def names(self) -> list[FormulaName]:
         return list(dict.fromkeys(map(self._name, self._tree.find_all(exp.Column, bfs=False))))
 
     def aggregates(self) -> bool:
         return bool(self._tree.find(exp.AggFunc))
 
     def may_aggregate(self) -> bool:
-        """A function that the parser does not know may be an aggregate."""
+        """Whether it has an aggregate, or a function that the parser does not know and that may be one."""
         return bool(self._tree.find(exp.AggFunc, exp.Anonymous))
 
-    def outside_aggregates(self) -> list[Name]:
+    def outside_aggregates(self) -> list[FormulaName]:
         columns = self._tree.find_all(exp.Column, bfs=False)
         return [
             self._name(c) for c in columns if not c.find_ancestor(exp.AggFunc, exp.Anonymous, *_AROUND_AN_AGGREGATE)
         ]
 
-    def totalled(self) -> Iterator[list[Name]]:
-        """For each aggregate that a repeated row would change, the names that give its values, conditions aside."""
+    def totalled(self) -> Iterator[list[FormulaName]]:
+        """Yield the names that give the values of each aggregate which a repeated row would change."""
         for call in self._tree.find_all(exp.AggFunc):
             if not isinstance(call, _IGNORES_REPEATS) and not isinstance(call.this, exp.Distinct):
                 values = call.walk(prune=_is_condition)
                 yield [self._name(node) for node in values if isinstance(node, exp.Column) and not _is_condition(node)]
 
-    def sql(self, bind: Callable[[Name], tuple[str, str]], *, exact_division: bool = False) -> str:
-        """`bind` gives a name's table alias and column. An exact division keeps its fraction, and by zero is NULL."""
+    def sql(self, bind: Callable[[FormulaName], tuple[str, str]], *, exact_division: bool = False) -> str:
+        """Return the SQL, with each name's table alias and column from `bind`.
+
+        An exact division keeps its fraction, and gives NULL for a divisor of zero.
+        """
         tree = exp.Paren(this=self._tree.copy())
         for column in list(tree.find_all(exp.Column)):
             alias, name = bind(self._name(column))
@@ -79,8 +82,8 @@ class Formula:
         text: str = tree.this.sql(self._rules.parser, comments=False)
         return text
 
-    def _name(self, column: exp.Column) -> Name:
-        return Name(".".join(part.name for part in column.parts[:-1]), column.name, self._folded(column.this))
+    def _name(self, column: exp.Column) -> FormulaName:
+        return FormulaName(".".join(part.name for part in column.parts[:-1]), column.name, self._folded(column.this))
 
     def _folded(self, identifier: exp.Expr) -> str:
         return self._rules.fold_column(identifier.name, bool(identifier.args.get("quoted")))

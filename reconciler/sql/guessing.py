@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.names import table_of_parts
 from reconciler.sql.parsing import NAME_TOKENS, UnreadableSql, tokenize
 
@@ -31,8 +31,8 @@ class GuessedTables(NamedTuple):
     has_query: bool
 
 
-def tokens_of_code(text: str, rules: Rules, depth: int = _MOST_NESTED_CODE) -> list[Token]:
-    """As many tokens as can be read. A string that is run as code gives its own tokens."""
+def tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_CODE) -> list[Token]:
+    """Return as many tokens as can be read. A string that is run as code gives its own tokens."""
     try:
         # After a first word such as DO, the tokenizer gives all the rest as one string. The comma prevents that.
         tokens = tokenize(f",{text}", rules)
@@ -48,8 +48,8 @@ def tokens_of_code(text: str, rules: Rules, depth: int = _MOST_NESTED_CODE) -> l
     return code
 
 
-def guess_tables(tokens: list[Token], rules: Rules, default_schema: str) -> GuessedTables:
-    """Names that look like CTEs, functions or temporary tables are left out."""
+def guess_tables(tokens: list[Token], rules: DialectRules, default_schema: str) -> GuessedTables:
+    """Guess the tables. Names that look like CTEs, functions or temporary tables are left out."""
     words = [*map(_word, tokens), *[";"] * 6]
     local = {
         token.text.lower()
@@ -80,13 +80,13 @@ def guess_tables(tokens: list[Token], rules: Rules, default_schema: str) -> Gues
 
 
 def _word(token: Token) -> str:
-    """A keyword or a sign in lower case, and nothing for what is quoted."""
+    """Return a keyword or a sign in lower case, and nothing for a quoted token."""
     quoted = token.token_type is TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")
     return "" if quoted else token.text.lower()
 
 
 def _sources(words: list[str]) -> Iterator[tuple[str, int]]:
-    """The places where a FROM clause has a source."""
+    """Yield the positions at which a FROM clause has a source."""
     state, outer = "", list[str]()  # of the present pair of brackets, and of those around it
     expected = False
     for index, word in enumerate(words):
@@ -110,7 +110,7 @@ def _sources(words: list[str]) -> Iterator[tuple[str, int]]:
 
 
 def _targets(words: list[str]) -> Iterator[tuple[str, int]]:
-    """The places where a statement names the table that it changes."""
+    """Yield the positions at which a statement names the table that it changes."""
     for index, word in enumerate(words):
         earlier = words[max(index - 3, 0) : index]
         if (

@@ -3,5 +3,5 @@
 from hashlib import blake2b
 
 
-def digest(*parts: str) -> str:
+def sql_hash(*parts: str) -> str:
     return blake2b("\x1f".join(parts).encode(errors="surrogatepass"), digest_size=8).hexdigest()

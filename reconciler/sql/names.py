@@ -6,7 +6,7 @@ from functools import cache
 from sqlglot import exp
 
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.parsing import UnreadableSql, tokenize
 
 _PLAIN = re.compile(r"[^\W\d][\w$]*")
@@ -22,7 +22,7 @@ def default_schema(dialect: str) -> str | None:
 
 @cache
 def table_name(text: str, dialect: str, default_schema: str) -> TableName:
-    """`table`, `schema.table` or `catalog.schema.table`. A keyword is a fine name, as we quote what we write."""
+    """Parse `table`, `schema.table` or `catalog.schema.table`. A keyword will do, since names are always quoted."""
     rules = rules_of(dialect)
     match = _TABLE.fullmatch(text.strip())
     parts: list[str] = []
@@ -42,7 +42,7 @@ def table_name(text: str, dialect: str, default_schema: str) -> TableName:
 
 
 def schema_name(text: str, dialect: str) -> str:
-    """As for a column, by the rules for tables."""
+    """Return a schema's name as the database stores it."""
     rules = rules_of(dialect)
     return rules.fold_table(_unquote(text, rules) or text, not _PLAIN.fullmatch(text))
 
@@ -53,7 +53,7 @@ def table_of_parts(parts: list[str], default_schema: str) -> TableName:
 
 @cache
 def column_name(text: str, dialect: str) -> str:
-    """Folded as SQL would fold it. Text that is no plain identifier counts as if it were in quotes."""
+    """Return a column's name as the database stores it. Text that is no plain identifier counts as quoted."""
     rules = rules_of(dialect)
     if _PLAIN.fullmatch(text):
         return rules.fold_column(text, False)
@@ -61,19 +61,19 @@ def column_name(text: str, dialect: str) -> str:
 
 
 def column_spelling(text: str, dialect: str) -> str:
-    """What to call a column when creating it: as it was written, wherever the database ignores case."""
+    """Return the name with which to create a column: as it was written, wherever the database ignores case."""
     written, folded = _unquote(text, rules_of(dialect)) or text, column_name(text, dialect)
     return written if stored_name(written, dialect) == folded else folded
 
 
 @cache
 def stored_name(name: str, dialect: str) -> str:
-    """For comparing the names of columns that exist: folded only where even quotes do not keep the case."""
+    """Return an existing column's name for comparing. It is folded only where even quotes do not keep the case."""
     return rules_of(dialect).fold_column(name, True)
 
 
-def _unquote(text: str, rules: Rules) -> str | None:
-    """The name inside, if the text is one identifier in this dialect's quotes."""
+def _unquote(text: str, rules: DialectRules) -> str | None:
+    """Return the name inside the quotes, if the text is one quoted identifier of this dialect."""
     if not re.fullmatch(_QUOTED, text):
         return None
     try:

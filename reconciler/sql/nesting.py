@@ -33,7 +33,10 @@ class _Level(Struct, gc=False):
 
 
 def first_excess(tokens: list[Token], type_names: Collection[TokenType]) -> tuple[str, Token] | None:
-    """The parser tries `date(…)` as a type and then as a call, and all after a bare JOIN as nested and then as not."""
+    """Return the first limit that the tokens pass, and where.
+
+    The parser tries `date(…)` as a type and then as a call, and all after a bare JOIN as nested and then as not.
+    """
     level, outer = _Level(1), list[_Level]()
     repeats: dict[TokenType, int] = {}
     readings, left = 1, limits.SQL_REREAD_TOKENS + 4 * len(tokens)
@@ -74,5 +77,5 @@ def _readings(level: _Level) -> int:
 
 
 def most_nodes(tokens: list[Token]) -> int:
-    """For backtracking of any other kind. Plain SQL takes at most a node for each token."""
+    """Return the parser's node limit, which stops any other backtracking. Plain SQL takes one node for each token."""
     return min(100 * len(tokens), 2 * len(tokens) + 100_000)

@@ -1,4 +1,4 @@
-"""SQL text to its outline: the one parse that a version of an object ever needs."""
+"""Parses SQL into its outline. That is the only parse which a version of an object ever needs."""
 
 from itertools import pairwise
 
@@ -6,10 +6,10 @@ import msgspec
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.guessing import guess_tables
-from reconciler.sql.hashing import digest
+from reconciler.sql.hashing import sql_hash
 from reconciler.sql.nesting import TOO_DEEP
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.reduce_statements import QUERIES, ScriptReducer
@@ -19,11 +19,11 @@ _RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
 
 
 def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
-    """Never raises: what cannot be read has `error` set, and a best guess at its tables."""
+    """Return the outline. It never raises: SQL that cannot be read has `error` set, and a guess at its tables."""
     try:
         rules = rules_of(dialect)
     except ValueError:
-        return SqlOutline(dialect, text, digest(text), error=f"{dialect!r} is not a known SQL dialect")
+        return SqlOutline(dialect, text, sql_hash(text), error=f"{dialect!r} is not a known SQL dialect")
     text = text.removeprefix("\ufeff")
     try:
         return _outline(text, tokenize(text, rules), rules, default_schema)
@@ -32,7 +32,7 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
         return SqlOutline(
             dialect,
             text,
-            digest(text),
+            sql_hash(text),
             reads=tuple(sorted(guessed.reads)),
             writes=tuple(sorted(guessed.writes)),
             creates=tuple(sorted(guessed.creates)),
@@ -42,7 +42,7 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
         )
 
 
-def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) -> SqlOutline:
+def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema: str) -> SqlOutline:
     trees = parse(text, tokens, rules)
     if not trees:
         raise UnreadableSql("the SQL holds no statement")
@@ -68,7 +68,7 @@ def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) 
         rules.name,
         _body(text, tokens),
         # Finished backfills are stored under this hash, so a plain column's empty `path` stays out of it.
-        digest(meaning.replace(",[],false]", "]"), *words),
+        sql_hash(meaning.replace(",[],false]", "]"), *words),
         reads=tuple(sorted(script.sources.reads)),
         writes=tuple(sorted(script.sources.writes)),
         creates=tuple(sorted(script.creates)),
@@ -81,14 +81,14 @@ def _outline(text: str, tokens: list[Token], rules: Rules, default_schema: str) 
 
 
 def _first_words(tokens: list[Token]) -> list[str]:
-    """Of each statement."""
+    """Return the first word of each statement."""
     semicolon = TokenType.SEMICOLON
     later = (token for before, token in pairwise(tokens) if before.token_type is semicolon)
     return [token.text.lower() for token in (tokens[0], *later)]
 
 
 def _trimmed(tokens: list[Token]) -> list[Token]:
-    """Without the semicolons at either end."""
+    """Return the tokens without the semicolons at either end."""
     start, end = 0, len(tokens)
     while end and tokens[end - 1].token_type is TokenType.SEMICOLON:
         end -= 1

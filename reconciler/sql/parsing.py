@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.model import limits
 from reconciler.sql.dialects.quoting import stray_space
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.nesting import TOO_DEEP, TOO_SLOW, first_excess, most_nodes
 
 NAME_TOKENS = (TokenType.VAR, TokenType.IDENTIFIER)
@@ -21,7 +21,7 @@ class UnreadableSql(ValueError):
         self.tokens = tokens or []  # those read before the fault
 
 
-def tokenize(text: str, rules: Rules) -> list[Token]:
+def tokenize(text: str, rules: DialectRules) -> list[Token]:
     if len(text) > limits.SQL_CHARACTERS:
         raise UnreadableSql(f"the SQL is longer than {limits.SQL_CHARACTERS:,} characters")
     if (at := stray_space(text, rules.name)) is not None:
@@ -38,8 +38,8 @@ def tokenize(text: str, rules: Rules) -> list[Token]:
         ) from error
 
 
-def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | None = None) -> list[exp.Expr]:
-    """One tree per statement, leaving out empty ones."""
+def parse(text: str, tokens: list[Token], rules: DialectRules, into: type[exp.Expr] | None = None) -> list[exp.Expr]:
+    """Return one tree for each statement that is not empty."""
     if excess := first_excess(tokens, rules.parser.parser_class.TYPE_TOKENS):
         raise UnreadableSql(excess[0], excess[1].line - 1, tokens)
     parser = rules.parser.parser(max_nodes=most_nodes(tokens))
@@ -56,7 +56,7 @@ def parse(text: str, tokens: list[Token], rules: Rules, into: type[exp.Expr] | N
 
 
 def _without_virtual(tokens: list[Token]) -> list[Token]:
-    """PostgreSQL 18 ends a generated column with VIRTUAL, which is its default, and which the parser does not take."""
+    """Drop VIRTUAL after a generated column. It is the default in PostgreSQL 18, and sqlglot does not parse it."""
     if not any(token.text.lower() == "generated" for token in tokens):
         return tokens
     is_virtual = (
@@ -67,7 +67,7 @@ def _without_virtual(tokens: list[Token]) -> list[Token]:
 
 
 def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:
-    """DuckDB prints an argument `lambda x: …` in brackets of its own, which the parser does not take."""
+    """Drop the brackets that DuckDB prints around an argument `lambda x: …`, which sqlglot does not parse."""
     if not any(token.token_type is TokenType.COLON for token in tokens):
         return tokens
     kept, dropped = [], list[bool]()  # for each open bracket
@@ -85,8 +85,8 @@ def _with_bare_lambdas(tokens: list[Token]) -> list[Token]:
     return kept
 
 
-def parse_fragment(text: str, rules: Rules, into: type[exp.Expr]) -> exp.Expr:
-    """The whole text as one type, name or expression."""
+def parse_fragment(text: str, rules: DialectRules, into: type[exp.Expr]) -> exp.Expr:
+    """Parse the whole text as one type, name or expression."""
     tokens = tokenize(text, rules)
     if not tokens:
         raise UnreadableSql("it is empty")

@@ -7,7 +7,7 @@ from sqlglot import exp
 from reconciler.model.tables import TableName
 from reconciler.sql.reduce_queries import QueryReducer
 from reconciler.sql.reduce_sources import is_temporary
-from reconciler.sql.tree import Branch, Expr, Insert, Join, Joins, Modify, Select, Source, Table
+from reconciler.sql.tree import Branch, Expr, FromItem, Insert, JoinClause, Joins, Modify, SelectQuery, Table
 
 
 class ChangeReducer:
@@ -17,7 +17,7 @@ class ChangeReducer:
         self.sources = queries.sources
 
     def modify(self, node: exp.Expr) -> Modify | None:
-        """None where its meaning is not modelled."""
+        """Reduce a statement that changes rows. None means that its meaning is not modelled."""
         if isinstance(node, exp.Insert):
             return self._insert(node)
         args = node.args
@@ -28,18 +28,18 @@ class ChangeReducer:
         else:
             first = node.this
         table, alias = self.sources.target(first), self._alias(first)
-        joins = [Join(Source(Table(table), alias))]
+        joins = [JoinClause(FromItem(Table(table), alias))]
         if isinstance(node, exp.Merge):
             on = self.expressions.reduce(args["on"]) if args.get("on") else None
             using = self.expressions.names(args.get("using_cond") or ())
-            joins.append(Join(self.sources.joined(args["using"]), "full", on, using))
+            joins.append(JoinClause(self.sources.joined(args["using"]), "full", on, using))
             return Modify(table, alias, joins=tuple(joins), branches=tuple(map(self._when, args["whens"].expressions)))
         for other in [args["from_"].this] if args.get("from_") else args.get("using") or ():
             joins += self.sources.joins(other)
         return Modify(table, alias, joins=tuple(joins), branches=(self._branch(node),))
 
     def _modify_joined(self, node: exp.Expr) -> Modify | None:
-        """MySQL's UPDATE and DELETE over a join, which name their targets by alias."""
+        """Reduce MySQL's UPDATE or DELETE over a join, which name their targets by alias."""
         first = (node.args.get("using") or [node.this])[0]
         joins = self.sources.joins(first)
         tables = dict(_tables_in(joins))
@@ -111,7 +111,7 @@ class ChangeReducer:
             for part in (clause.expressions if clause and not self.queries.rules.has_named_partitions else ())
         )
         self.expressions.coverage.add_labels(*filter(None, (clause, node.args.get("hint"))))
-        query = self.queries.query(body) if body else Select(())
+        query = self.queries.query(body) if body else SelectQuery(())
         branches = [Branch("overwrite")] if node.args.get("overwrite") or node.args.get("alternative") else []
         if conflict := node.args.get("conflict"):
             filters = filter(None, map(conflict.args.get, ("index_predicate", "where")))
@@ -123,8 +123,8 @@ class ChangeReducer:
         return Modify(table, self._alias(target), insert=insert, branches=tuple(branches))
 
 
-def _tables_in(joins: tuple[Join, ...]) -> Iterator[tuple[str | None, TableName]]:
-    """Each joined table with its alias, also inside brackets."""
+def _tables_in(joins: tuple[JoinClause, ...]) -> Iterator[tuple[str | None, TableName]]:
+    """Yield each joined table with its alias, also those inside brackets."""
     for join in joins:
         if isinstance(body := join.source.body, Joins):
             yield from _tables_in(body.joins)

@@ -6,8 +6,8 @@ from typing import Any
 from sqlglot import exp
 
 from reconciler.sql.accounting import Coverage
-from reconciler.sql.dialects.rules import Rules
-from reconciler.sql.hashing import digest
+from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.hashing import sql_hash
 from reconciler.sql.repairs import MAYBE_SCHEMA, restore_receiver
 from reconciler.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star, Unsupported, Variable
 from reconciler.sql.vocabulary import (
@@ -47,7 +47,7 @@ class _Walk:
 
 
 class ExpressionReducer:
-    def __init__(self, rules: Rules, reduce_query: Callable[[exp.Expr], Query]) -> None:
+    def __init__(self, rules: DialectRules, reduce_query: Callable[[exp.Expr], Query]) -> None:
         self.rules = rules
         self.reduce_query = reduce_query
         self.windows: dict[str, exp.Expr] = {}  # the WINDOW clause of the query being reduced
@@ -69,8 +69,8 @@ class ExpressionReducer:
         return tuple(map(self.name, nodes))
 
     def form(self, *nodes: exp.Expr) -> str:
-        """A hash of syntax that is not looked into."""
-        return digest(*(node.sql(self.rules.parser, comments=False, normalize=True) for node in nodes))
+        """Return a hash of syntax that is not looked into."""
+        return sql_hash(*(node.sql(self.rules.parser, comments=False, normalize=True) for node in nodes))
 
     def items(self, node: exp.Expr) -> list[Item]:
         if isinstance(node, exp.Alias):
@@ -80,7 +80,7 @@ class ExpressionReducer:
         if isinstance(node, exp.Aliases):  # Spark's `explode(pairs) as (key, value)`
             value = self.reduce(node.this)
             return [
-                Item(value._replace(form=digest(value.form, str(index))), name, is_alias=True)
+                Item(value._replace(form=sql_hash(value.form, str(index))), name, is_alias=True)
                 for index, name in enumerate(self.names(node.expressions))
             ]
         value, named = self.reduce(node), implied_name(node, self.rules)
@@ -97,7 +97,7 @@ class ExpressionReducer:
         return self.together([node])
 
     def optional(self, clause: exp.Expr | None) -> Expr | None:
-        """The condition of a WHERE, HAVING or QUALIFY."""
+        """Reduce the condition of a WHERE, HAVING or QUALIFY, if there is one."""
         return self.reduce(clause.this) if clause else None
 
     def together(self, nodes: Iterable[exp.Expr]) -> Expr:
@@ -107,7 +107,7 @@ class ExpressionReducer:
         if walk.form == ["?"]:
             return Expr("", tuple(walk.holes))
         type = type_term(roots[0], walk.places, self.rules) if len(roots) == 1 else None
-        return Expr(digest(*walk.form), tuple(walk.holes), type, walk.aggregates, walk.multiplies)
+        return Expr(sql_hash(*walk.form), tuple(walk.holes), type, walk.aggregates, walk.multiplies)
 
     def _walk(self, stack: list[Any], walk: _Walk) -> None:
         # No recursion: a chain of a thousand ORs is a tree a thousand deep.
@@ -209,11 +209,11 @@ class ExpressionReducer:
         return Ref((name,), certain, number, aggregated, path, self._may_be_alias(name, node))
 
     def _may_be_alias(self, name: str, node: exp.Column) -> bool:
-        """In ClickHouse, `a IN b` may also name a table."""
+        """Whether a name may be a table's, as `b` may in ClickHouse's `a IN b`."""
         return self.rules.aliases_everywhere and (name in self.aliases or node.arg_key == "field")
 
     def _path(self, node: exp.Expr) -> tuple[str | None, ...]:
-        """The fields and elements that the expressions around a column take of it."""
+        """Return the fields and elements that the expressions around a column take of it."""
         path: list[str | None] = []
         while (parent := node.parent) is not None and type(parent) in _ACCESSORS and node.arg_key == "this":
             node = parent

@@ -7,7 +7,7 @@ from typing import TypeVar
 from sqlglot import exp
 
 from reconciler.sql.accounting import is_named
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.reduce_expressions import ExpressionReducer
 from reconciler.sql.reduce_sources import SourceReducer, holds_sources, names_a_cte
 from reconciler.sql.tree import (
@@ -15,16 +15,16 @@ from reconciler.sql.tree import (
     Cte,
     Derived,
     Expr,
+    FromItem,
     Item,
-    Join,
-    Key,
+    JoinClause,
     Query,
-    Select,
+    SelectQuery,
     SetOperation,
-    Source,
+    SortKey,
     Star,
     Unsupported,
-    Values,
+    ValuesList,
     With,
 )
 from reconciler.sql.vocabulary import is_dynamic
@@ -42,7 +42,7 @@ _UNDERSTOOD = {
 
 
 class QueryReducer:
-    def __init__(self, rules: Rules, default_schema: str) -> None:
+    def __init__(self, rules: DialectRules, default_schema: str) -> None:
         self.rules = rules
         self.expressions = ExpressionReducer(rules, self.query)
         self.sources = SourceReducer(self.expressions, default_schema)
@@ -78,7 +78,7 @@ class QueryReducer:
         return tuple(reversed(ctes)), body
 
     def unsupported(self, node: exp.Expr) -> Unsupported:
-        """Keeps the tables that it names, so that work is still ordered and their masks still count."""
+        """Reduce a query that is not modelled. Its tables are kept, so runs are still ordered and masks still count."""
         expressions = self.expressions
         for part in node.walk():
             if is_dynamic(part):
@@ -96,30 +96,30 @@ class QueryReducer:
         if isinstance(node, exp.SetOperation):
             return self._set_operation(node)
         if isinstance(node, exp.Subquery) and holds_sources(node):
-            return Select(EVERYTHING, self.sources.joins(node), order=self._order(node), limit=self.limit(node))
+            return SelectQuery(EVERYTHING, self.sources.joins(node), order=self._order(node), limit=self.limit(node))
         if isinstance(node, exp.Subquery):
             inner, order, limit = self.query(node.this), self._order(node), self.limit(node)
             if not (order or limit):
                 return inner
-            if isinstance(inner, Select | SetOperation) and not (inner.order or inner.limit):
+            if isinstance(inner, SelectQuery | SetOperation) and not (inner.order or inner.limit):
                 return inner._replace(order=order, limit=limit)  # so it may sort by what it does not select
-            return Select(EVERYTHING, (Join(Source(Derived(inner))),), order=order, limit=limit)
+            return SelectQuery(EVERYTHING, (JoinClause(FromItem(Derived(inner))),), order=order, limit=limit)
         if isinstance(node, exp.Values):
             return self._values(node)
         if isinstance(node, exp.Table):
-            return Select(EVERYTHING, self.sources.joins(node))
+            return SelectQuery(EVERYTHING, self.sources.joins(node))
         if isinstance(node, exp.Pivot):
             source = self.sources.pivot(self.sources.joined(node.this), node)
-            return Select(EVERYTHING, (Join(source),), order=self._order(node), limit=self.limit(node))
+            return SelectQuery(EVERYTHING, (JoinClause(source),), order=self._order(node), limit=self.limit(node))
         return self.unsupported(node)
 
-    def _select(self, node: exp.Select) -> Select:
+    def _select(self, node: exp.Select) -> SelectQuery:
         args, expressions = node.args, self.expressions
         outer_windows = expressions.windows
         expressions.windows = {expressions.name(window.this): window for window in args.get("windows") or ()}
         joins = self.sources.joins(args["from_"].this, args.get("joins") or ()) if args.get("from_") else ()
-        views = tuple(Join(self.sources.source(view), "cross") for view in args.get("laterals") or ())
-        select = Select(
+        views = tuple(JoinClause(self.sources.source(view), "cross") for view in args.get("laterals") or ())
+        select = SelectQuery(
             items=tuple(item for projection in node.expressions for item in expressions.items(projection)),
             joins=joins + views,
             where=self._where(node),
@@ -155,44 +155,44 @@ class QueryReducer:
         )
         return SetOperation(self.query(chain[-1].this), arms, self._order(node), self.limit(node))
 
-    def _values(self, node: exp.Values) -> Values:
+    def _values(self, node: exp.Values) -> ValuesList:
         rows = [row.expressions if isinstance(row, exp.Tuple | exp.Anonymous) else [row] for row in node.expressions]
         columns = [self.expressions.together(column) for column in zip(*rows, strict=False)]
-        return Values(tuple(Item(value, self._values_name(index)) for index, value in enumerate(columns)))
+        return ValuesList(tuple(Item(value, self._values_name(index)) for index, value in enumerate(columns)))
 
     def _values_name(self, index: int) -> str | None:
         return self.rules.values_column.format(index, index + 1) or None
 
-    def _key(self, node: exp.Expr, manner: str = "") -> Key:
+    def _key(self, node: exp.Expr, manner: str = "") -> SortKey:
         if isinstance(node, exp.Literal) and not node.is_string and node.name.isdecimal():
-            return Key(int(node.name), manner)
+            return SortKey(int(node.name), manner)
         word = node.this if isinstance(node, exp.Column) and not node.table else node
         if isinstance(word, exp.Var | exp.Identifier) and word.name.lower() == "all" and not word.args.get("quoted"):
             self.expressions.coverage.add(node)
-            return Key("all", manner)
-        return Key(self.expressions.reduce(node), manner)
+            return SortKey("all", manner)
+        return SortKey(self.expressions.reduce(node), manner)
 
-    def _group(self, node: exp.Expr, place: str) -> Iterator[Key]:
+    def _group(self, node: exp.Expr, place: str) -> Iterator[SortKey]:
         if not isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren):
             yield self._key(node, place)
             return
         if node.args.get("all"):
-            yield Key("all")
+            yield SortKey("all")
         terms = list(node.iter_expressions())
         if not terms:  # `()` and WITH ROLLUP
-            yield Key(Expr(node.key), place)
+            yield SortKey(Expr(node.key), place)
         for index, term in enumerate(terms):
             yield from self._group(term, f"{place}{node.key}{index}")
 
-    def _distinct(self, node: exp.Expr | None) -> tuple[Key, ...]:
+    def _distinct(self, node: exp.Expr | None) -> tuple[SortKey, ...]:
         if node is None:
             return ()
         on = node.args.get("on")
         if on is None:
-            return (Key("all"),)
+            return (SortKey("all"),)
         return tuple(self._key(term, "on") for term in (on.expressions if isinstance(on, exp.Tuple) else [on]))
 
-    def _order(self, node: exp.Expr) -> tuple[Key, ...]:
+    def _order(self, node: exp.Expr) -> tuple[SortKey, ...]:
         return tuple(
             self._key(term.this, f"{bool(term.args.get('desc'))} {bool(term.args.get('nulls_first'))}")
             if isinstance(term, exp.Ordered)

@@ -7,20 +7,20 @@ from sqlglot import exp
 
 from reconciler.model.tables import TableName
 from reconciler.sql.accounting import is_named
-from reconciler.sql.dialects.rules import Rules
-from reconciler.sql.hashing import digest
+from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.hashing import sql_hash
 from reconciler.sql.names import table_of_parts
 from reconciler.sql.reduce_expressions import ExpressionReducer
 from reconciler.sql.tree import (
     CteRef,
     Derived,
     Expr,
+    FromItem,
     Function,
-    Join,
+    JoinClause,
     Joins,
     Pivot,
     Ref,
-    Source,
     Table,
     Unpivot,
     Unsupported,
@@ -45,7 +45,7 @@ class SourceReducer:
         self.writes: set[TableName] = set()
 
     def table_name(self, node: exp.Expr, temporary: bool = False) -> TableName:
-        """A temporary table has no schema, and hides a lasting table of its name."""
+        """Return a table's name. A temporary table has no schema, and hides a permanent table of its name."""
         self.coverage.add(node)
         parts = node.parts if isinstance(node, exp.Table) else [node]
         names = [self.rules.fold_table(part.name, bool(part.args.get("quoted"))) for part in parts]
@@ -68,7 +68,7 @@ class SourceReducer:
                 self.used_ctes.add(number)
                 return CteRef(number)
             if self.rules.reads_files and FILE_NAME.search(node.name):
-                return Function(Expr(digest(node.name)))
+                return Function(Expr(sql_hash(node.name)))
             if self.rules.has_dual and node.name.lower() == "dual":
                 return Function(Expr("dual"), more="no")
         table = self.table_name(node)
@@ -76,13 +76,13 @@ class SourceReducer:
             self.reads.add(table)
         return Table(table)
 
-    def joins(self, first: exp.Expr, rest: Iterable[exp.Expr] = ()) -> tuple[Join, ...]:
-        joins = [Join(self.source(first))]
+    def joins(self, first: exp.Expr, rest: Iterable[exp.Expr] = ()) -> tuple[JoinClause, ...]:
+        joins = [JoinClause(self.source(first))]
         for join in (*(first.args.get("joins") or ()), *rest):
             args = join.args
             if args.get("kind") == "ARRAY":
                 kind = f"{join.text('side').upper()} array"
-                joins += [Join(self._array(each), kind) for each in (join.this, *join.expressions)]
+                joins += [JoinClause(self._array(each), kind) for each in (join.this, *join.expressions)]
                 continue
             source = self.joined(join.this)
             conditions = [args[key] for key in ("on", "match_condition") if args.get(key)]
@@ -90,23 +90,23 @@ class SourceReducer:
             using = self.expressions.names(args.get("using") or ())
             kind = " ".join(word for word in words if word not in ("inner", "outer"))
             on = self.expressions.together(conditions) if conditions else None
-            joins.append(Join(source, kind or ("inner" if words or on or using else ","), on, using))
+            joins.append(JoinClause(source, kind or ("inner" if words or on or using else ","), on, using))
             for pivot in args.get("pivots") or ():  # it takes all that was joined since the last comma
                 start = max(index for index, each in enumerate(joins) if each.kind == ",")
-                joins[start:] = [Join(self.pivot(Source(Joins(tuple(joins[start:]))), pivot))]
-        return (*joins, *(Join(self.source(view), "cross") for view in first.args.get("laterals") or ()))
+                joins[start:] = [JoinClause(self.pivot(FromItem(Joins(tuple(joins[start:]))), pivot))]
+        return (*joins, *(JoinClause(self.source(view), "cross") for view in first.args.get("laterals") or ()))
 
-    def joined(self, node: exp.Expr) -> Source:
-        """A source with the joins that the parser has hung on it."""
+    def joined(self, node: exp.Expr) -> FromItem:
+        """Reduce a source with the joins that the parser has hung on it."""
         joins = self.joins(node)
-        return joins[0].source if len(joins) == 1 else Source(Joins(joins))
+        return joins[0].source if len(joins) == 1 else FromItem(Joins(joins))
 
-    def _array(self, node: exp.Expr) -> Source:
-        """One array of ClickHouse's ARRAY JOIN. Without an alias, its elements take the array's name."""
+    def _array(self, node: exp.Expr) -> FromItem:
+        """Reduce one array of ClickHouse's ARRAY JOIN. Without an alias, its elements take the array's name."""
         [item] = self.expressions.items(node)
-        return Source(Function(item.value, (item.name,) if item.name else (), "no", shadows=True))
+        return FromItem(Function(item.value, (item.name,) if item.name else (), "no", shadows=True))
 
-    def source(self, node: exp.Expr) -> Source:
+    def source(self, node: exp.Expr) -> FromItem:
         if isinstance(node, exp.Final):
             return self.source(node.this)._replace(sample="final")
         alias = node.args.get("alias")
@@ -115,18 +115,18 @@ class SourceReducer:
         inner = node.this
         if isinstance(node, exp.Table) and is_named(node):
             last = inner.expression if isinstance(inner, exp.Dot) else inner
-            source = Source(self.named(node), name or self.expressions.name(last), columns)
+            source = FromItem(self.named(node), name or self.expressions.name(last), columns)
         elif isinstance(node, exp.Subquery) and (inner.args.get("alias") or holds_sources(inner)):
-            source = Source(Joins(self.joins(inner)), name, columns)
+            source = FromItem(Joins(self.joins(inner)), name, columns)
         elif isinstance(node, exp.Subquery | exp.Lateral | exp.Table) and isinstance(
             inner, exp.Query | exp.Values | exp.Pivot
         ):
             name = name or self.rules.subquery_name
             lateral = not isinstance(node, exp.Subquery) or self.rules.implicit_lateral
-            source = Source(Derived(self.expressions.reduce_query(inner), lateral), name, columns)
+            source = FromItem(Derived(self.expressions.reduce_query(inner), lateral), name, columns)
         elif isinstance(node, exp.Values | exp.Subquery):
             query = self.expressions.reduce_query(node if isinstance(node, exp.Values) else inner)
-            source = Source(Derived(query, True), name, columns)
+            source = FromItem(Derived(query, True), name, columns)
         else:
             source = self._function(node, name, columns)
         samples = [node.args[key] for key in _SAMPLES if node.args.get(key)]
@@ -137,7 +137,7 @@ class SourceReducer:
             source = self.pivot(source, pivot)
         return source
 
-    def pivot(self, source: Source, node: exp.Expr) -> Source:
+    def pivot(self, source: FromItem, node: exp.Expr) -> FromItem:
         args = node.args
         fields = args.get("fields") or []
         if not fields:  # DuckDB's PIVOT and UNPIVOT statements
@@ -150,14 +150,14 @@ class SourceReducer:
         whole = [part for part in node.iter_expressions() if part.arg_key not in ("this", "alias", "with_")]
         self.coverage.add_labels(*whole)  # the rest names the new columns
         logic = self.expressions.together([*reading, *choices, *filter(None, [args.get("group")])])
-        logic = logic._replace(form=digest(str(args.get("include_nulls")), *map(self.expressions.form, whole)))
+        logic = logic._replace(form=sql_hash(str(args.get("include_nulls")), *map(self.expressions.form, whole)))
         body = self._unpivot(Pivot(source, logic), node, reading) if args.get("unpivot") else Pivot(source, logic)
         if not (alias := args.get("alias")):
-            return Source(body, source.alias)
-        return Source(body, self.expressions.name(alias.this), self.expressions.names(alias.columns))
+            return FromItem(body, source.alias)
+        return FromItem(body, self.expressions.name(alias.this), self.expressions.names(alias.columns))
 
     def _unpivot(self, pivot: Pivot, node: exp.Expr, listed: list[exp.Expr]) -> Pivot | Unpivot:
-        """Its columns are known, unlike those of a pivot, unless it has several FOR clauses."""
+        """Reduce an UNPIVOT. Its columns are known, unlike those of a pivot, unless it has several FOR clauses."""
         fields, into = node.args.get("fields") or [], node.args.get("into")
         if len(fields) > 1:
             return pivot
@@ -172,16 +172,16 @@ class SourceReducer:
         )
         return Unpivot(*pivot, groups, name, tuple(values), bool(node.args.get("value_columns_first")))
 
-    def _function(self, node: exp.Expr, alias: str | None, columns: tuple[str, ...]) -> Source:
+    def _function(self, node: exp.Expr, alias: str | None, columns: tuple[str, ...]) -> FromItem:
         call = node.this if isinstance(node, exp.Table | exp.Lateral | exp.TableFromRows) and node.this else node
         if call is node and not isinstance(node, exp.Unnest):
             value = self.expressions.together(part for part in node.iter_expressions() if part.arg_key != "alias")
-            return Source(Function(value, columns), alias)
+            return FromItem(Function(value, columns), alias)
         if call is not node and isinstance(call, exp.Unnest) and call.args.get("alias"):
             return self.source(call)
         if isinstance(call, exp.Literal | exp.Parameter | exp.Placeholder) and isinstance(node, exp.TableFromRows):
             self.expressions.note_dynamic(call)
-            return Source(Derived(Unsupported(self.expressions.form(call))), alias)
+            return FromItem(Derived(Unsupported(self.expressions.form(call))), alias)
         arguments = call.expressions if isinstance(call, exp.Unnest) else [call]
         value = self.expressions.together(arguments)
         counter = call.args.get("offset") or node.args.get("ordinality")
@@ -197,11 +197,11 @@ class SourceReducer:
         # In BigQuery the alias names the element, and such a name wins over a column's.
         function = Function(value, columns, "maybe", unnests, unnests and self.rules.name == "bigquery")
         if not known or len(columns) < width:
-            return Source(function._replace(unnests=False), alias)
+            return FromItem(function._replace(unnests=False), alias)
         spreads_structs = isinstance(call, exp.Unnest) and self.rules.unnest_spreads_structs
         if spreads_structs and not all(map(_is_scalar_array, arguments)):
-            return Source(function._replace(more="if-structs"), alias)
-        return Source(function._replace(more="no"), alias)
+            return FromItem(function._replace(more="if-structs"), alias)
+        return FromItem(function._replace(more="no"), alias)
 
 
 def holds_sources(node: exp.Expr) -> bool:
@@ -215,7 +215,7 @@ def holds_sources(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table | exp.TableFromRows | exp.Unnest | exp.Lateral)
 
 
-def names_a_cte(table: exp.Table, rules: Rules) -> bool:
+def names_a_cte(table: exp.Table, rules: DialectRules) -> bool:
     """Whether a name with no schema is that of a CTE which is in sight at its place in the tree."""
     name = rules.fold_column(table.name, bool(table.this.quoted))
     node: exp.Expr = table

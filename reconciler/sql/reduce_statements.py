@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlglot import exp
 
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.guessing import guess_tables, tokens_of_code
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.reduce_changes import ChangeReducer
@@ -13,9 +13,8 @@ from reconciler.sql.reduce_queries import QueryReducer
 from reconciler.sql.reduce_sources import is_temporary
 from reconciler.sql.tree import (
     Alter,
+    AlteredColumn,
     Branch,
-    Check,
-    ColumnChange,
     Create,
     Drop,
     Expr,
@@ -23,10 +22,11 @@ from reconciler.sql.tree import (
     Modify,
     Nested,
     Query,
-    Select,
-    Setting,
+    SelectQuery,
+    SessionSetting,
     Statement,
     Unsupported,
+    ValidityCheck,
 )
 from reconciler.sql.vocabulary import declared_type
 
@@ -38,7 +38,7 @@ _RELATIONS = ("TABLE", "VIEW")
 
 
 class ScriptReducer:
-    def __init__(self, rules: Rules, default_schema: str) -> None:
+    def __init__(self, rules: DialectRules, default_schema: str) -> None:
         self.rules = rules
         self.queries = QueryReducer(rules, default_schema)
         self.expressions = self.queries.expressions
@@ -49,7 +49,7 @@ class ScriptReducer:
         self.missed = ""  # in words, the first table or column that no reducer handled
 
     def statements(self, node: exp.Expr) -> list[Statement]:
-        """A statement with a table or a column that the reducers passed over is not understood at all."""
+        """Reduce one statement. If the reducers passed over a table or a column of it, all of it is opaque."""
         self.coverage.handled.clear()
         if self.rules.aliases_everywhere:
             aliases = (part.args.get("alias") for part in node.find_all(exp.Alias, exp.CTE))
@@ -161,10 +161,12 @@ class ScriptReducer:
         queries = [
             part for part in node.walk(prune=lambda part: isinstance(part, exp.Query)) if isinstance(part, exp.Query)
         ]
-        return Setting(Expr(self.expressions.form(node), tuple(Nested(self.queries.query(query)) for query in queries)))
+        return SessionSetting(
+            Expr(self.expressions.form(node), tuple(Nested(self.queries.query(query)) for query in queries))
+        )
 
     def _command(self, node: exp.Command) -> list[Statement]:
-        """A statement that sqlglot keeps as text."""
+        """Reduce a statement that sqlglot keeps as text."""
         verb = node.name.upper()
         if verb in ("VACUUM", "CHECKPOINT", "ANALYZE", "OPTIMIZE"):
             return []
@@ -186,17 +188,17 @@ class ScriptReducer:
             self.expressions.hidden = self.expressions.hidden or f"the query in its {verb} statement"
         return [self.queries.unsupported(node)]
 
-    def _index(self, node: exp.Index) -> Check:
+    def _index(self, node: exp.Index) -> ValidityCheck:
         params = node.args.get("params")
         columns = self.expressions.together(params.args.get("columns") or () if params else ())
-        return Check(Select((Item(columns),), self.sources.joins(node.args["table"])))
+        return ValidityCheck(SelectQuery((Item(columns),), self.sources.joins(node.args["table"])))
 
     def _copy(self, node: exp.Copy) -> list[Statement]:
         if node.args.get("kind") and node.this.find(exp.Identifier):  # from files into a table
             self.sources.target(node.this)
             return [Unsupported(self.expressions.form(node))]
         if not node.args.get("kind") and isinstance(node.this, exp.Table | exp.Subquery):
-            return [Check(self.queries.query(node.this))]
+            return [ValidityCheck(self.queries.query(node.this))]
         return [self.queries.unsupported(node)]
 
     def _alter(self, node: exp.Alter) -> list[Statement]:
@@ -204,14 +206,14 @@ class ScriptReducer:
         changes, new_name = [], None
         for action in node.args.get("actions") or ():
             if isinstance(action, exp.ColumnDef):
-                changes.append(ColumnChange(None, name(action), declared_type(action.args.get("kind"), self.rules)))
+                changes.append(AlteredColumn(None, name(action), declared_type(action.args.get("kind"), self.rules)))
             elif isinstance(action, exp.Drop) and action.args.get("kind") == "COLUMN":
-                changes += [ColumnChange(name(column), None) for column in action.args["tables"]]
+                changes += [AlteredColumn(name(column), None) for column in action.args["tables"]]
             elif isinstance(action, exp.RenameColumn):
-                changes.append(ColumnChange(name(action.this), name(action.args["to"])))
+                changes.append(AlteredColumn(name(action.this), name(action.args["to"])))
             elif isinstance(action, exp.AlterColumn) and not action.args.get("using"):
                 retyped = declared_type(action.args.get("dtype"), self.rules)
-                changes.append(ColumnChange(name(action.this), name(action.this), retyped))
+                changes.append(AlteredColumn(name(action.this), name(action.this), retyped))
             elif isinstance(action, exp.AlterRename):
                 new_name = self.sources.table_name(action.this, is_temporary(table))
                 if not action.this.db and self.rules.rename_keeps_schema:

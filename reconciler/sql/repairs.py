@@ -1,4 +1,4 @@
-"""Columns that sqlglot takes for something else, put back so that lineage does not lose them."""
+"""Puts back the columns that sqlglot takes for something else, so that lineage does not lose them."""
 
 from sqlglot import exp
 
@@ -9,7 +9,7 @@ _NAME_ARGUMENTS = ("alias", "using")
 
 
 def restore_receiver(call: exp.Dot, chains_calls: bool) -> None:
-    """In `(a + b).abs()` and `name.lower()`, all before the dot is parsed as if it named a schema."""
+    """Restore `a + b` in `(a + b).abs()`, and `name` in `name.lower()`, which sqlglot parses as a schema."""
     receiver = call.this
     for name in list(receiver.find_all(exp.Identifier)):
         if not _starts_a_column(name):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from reconciler.sql.budget import spend
 from reconciler.sql.resolve_queries import QueryResolver
 from reconciler.sql.scope import Member, Scope
-from reconciler.sql.tree import Branch, Insert, Modify, Query, Select, With
-from reconciler.sql.values import Field, Relation, Rest, Value, combine, unknown_relation
+from reconciler.sql.tree import Branch, Insert, Modify, Query, SelectQuery, With
+from reconciler.sql.values import BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, unknown_relation
 
 
 class ChangeResolver:
@@ -14,7 +14,7 @@ class ChangeResolver:
         self.queries = queries
         self.record = queries.record
 
-    def apply(self, modify: Modify, target: Relation) -> Relation:
+    def apply(self, modify: Modify, target: BoundRelation) -> BoundRelation:
         self.queries.define(modify.ctes, None)
         scope, logic = self.queries.sources.bind(modify.joins, None, 1)
         if modify.insert:
@@ -27,13 +27,16 @@ class ChangeResolver:
             target = self._branch(target, branch, scope, logic)
         return target
 
-    def _upsert_scope(self, target: Relation, query: Query, given: Relation) -> Scope:
-        """What an upsert may name differs by dialect: `excluded`, the query's own tables, or an alias of its row."""
+    def _upsert_scope(self, target: BoundRelation, query: Query, given: BoundRelation) -> Scope:
+        """Return what an upsert may name.
+
+        By dialect, that is `excluded`, the query's tables, or an alias of its row.
+        """
         row = self._scope_of([Member(None, unknown_relation(given.whole()))])
         while isinstance(query, With):
             query = query.body
         scope = self._scope_of([Member("excluded", target)])
-        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, Select) else row
+        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, SelectQuery) else row
         return scope
 
     def _scope_of(self, members: list[Member]) -> Scope:
@@ -42,7 +45,7 @@ class ChangeResolver:
         scope.add(members, [(field, member) for member in members for field in member.relation.fields])
         return scope
 
-    def _insert(self, target: Relation, insert: Insert, given: Relation) -> Relation:
+    def _insert(self, target: BoundRelation, insert: Insert, given: BoundRelation) -> BoundRelation:
         names = list(insert.columns)
         if insert.partition:
             nowhere = Scope(self.record, None, 0)
@@ -55,7 +58,7 @@ class ChangeResolver:
         filled = self._fill(target, given, names, insert.by_name)
         return filled._replace(rows=combine("insert", [target.rows, given.rows]))
 
-    def _branch(self, target: Relation, branch: Branch, scope: Scope, logic: list[Value]) -> Relation:
+    def _branch(self, target: BoundRelation, branch: Branch, scope: Scope, logic: list[BoundValue]) -> BoundRelation:
         if branch.sees != "both":
             # Only one side has a row here, so its columns win over the other's.
             side = self._scope_of(scope.members[:1] if branch.sees == "target" else scope.members[1:])
@@ -65,19 +68,19 @@ class ChangeResolver:
         if branch.copies_all:
             source = scope.members[-1].relation
             self.record.stars.update(source.tables)
-            given = Relation([], chosen, (Rest(source.whole()),))
+            given = BoundRelation([], chosen, (UnlistedColumns(source.whole()),))
             target = self._fill(target, given, (), False)
         elif branch.values:
-            given = Relation(
-                [Field("", combine("set", [value_of(value, scope), chosen])) for value in branch.values], chosen
+            given = BoundRelation(
+                [BoundColumn("", combine("set", [value_of(value, scope), chosen])) for value in branch.values], chosen
             )
             target = self._fill(target, given, branch.columns, False)
         if branch.action.endswith("update"):
             return target
         return target._replace(rows=combine("change", [target.rows, chosen]))
 
-    def _fill(self, target: Relation, given: Relation, names: Sequence[str], by_name: bool) -> Relation:
-        """The target, with the given values among those of its columns."""
+    def _fill(self, target: BoundRelation, given: BoundRelation, names: Sequence[str], by_name: bool) -> BoundRelation:
+        """Return the target, with the given values added to those of its columns."""
         if by_name:
             names = [field.name for field in given.fields]
         elif not names:
@@ -117,7 +120,9 @@ class ChangeResolver:
         ]
         return self._assign(target, pairs, None)
 
-    def _assign(self, target: Relation, pairs: list[tuple[str, Value]], unplaced: Relation | None) -> Relation:
+    def _assign(
+        self, target: BoundRelation, pairs: list[tuple[str, BoundValue]], unplaced: BoundRelation | None
+    ) -> BoundRelation:
         spend(len(target.fields))
         fields = {field.name: field for field in target.fields}
         for name, value in pairs:

@@ -1,4 +1,4 @@
-"""Expressions, stars and projections, bound in a scope."""
+"""Binds expressions, stars and projections in a scope."""
 
 import re
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from reconciler.sql.budget import QUICK, spend
 from reconciler.sql.dialects.type_inference import infer
 from reconciler.sql.scope import Member, Scope
 from reconciler.sql.tree import Expr, Hole, Item, Nested, Position, Query, Ref, Star, Variable
-from reconciler.sql.values import Field, Relation, Rest, Value, combine
+from reconciler.sql.values import BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine
 
 
 class ExpressionResolver:
-    def __init__(self, resolve_query: Callable[[Query, Scope], Relation]) -> None:
+    def __init__(self, resolve_query: Callable[[Query, Scope], BoundRelation]) -> None:
         self.resolve_query = resolve_query
 
-    def value(self, expr: Expr, scope: Scope, repeated: Value | None = None) -> Value:
-        """`repeated` is the column that COLUMNS() stands for this time."""
+    def value(self, expr: Expr, scope: Scope, repeated: BoundValue | None = None) -> BoundValue:
+        """Bind an expression. `repeated` is the column that COLUMNS() stands for this time."""
         if not expr.form:
             return self._hole(expr.holes[0], scope, repeated)
         holes = [self._hole(hole, scope, repeated) for hole in expr.holes]
@@ -23,32 +23,34 @@ class ExpressionResolver:
             expr.form, holes, infer(expr.type, tuple([hole.type for hole in holes]), scope.record.rules.name)
         )
 
-    def project(self, item: Item, scope: Scope, placeholder: str) -> Relation:
-        """The columns of one projection. Its `rows` is not used."""
+    def project(self, item: Item, scope: Scope, placeholder: str) -> BoundRelation:
+        """Return the columns of one projection. The relation's `rows` is not used."""
         expr = item.value
         for hole in expr.holes:
             if type(hole) is Star and (hole.repeats or not expr.form):
                 return self._expand(item, hole, scope)
         value = self.value(expr, scope)
-        field = Field(item.name or placeholder, value, (), item.name is not None)
-        return Relation([field], value, (Rest(value),) if item.spreads else ())
+        field = BoundColumn(item.name or placeholder, value, (), item.name is not None)
+        return BoundRelation([field], value, (UnlistedColumns(value),) if item.spreads else ())
 
-    def _expand(self, item: Item, star: Star, scope: Scope) -> Relation:
+    def _expand(self, item: Item, star: Star, scope: Scope) -> BoundRelation:
         columns = self._star(star, scope)
         if not item.value.form and not item.is_alias:
             return columns
         fields = [
-            Field(
+            BoundColumn(
                 item.name or field.name, self.value(item.value, scope, field.value), () if item.name else field.origins
             )
             for field in columns.fields
         ]
         rests = tuple(rest._replace(value=self.value(item.value, scope, rest.value)) for rest in columns.rests)
         if item.name and "\\" in item.name:  # names built from the pattern's groups
-            return columns._replace(fields=[], rests=(Rest(columns._replace(fields=fields, rests=rests).whole()),))
+            return columns._replace(
+                fields=[], rests=(UnlistedColumns(columns._replace(fields=fields, rests=rests).whole()),)
+            )
         return columns._replace(fields=fields, rests=rests)
 
-    def _hole(self, hole: Hole, scope: Scope, repeated: Value | None) -> Value:
+    def _hole(self, hole: Hole, scope: Scope, repeated: BoundValue | None) -> BoundValue:
         if isinstance(hole, Ref):
             return scope.find(hole).value
         if isinstance(hole, Nested):
@@ -66,23 +68,23 @@ class ExpressionResolver:
             return combine(f"#{hole.number}", [self._star(Star(), scope).whole()])
         return repeated if repeated and hole.repeats else self._star(hole, scope).whole()
 
-    def _star(self, star: Star, scope: Scope) -> Relation:
+    def _star(self, star: Star, scope: Scope) -> BoundRelation:
         spend(len(scope.members) // QUICK)
-        columns: list[tuple[Field, Member | None]]
+        columns: list[tuple[BoundColumn, Member | None]]
         if star.qualifier:
             members = (member for each in scope.chain() for member in each.members)
             member = next((member for member in members if member.answers_to(star.qualifier)), None)
             if member is None:  # the fields of a struct
                 struct = scope.find(Ref(star.qualifier)).value
                 replacements = [self.value(value, scope) for _, value in star.replace]
-                return Relation([], struct, (Rest(combine(repr(star[1:]), [struct, *replacements])),))
+                return BoundRelation([], struct, (UnlistedColumns(combine(repr(star[1:]), [struct, *replacements])),))
             columns = [(field, member) for field in member.relation.fields]
             rests, tables = member.relation.rests, member.relation.tables
         else:
             columns, rests, tables = scope.columns, tuple(scope.rests), tuple(scope.tables)
         spend(len(columns) + len(rests) + len(tables) // QUICK)
         scope.record.stars.update(tables)
-        found = Relation([field for field, _ in columns], Value(""), rests, tables)
+        found = BoundRelation([field for field, _ in columns], BoundValue(""), rests, tables)
         if star.exclude or star.replace or star.rename or star.only:
             found = self._edited(star, found, columns, scope)
         if star.pattern is not None:
@@ -90,19 +92,21 @@ class ExpressionResolver:
             if not found.fields and not rests:
                 # Names are matched in their stored case, which we do not keep.
                 if star.pattern != star.pattern.lower():
-                    return found._replace(rests=(Rest(combine(star.pattern, [field.value for field, _ in columns])),))
+                    return found._replace(
+                        rests=(UnlistedColumns(combine(star.pattern, [field.value for field, _ in columns])),)
+                    )
                 scope.record.problem(star.pattern, tables, "missing")
             elif len(found.fields) == 1:
                 scope.record.uses.update(found.fields[0].origins)
         if star.unknown_pick:
-            return found._replace(fields=[], rests=(Rest(combine(star.unknown_pick, [found.whole()])),))
+            return found._replace(fields=[], rests=(UnlistedColumns(combine(star.unknown_pick, [found.whole()])),))
         if not found.fields and not rests and star.exclude:
             scope.record.problem("*", tables, "count")
         return found
 
     def _edited(
-        self, star: Star, found: Relation, columns: list[tuple[Field, Member | None]], scope: Scope
-    ) -> Relation:
+        self, star: Star, found: BoundRelation, columns: list[tuple[BoundColumn, Member | None]], scope: Scope
+    ) -> BoundRelation:
         by_name: dict[str, list[tuple[int, Member | None]]] = {}
         for index, (field, member) in enumerate(columns):
             by_name.setdefault(field.name, []).append((index, member))
@@ -126,7 +130,7 @@ class ExpressionResolver:
             picked = {index for name in star.only for index in places(Ref((name,)))}
             fields = {index: field for index, field in fields.items() if index in picked}
         for name, expr in star.replace:
-            replacement = Field(name, self.value(expr, scope))
+            replacement = BoundColumn(name, self.value(expr, scope))
             matches = places(Ref((name,))) or [len(columns) + len(fields)]
             for index in matches[1:]:
                 fields.pop(index, None)

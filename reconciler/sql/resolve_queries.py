@@ -1,4 +1,4 @@
-"""A query, bound: its columns and what decides its rows."""
+"""Binds a query: works out its columns, and what decides its rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -9,32 +9,41 @@ from reconciler.sql.budget import QUICK, TooLarge, spend
 from reconciler.sql.facts import TableColumn
 from reconciler.sql.resolve_expressions import ExpressionResolver
 from reconciler.sql.resolve_sources import SourceResolver
-from reconciler.sql.scope import Member, Record, Scope
-from reconciler.sql.tree import Arm, Cte, Key, Query, Ref, Select, SetOperation, Values, With
-from reconciler.sql.values import Field, Relation, Rest, Value, combine, either, renamed, unknown_relation
+from reconciler.sql.scope import BindingLog, Member, Scope
+from reconciler.sql.tree import Arm, Cte, Query, Ref, SelectQuery, SetOperation, SortKey, ValuesList, With
+from reconciler.sql.values import (
+    BoundColumn,
+    BoundRelation,
+    BoundValue,
+    UnlistedColumns,
+    combine,
+    either,
+    renamed,
+    unknown_relation,
+)
 
 
 class QueryResolver:
-    def __init__(self, record: Record, read: Callable[[TableName], Relation]) -> None:
+    def __init__(self, record: BindingLog, read: Callable[[TableName], BoundRelation]) -> None:
         self.record = record
         self.rules = record.rules
         self.expressions = ExpressionResolver(self.query)
         self.sources = SourceResolver(record, self.expressions, read)
 
-    def query(self, query: Query, outer: Scope | None) -> Relation:
-        """With no outer scope it is a statement's own query, whose order alone changes nothing."""
-        if isinstance(query, Select):
+    def query(self, query: Query, outer: Scope | None) -> BoundRelation:
+        """Bind a query. With no outer scope it is a statement's own query, whose order alone changes nothing."""
+        if isinstance(query, SelectQuery):
             return self._select(query, outer)
         if isinstance(query, With):
             self.define(query.ctes, outer)
             return self.query(query.body, outer)
         if isinstance(query, SetOperation):
             return self._set_operation(query, self.query(query.first, outer), outer)
-        if isinstance(query, Values):
-            values = self._select(Select(query.columns), outer)
+        if isinstance(query, ValuesList):
+            values = self._select(SelectQuery(query.columns), outer)
             return values._replace(rows=combine("values", [values.whole()]))
         self.record.opaque = True
-        return unknown_relation(Value(query.form))
+        return unknown_relation(BoundValue(query.form))
 
     def define(self, ctes: Iterable[Cte], outer: Scope | None) -> None:
         outer = outer or Scope(self.record, None, 0)
@@ -48,14 +57,14 @@ class QueryResolver:
             else:
                 self.sources.ctes[cte.number] = renamed(self.query(query, outer), cte.columns)
 
-    def _select(self, select: Select, outer: Scope | None) -> Relation:
+    def _select(self, select: SelectQuery, outer: Scope | None) -> BoundRelation:
         scope, logic = self.sources.bind(select.joins, outer, outer.level + 1 if outer else 1)
         rules, value_of = self.rules, self.expressions.value
-        fields: list[Field] = []
-        rests: list[Rest] = []
+        fields: list[BoundColumn] = []
+        rests: list[UnlistedColumns] = []
         tables: list[TableName] = []
-        ungrouped: list[Value] = []  # what GROUP BY ALL stands for
-        aliases: dict[str, Field] = {}
+        ungrouped: list[BoundValue] = []  # what GROUP BY ALL stands for
+        aliases: dict[str, BoundColumn] = {}
         unnamed = 0
         scope.aliases = aliases if rules.aliases_in_select else {}
         scope.aliases_first = rules.aliases_everywhere
@@ -76,49 +85,52 @@ class QueryResolver:
             if select.group and not item.value.aggregates:
                 ungrouped.append(projected.whole())
         scope.later_aliases = ()
-        result = Relation(fields, Value(""), tuple(rests), tuple(dict.fromkeys(tables)))
+        result = BoundRelation(fields, BoundValue(""), tuple(rests), tuple(dict.fromkeys(tables)))
 
         if select.where:
             scope.aliases = aliases if rules.aliases_in_where else {}
-            logic += [Value("where"), value_of(select.where, scope)]
+            logic += [BoundValue("where"), value_of(select.where, scope)]
         if rules.outputs_are_aliases:
             aliases = {field.name: field for field in fields} | aliases
         scope.aliases = aliases if rules.aliases_in_expressions else {}
         if select.group:
-            logic += [Value("group"), *self._keys(select.group, scope, result, ungrouped, rules.group_prefers_aliases)]
+            logic += [
+                BoundValue("group"),
+                *self._keys(select.group, scope, result, ungrouped, rules.group_prefers_aliases),
+            ]
         elif any(item.value.aggregates for item in select.items):
-            logic.append(Value("one row"))
+            logic.append(BoundValue("one row"))
         for name, condition in (("having", select.having), ("qualify", select.qualify)):
             scope.in_having = name == "having"
             scope.aliases_first = scope.in_having or rules.outputs_are_aliases
             if condition:
-                logic += [Value(name), value_of(condition, scope)]
+                logic += [BoundValue(name), value_of(condition, scope)]
         if select.distinct:
-            logic += [Value("distinct"), *self._keys(select.distinct, scope, result)]
+            logic += [BoundValue("distinct"), *self._keys(select.distinct, scope, result)]
         order = self._keys(select.order, scope, result)
         # An inner query's order can reach the result through LIMIT, first() or string_agg() further out.
         if order and (outer or select.limit or any(key.manner for key in select.distinct)):
-            logic += [Value("order"), *order]
+            logic += [BoundValue("order"), *order]
         if select.limit:
             logic.append(value_of(select.limit, scope))
         if select.packed:
             result = result._replace(
                 fields=[field._replace(value=field.value._replace(type=None)) for field in fields],
-                rests=(Rest(result.whole()),),
+                rests=(UnlistedColumns(result.whole()),),
             )
         return result._replace(rows=combine("select", logic))
 
     def _keys(
         self,
-        keys: Sequence[Key],
+        keys: Sequence[SortKey],
         scope: Scope,
-        result: Relation,
-        every: list[Value] | None = None,
+        result: BoundRelation,
+        every: list[BoundValue] | None = None,
         outputs_first: bool = True,
-    ) -> list[Value]:
+    ) -> list[BoundValue]:
         values = []
         for term, manner in keys:
-            values.append(Value(manner))
+            values.append(BoundValue(manner))
             if isinstance(term, str):
                 spend(len(every or ()))
                 values += [result.whole()] if every is None else every
@@ -130,8 +142,8 @@ class QueryResolver:
                 values.append(self.expressions.value(term, scope))
         return values
 
-    def _named_key(self, ref: Ref, scope: Scope, result: Relation, outputs_first: bool) -> list[Value]:
-        """A bare name in GROUP BY or ORDER BY, which may mean an output as well as a column."""
+    def _named_key(self, ref: Ref, scope: Scope, result: BoundRelation, outputs_first: bool) -> list[BoundValue]:
+        """Bind a bare name in GROUP BY or ORDER BY, which may mean an output as well as a column."""
         name = ref.parts[0]
         outputs = list(self.record.fields_called(name, result))
         columns = [field.value for field, _ in scope.called(name)]
@@ -148,14 +160,14 @@ class QueryResolver:
             return [scope.find(ref._replace(certain=False)).value, result.whole()]  # perhaps a made-up name
         return [scope.find(ref).value]
 
-    def _ordinal(self, number: int, result: Relation) -> Value:
+    def _ordinal(self, number: int, result: BoundRelation) -> BoundValue:
         if not result.rests and 0 < number <= len(result.fields):
             return result.fields[number - 1].value
         if not result.rests and result.tables:
             self.record.problem("*", result.tables, "count")
         return combine(f"#{number}", [result.whole()])
 
-    def _set_operation(self, operation: SetOperation, result: Relation, outer: Scope | None) -> Relation:
+    def _set_operation(self, operation: SetOperation, result: BoundRelation, outer: Scope | None) -> BoundRelation:
         sides = [result]
         for arm in operation.arms:
             sides.append(self.query(arm.query, outer))
@@ -164,7 +176,7 @@ class QueryResolver:
             return result
         scope = Scope(self.record, outer, outer.level + 1 if outer else 1)
         # DuckDB also sorts by a name or an expression of any arm, so we call none of them missing.
-        member = Member(None, result._replace(rests=(*result.rests, Rest(result.whole()))))
+        member = Member(None, result._replace(rests=(*result.rests, UnlistedColumns(result.whole()))))
         scope.add([member], [(field, member) for field in result.fields])
         order = self._keys(operation.order, scope, result)
         if not (outer or operation.limit):
@@ -172,7 +184,7 @@ class QueryResolver:
         limit = [self.expressions.value(operation.limit, scope)] if operation.limit else []
         return result._replace(rows=combine("order", [result.rows, *order, *limit]))
 
-    def _combined(self, left: Relation, arm: Arm, right: Relation) -> Relation:
+    def _combined(self, left: BoundRelation, arm: Arm, right: BoundRelation) -> BoundRelation:
         spend(len(left.fields) + (len(left.tables) + len(left.rests)) // QUICK)
         tables = tuple(dict.fromkeys(left.tables + right.tables))
         if arm.by_name:
@@ -195,26 +207,28 @@ class QueryResolver:
             fields = [first._replace(value=either("or", [first.value, second.value])) for first, second in pairs]
             fields += left.fields[len(fields) :]
             rests = ()
-        result = Relation(fields, Value(""), rests, tables)
+        result = BoundRelation(fields, BoundValue(""), rests, tables)
         logic = [left.rows, right.rows]
         if arm.distinct or arm.operator != "union":
             logic.append(result.whole())
         return result._replace(rows=combine(f"{arm.operator} {arm.distinct} {arm.by_name}", logic))
 
-    def _recursive(self, cte: Cte, operation: SetOperation, outer: Scope) -> Relation:
-        """One pass with stand-ins for the CTE's own columns, which are then followed to their ends."""
+    def _recursive(self, cte: Cte, operation: SetOperation, outer: Scope) -> BoundRelation:
+        """Bind a recursive CTE in one pass, with stand-ins for its own columns that are replaced afterwards."""
         anchor = renamed(self.query(operation.first, outer), cte.columns)
         itself = TableName("", str(cte.number), "\0recursion")
         stand_ins = [
-            field._replace(value=Value(f"itself.{field.name}", frozenset({(itself, field.name)}), field.value.type))
+            field._replace(
+                value=BoundValue(f"itself.{field.name}", frozenset({(itself, field.name)}), field.value.type)
+            )
             for field in anchor.fields
         ]
-        self.sources.ctes[cte.number] = anchor._replace(fields=stand_ins, rows=Value("itself"))
+        self.sources.ctes[cte.number] = anchor._replace(fields=stand_ins, rows=BoundValue("itself"))
         result = self._set_operation(operation, anchor, outer)
         by_name = {field.name: field.value for field in result.fields}
 
-        def closed(value: Value) -> Value:
-            reached: dict[str, Value] = {}
+        def closed(value: BoundValue) -> BoundValue:
+            reached: dict[str, BoundValue] = {}
             waiting: list[TableColumn] = list(value.sources)
             while waiting:
                 table, name = waiting.pop()
@@ -227,15 +241,17 @@ class QueryResolver:
 
         fields = [field._replace(value=closed(field.value)) for field in result.fields]
         rests = tuple(rest._replace(value=closed(rest.value)) for rest in result.rests)
-        return Relation(fields, closed(result.rows), rests, result.tables)
+        return BoundRelation(fields, closed(result.rows), rests, result.tables)
 
 
-def _by_name(left: Relation, right: Relation) -> list[Field]:
+def _by_name(left: BoundRelation, right: BoundRelation) -> list[BoundColumn]:
     sides = [({field.name: field for field in side.fields}, side.rests) for side in (left, right)]
     fields = []
     for name in sides[0][0] | sides[1][0]:
         known = [named[name] for named, _ in sides if name in named]
         guessed = [rest.field(name) for named, rests in sides if name not in named for rest in rests]
         value = either(f"or {name in sides[0][0]}", [field.value for field in known + guessed])
-        fields.append(Field(name, value, tuple(origin for field in known for origin in field.origins), known[0].named))
+        fields.append(
+            BoundColumn(name, value, tuple(origin for field in known for origin in field.origins), known[0].named)
+        )
     return fields

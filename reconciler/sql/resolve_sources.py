@@ -1,4 +1,4 @@
-"""A FROM clause, bound: which columns it offers under which names, and what decides its rows."""
+"""Binds a FROM clause: which columns it offers under which names, and what decides its rows."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,14 +6,14 @@ from reconciler.model.tables import TableName
 from reconciler.sql.budget import QUICK, spend
 from reconciler.sql.dialects.type_inference import element_of, is_scalar
 from reconciler.sql.resolve_expressions import ExpressionResolver
-from reconciler.sql.scope import Member, Record, Scope
+from reconciler.sql.scope import BindingLog, Member, Scope
 from reconciler.sql.structs import struct_fields
-from reconciler.sql.tree import CteRef, Derived, Function, Item, Join, Joins, Pivot, Ref, Source, Table, Unpivot
+from reconciler.sql.tree import CteRef, Derived, FromItem, Function, Item, JoinClause, Joins, Pivot, Ref, Table, Unpivot
 from reconciler.sql.values import (
-    Field,
-    Relation,
-    Rest,
-    Value,
+    BoundColumn,
+    BoundRelation,
+    BoundValue,
+    UnlistedColumns,
     combine,
     either,
     marked,
@@ -26,18 +26,20 @@ _NEVER_LATERAL = frozenset(("right", "full", "semi", "anti"))  # joins whose rig
 
 
 class SourceResolver:
-    def __init__(self, record: Record, expressions: ExpressionResolver, read: Callable[[TableName], Relation]) -> None:
+    def __init__(
+        self, record: BindingLog, expressions: ExpressionResolver, read: Callable[[TableName], BoundRelation]
+    ) -> None:
         self.record = record
         self.expressions = expressions
         self.read = read
-        self.ctes: dict[int, Relation] = {}
+        self.ctes: dict[int, BoundRelation] = {}
 
-    def bind(self, joins: Sequence[Join], outer: Scope | None, level: int) -> tuple[Scope, list[Value]]:
-        """The scope that the clause gives, and its row logic."""
+    def bind(self, joins: Sequence[JoinClause], outer: Scope | None, level: int) -> tuple[Scope, list[BoundValue]]:
+        """Return the scope that the clause gives, and its row logic."""
         # A comma binds less tightly than JOIN, so each run of joins is a scope of its own until the next comma.
         whole = Scope(self.record, outer, level)
         run = Scope(self.record, whole, level)
-        logic: list[Value] = []
+        logic: list[BoundValue] = []
         for join in joins:
             if join.kind == "," and run.members:
                 whole.add(run.members, whole.columns + run.columns)
@@ -47,12 +49,12 @@ class SourceResolver:
             )
             right, rows = self._source(join.source, run, outer)
             run.out_of_reach = False
-            logic += [Value(join.kind + join.source.sample), *rows]
+            logic += [BoundValue(join.kind + join.source.sample), *rows]
             logic += self._join(join, run, right)
         whole.add(run.members, whole.columns + run.columns)
         return whole, logic
 
-    def _source(self, source: Source, left: Scope, outer: Scope | None) -> tuple[Scope, list[Value]]:
+    def _source(self, source: FromItem, left: Scope, outer: Scope | None) -> tuple[Scope, list[BoundValue]]:
         body, level = source.body, left.level
         if isinstance(body, Joins):
             scope, logic = self.bind(body.joins, left, level)
@@ -64,7 +66,7 @@ class SourceResolver:
         elif isinstance(body, CteRef):
             if body.number not in self.ctes:  # read by its own first arm
                 self.record.opaque = True
-            relation = self.ctes.get(body.number) or unknown_relation(Value("cte"))
+            relation = self.ctes.get(body.number) or unknown_relation(BoundValue("cte"))
         elif isinstance(body, Derived):
             relation = self.expressions.resolve_query(
                 body.query, left if body.lateral else Scope(self.record, outer, level)
@@ -76,7 +78,7 @@ class SourceResolver:
         spend(len(relation.fields) + len(relation.rests) + len(relation.tables) // QUICK)
         if len(source.columns) > len(relation.fields) and not relation.rests and relation.tables:
             self.record.problem("*", relation.tables, "count")
-            relation = relation._replace(rests=(Rest(relation.rows),))
+            relation = relation._replace(rests=(UnlistedColumns(relation.rows),))
         if source.columns:
             self.record.stars.update(relation.tables)
         relation = renamed(relation, source.columns)
@@ -91,16 +93,16 @@ class SourceResolver:
         scope.add([member], [(field, member) for field in relation.fields])
         return scope, [relation.rows]
 
-    def _function(self, function: Function, left: Scope) -> Relation:
+    def _function(self, function: Function, left: Scope) -> BoundRelation:
         call = self.expressions.value(function.call, left)
-        fields = [Field(name, combine(f"#{index}", [call])) for index, name in enumerate(function.columns)]
+        fields = [BoundColumn(name, combine(f"#{index}", [call])) for index, name in enumerate(function.columns)]
         if function.unnests and struct_fields(element := element_of(call.type), self.record.rules.name):
             fields[0] = fields[0]._replace(value=fields[0].value._replace(type=element))
         closed = function.more == "no" or (function.more == "if-structs" and is_scalar(element_of(call.type)))
-        return Relation(fields, call, () if closed else (Rest(call._replace(type=None)),))
+        return BoundRelation(fields, call, () if closed else (UnlistedColumns(call._replace(type=None)),))
 
-    def _pivot(self, pivot: Pivot | Unpivot, left: Scope) -> Relation:
-        scope, logic = self.bind([Join(pivot.source)], left, left.level)
+    def _pivot(self, pivot: Pivot | Unpivot, left: Scope) -> BoundRelation:
+        scope, logic = self.bind([JoinClause(pivot.source)], left, left.level)
         self.record.stars.update(scope.tables)
         source = _as_relation(scope, logic)
         rows = combine("pivot", [self.expressions.value(pivot.logic, scope), source.rows])
@@ -109,10 +111,10 @@ class SourceResolver:
             return unknown_relation(combine("pivot", [rows, source.whole()]))
         return source._replace(fields=fields, rows=rows)
 
-    def _unpivoted(self, unpivot: Unpivot, scope: Scope) -> list[Field] | None:
-        """The columns that stay, and then the new ones. None where we cannot tell which columns it takes."""
+    def _unpivoted(self, unpivot: Unpivot, scope: Scope) -> list[BoundColumn] | None:
+        """Return the columns that stay, and then the new ones. None means that the columns it takes are not known."""
         taken: set[str] = set()
-        values: list[list[Value]] = [[] for _ in unpivot.values]
+        values: list[list[BoundValue]] = [[] for _ in unpivot.values]
         for group in unpivot.groups:
             parts = [self.expressions.project(Item(expr), scope, "") for expr in group]
             fields = [field for part in parts for field in part.fields]
@@ -122,12 +124,14 @@ class SourceResolver:
             taken.update(hole.parts[-1] for expr in group for hole in expr.holes if isinstance(hole, Ref))
             for index, field in enumerate(fields):
                 values[index % len(values)].append(field.value)
-        name = [Field(unpivot.name, combine(unpivot.logic.form, map(Value, sorted(taken))))]
-        new = [Field(column, either("unpivot", each)) for column, each in zip(unpivot.values, values, strict=True)]
+        name = [BoundColumn(unpivot.name, combine(unpivot.logic.form, map(BoundValue, sorted(taken))))]
+        new = [
+            BoundColumn(column, either("unpivot", each)) for column, each in zip(unpivot.values, values, strict=True)
+        ]
         kept = [field for field, _ in scope.columns if field.name not in taken]
         return kept + (new + name if unpivot.values_first else name + new)
 
-    def _join(self, join: Join, left: Scope, right: Scope) -> list[Value]:
+    def _join(self, join: JoinClause, left: Scope, right: Scope) -> list[BoundValue]:
         """Add the right side to the left one."""
         words = join.kind.split()
         names, logic = join.using, []
@@ -147,7 +151,7 @@ class SourceResolver:
             )
             if sides[0].value.type != sides[1].value.type:
                 value = value._replace(type=None)
-            shared[name] = Field(
+            shared[name] = BoundColumn(
                 name, value, tuple(origin for origin in sides[0].origins if origin in sides[1].origins)
             )
         before = len(left.members), left.columns
@@ -158,7 +162,7 @@ class SourceResolver:
             left.go_back_to(*before)
         return logic
 
-    def _join_column(self, name: str, side: Scope, named: bool) -> Field:
+    def _join_column(self, name: str, side: Scope, named: bool) -> BoundColumn:
         if not named and len(side.called(name)) == 1:
             return side.called(name)[0][0]
         spend(len(side.members) // QUICK)
@@ -166,7 +170,9 @@ class SourceResolver:
         alone.add(side.members, side.columns)
         return alone.find(Ref((name,)))
 
-    def _joined_columns(self, left: Scope, right: Scope, shared: dict[str, Field]) -> list[tuple[Field, Member | None]]:
+    def _joined_columns(
+        self, left: Scope, right: Scope, shared: dict[str, BoundColumn]
+    ) -> list[tuple[BoundColumn, Member | None]]:
         if not shared:
             return left.columns + right.columns
         spend(len(left.columns) // QUICK)
@@ -180,7 +186,7 @@ class SourceResolver:
         return [*kept, *((field, None) for name, field in shared.items() if not left.called(name)), *others]
 
 
-def _as_relation(scope: Scope, logic: list[Value]) -> Relation:
-    return Relation(
+def _as_relation(scope: Scope, logic: list[BoundValue]) -> BoundRelation:
+    return BoundRelation(
         [field for field, _ in scope.columns], combine("joins", logic), tuple(scope.rests), tuple(scope.tables)
     )

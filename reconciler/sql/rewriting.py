@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.names import quote_name, quote_table, table_of_parts
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.reduce_sources import FILE_NAME, names_a_cte
@@ -31,7 +31,7 @@ class _Statement(NamedTuple):
 
 
 def rename_schemas(text: str, schemas: Mapping[str, str], dialect: str, default_schema: str) -> str:
-    """A table with no schema counts as being in the default one."""
+    """Move tables to other schemas. A table with no schema counts as being in the default one."""
     rules, edits = rules_of(dialect), []
     for statement in _statements(text, rules, default_schema):
         _refuse_hidden_use(statement.tree, list(schemas), rules)
@@ -87,12 +87,12 @@ def filter_rows(text: str, conditions: Mapping[TableName, str], dialect: str, de
 
 
 def _without_schema(column: exp.Column) -> _Edit:
-    """For a column whose table has become an alias, which has no schema."""
+    """Drop the schema from a column whose table has become an alias."""
     start, _ = _span(column.parts[0], column.parts[0])
     return _Edit(start, _span(column.args["table"], column.args["table"])[0], "")
 
 
-def _statements(text: str, rules: Rules, default_schema: str) -> Iterator[_Statement]:
+def _statements(text: str, rules: DialectRules, default_schema: str) -> Iterator[_Statement]:
     temporary: set[str] = set()
     for tree in parse(text, tokenize(text, rules), rules):
         made = tree.this.find(exp.Table) if isinstance(tree, exp.Create) and tree.find(exp.TemporaryProperty) else None
@@ -110,8 +110,8 @@ def _statements(text: str, rules: Rules, default_schema: str) -> Iterator[_State
         yield _Statement(tree, tables)
 
 
-def _is_no_table(table: exp.Table, rules: Rules) -> bool:
-    """Of a name with no schema: whether it is a CTE, an alias, a file, or a new name within the same schema."""
+def _is_no_table(table: exp.Table, rules: DialectRules) -> bool:
+    """Whether a name with no schema is a CTE, an alias, a file, or a new name within the same schema."""
     parent = table.parent
     if isinstance(parent, exp.Lock) or (isinstance(parent, exp.Delete) and table.arg_key == "tables"):
         return True
@@ -123,8 +123,8 @@ def _is_no_table(table: exp.Table, rules: Rules) -> bool:
     return not is_written and names_a_cte(table, rules)
 
 
-def _qualified_columns(statement: _Statement, rules: Rules) -> Iterator[tuple[exp.Column, TableName]]:
-    """Those written as schema.table.column, and not as table.column.field."""
+def _qualified_columns(statement: _Statement, rules: DialectRules) -> Iterator[tuple[exp.Column, TableName]]:
+    """Yield the columns that are written as schema.table.column, and not as table.column.field."""
     tables = {(name.schema, name.name): name for _, name in statement.tables}
     for column in statement.tree.find_all(exp.Column):
         parts = tuple(_folded(column.args[part], rules) for part in ("db", "table") if column.args.get(part))
@@ -133,7 +133,7 @@ def _qualified_columns(statement: _Statement, rules: Rules) -> Iterator[tuple[ex
 
 
 def _shows_no_rows(table: exp.Table) -> bool:
-    """The target of a plain INSERT."""
+    """Whether a table is the target of a plain INSERT, which reveals none of its rows."""
     node = table.parent if isinstance(table.parent, exp.Schema) else table
     insert = node.parent
     if not isinstance(insert, exp.Insert) or node.arg_key != "this":
@@ -150,8 +150,8 @@ def _is_a_source(table: exp.Table) -> bool:
     return isinstance(parent, exp.From | exp.Join | exp.Subquery | exp.Pivot)
 
 
-def _refuse_hidden_use(tree: exp.Expr, names: list[str], rules: Rules) -> None:
-    """Some statements are only text to the parser, or change what names mean."""
+def _refuse_hidden_use(tree: exp.Expr, names: list[str], rules: DialectRules) -> None:
+    """Refuse a statement that names one of these, and is only text to the parser or changes what names mean."""
     if isinstance(tree, exp.Query):
         return
     for node in tree.find_all(*_NOT_UNDERSTOOD):
@@ -161,7 +161,7 @@ def _refuse_hidden_use(tree: exp.Expr, names: list[str], rules: Rules) -> None:
                 raise UnreadableSql(f"it names {name} in a statement that cannot be parsed: {text[:40]!r}")
 
 
-def _folded(name: exp.Expr, rules: Rules) -> str:
+def _folded(name: exp.Expr, rules: DialectRules) -> str:
     return rules.fold_table(name.name, bool(name.args.get("quoted")))
 
 

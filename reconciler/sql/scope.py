@@ -7,37 +7,41 @@ from typing import NamedTuple
 
 from reconciler.model.tables import TableName
 from reconciler.sql.budget import QUICK, spend
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.dialects.type_inference import element_of, is_scalar
-from reconciler.sql.facts import ColumnProblem, Reason, TableColumn
+from reconciler.sql.facts import ColumnProblem, ProblemReason, TableColumn
 from reconciler.sql.structs import struct_fields
 from reconciler.sql.tree import Ref
-from reconciler.sql.values import Field, Relation, Rest, Value, combine
+from reconciler.sql.values import BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine
 from reconciler.sql.vocabulary import may_be_virtual
 
 
-class Record:
-    def __init__(self, rules: Rules) -> None:
+class BindingLog:
+    """The column uses and the problems that binding one statement has found."""
+
+    def __init__(self, rules: DialectRules) -> None:
         self.rules = rules
         self.uses: set[TableColumn] = set()
         self.stars: set[TableName] = set()
         self.problems: dict[ColumnProblem, None] = {}  # in order, each once
         self.opaque = False
-        self.settings: list[Value] = []  # the variables and options that the script has set so far
+        self.settings: list[BoundValue] = []  # the variables and options that the script has set so far
         self.certain = True  # false after a statement that may have changed what names mean
-        self._by_name: dict[int, tuple[Sequence[Field], dict[str, list[Field]]]] = {}  # holding them keeps their id
+        self._by_name: dict[
+            int, tuple[Sequence[BoundColumn], dict[str, list[BoundColumn]]]
+        ] = {}  # holding them keeps their id
 
-    def fields_called(self, name: str, relation: Relation) -> Sequence[Field]:
+    def fields_called(self, name: str, relation: BoundRelation) -> Sequence[BoundColumn]:
         fields = relation.fields
         if (known := self._by_name.get(id(fields))) is None:
             spend(len(fields))
-            index: dict[str, list[Field]] = {}
+            index: dict[str, list[BoundColumn]] = {}
             for field in fields:
                 index.setdefault(field.name, []).append(field)
             known = self._by_name[id(fields)] = fields, index
         return known[1].get(name, ())
 
-    def problem(self, column: str, tables: Iterable[TableName], reason: Reason) -> None:
+    def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
         if self.certain and reason in self.rules.reports:
             self.problems[ColumnProblem(column, tuple(sorted(set(tables))), reason)] = None
         else:
@@ -48,7 +52,7 @@ class Member(NamedTuple):
     """A source of a FROM clause, under its alias."""
 
     alias: str | None
-    relation: Relation
+    relation: BoundRelation
     table: TableName | None = None
     shadows: bool = False  # its first column hides any other of that name
 
@@ -62,22 +66,24 @@ class Member(NamedTuple):
 
 
 class Scope:
-    def __init__(self, record: Record, outer: Scope | None, level: int) -> None:
+    def __init__(self, record: BindingLog, outer: Scope | None, level: int) -> None:
         self.record = record
         self.outer = outer
         self.level = level  # how many queries it is nested in
         self.members: list[Member] = []
-        self.columns: list[tuple[Field, Member | None]] = []  # as a star lists them; USING columns have no one member
-        self.aliases: dict[str, Field] = {}  # the projections in sight
+        self.columns: list[
+            tuple[BoundColumn, Member | None]
+        ] = []  # as a star lists them; USING columns have no one member
+        self.aliases: dict[str, BoundColumn] = {}  # the projections in sight
         self.aliases_first = False
         self.in_having = False
         self.later_aliases: Container[str] = ()  # names that are not looked for further out
         self.out_of_reach = False  # its columns hide those further out, and cannot be used
         self._held: dict[TableName | None, int] = {}  # how many members are each table
         self._aliased: dict[str | None, list[Member]] = {}
-        self._index: dict[str, list[tuple[Field, Member | None]]] | None = None
+        self._index: dict[str, list[tuple[BoundColumn, Member | None]]] | None = None
 
-    def add(self, members: list[Member], columns: list[tuple[Field, Member | None]]) -> None:
+    def add(self, members: list[Member], columns: list[tuple[BoundColumn, Member | None]]) -> None:
         if steps := len(columns) // QUICK // QUICK:  # the caller has copied them, which is quicker still
             spend(steps)
         self.members += members
@@ -87,7 +93,7 @@ class Scope:
         self.columns = columns
         self._index = None
 
-    def go_back_to(self, count: int, columns: list[tuple[Field, Member | None]]) -> None:
+    def go_back_to(self, count: int, columns: list[tuple[BoundColumn, Member | None]]) -> None:
         """Keep only the first members."""
         while len(self.members) > count:
             member = self.members.pop()
@@ -100,7 +106,7 @@ class Scope:
         return table is None or bool(self._held.get(table) or self._held.get(None))
 
     @property
-    def rests(self) -> list[Rest]:
+    def rests(self) -> list[UnlistedColumns]:
         return [rest for member in self.members for rest in member.relation.rests]
 
     @property
@@ -111,7 +117,7 @@ class Scope:
     def has_unnamed(self) -> bool:
         return any(not field.named for field, _ in self.columns)
 
-    def called(self, name: str) -> list[tuple[Field, Member | None]]:
+    def called(self, name: str) -> list[tuple[BoundColumn, Member | None]]:
         if self._index is None:
             spend(len(self.columns) // 2)
             self._index = {}
@@ -125,22 +131,22 @@ class Scope:
             yield scope
             scope = scope.outer
 
-    def find(self, ref: Ref) -> Field:
+    def find(self, ref: Ref) -> BoundColumn:
         """Bind a name, and record its use or its problem."""
         field = self._bound(ref)
         if ref.path:  # the expression around it takes the field, which only has to exist
             self._inside(field, ref.path, ref)
         return field
 
-    def _bound(self, ref: Ref) -> Field:
+    def _bound(self, ref: Ref) -> BoundColumn:
         parts = ref.parts
         if field := self._plain(parts):
             self.record.uses.update(field.origins)
             return field
-        candidates: list[Field] = []
+        candidates: list[BoundColumn] = []
         for scope in self.chain():
             spend(1 + len(scope.members) // QUICK)
-            guesses: list[Field] = []
+            guesses: list[BoundColumn] = []
             found = scope._find_here(ref, guesses)
             here = [found] if found else guesses
             is_rejected = scope.out_of_reach if found else not guesses and ".".join(parts) in scope.later_aliases
@@ -160,8 +166,8 @@ class Scope:
             self.record.uses.update(field.origins)
         return _any_of(parts[-1], candidates)
 
-    def _plain(self, parts: tuple[str, ...]) -> Field | None:
-        """A short cut for the commonest name: `alias.column` of this very scope."""
+    def _plain(self, parts: tuple[str, ...]) -> BoundColumn | None:
+        """Bind the commonest name by a short cut: `alias.column` of this very scope."""
         if len(parts) == 2:
             for member in self._aliased.get(parts[0], ()):
                 for field in self.record.fields_called(parts[1], member.relation):
@@ -169,7 +175,7 @@ class Scope:
         return None
 
     def _qualified(self, parts: tuple[str, ...]) -> list[tuple[Member, int]]:
-        """The members that a dotted name may start with, each with the number of parts that name it."""
+        """Return the members that a dotted name may start with, each with the number of parts that name it."""
         found = [
             (member, length)
             for length in range(min(len(parts) - 1, 3), 0, -1)
@@ -180,8 +186,8 @@ class Scope:
             found.sort(key=lambda match: not (match[0].table and match[0].table.schema == parts[match[1] - 2]))
         return found
 
-    def _find_here(self, ref: Ref, guesses: list[Field]) -> Field | None:
-        """The certain match. Columns that a source of unknown shape may have are added to `guesses`."""
+    def _find_here(self, ref: Ref, guesses: list[BoundColumn]) -> BoundColumn | None:
+        """Return the certain match. Columns that a source with unknown columns may have are added to `guesses`."""
         parts, name, rules = ref.parts, ref.parts[0], self.record.rules
         qualified = self._qualified(parts) if len(parts) > 1 else []
         for member, length in qualified:
@@ -202,7 +208,7 @@ class Scope:
             columns = [column for column in columns if not is_scalar(column[0].value.type)]
             alias = None if alias is None or qualified or is_scalar(alias.value.type) else alias
         if len(columns) > 1:
-            hiding: list[tuple[Field, Member | None]] = [
+            hiding: list[tuple[BoundColumn, Member | None]] = [
                 (f, member) for f, member in columns if member and member.shadows and f is member.relation.fields[0]
             ]
             columns = hiding[-1:] or columns
@@ -227,14 +233,14 @@ class Scope:
         whole = next(iter(self._aliased.get(name, ())), None)
         if whole and rules.whole_rows and not alias and not ref.is_number:
             self.record.stars.update(whole.relation.tables)
-            return Field(name, whole.relation.whole())
+            return BoundColumn(name, whole.relation.whole())
         guesses += [self._inside(rest.field(name), parts[1:], ref) for rest in self.rests]
         if alias is None:
             return None
         return self._inside(_any_of(name, [alias, *guesses])._replace(origins=alias.origins), parts[1:], ref)
 
-    def _inside(self, column: Field, path: Sequence[str | None], ref: Ref) -> Field:
-        """A field of a struct column. Where the column's type lists its fields, one that is not there is a problem."""
+    def _inside(self, column: BoundColumn, path: Sequence[str | None], ref: Ref) -> BoundColumn:
+        """Bind a field of a struct column. If the column's type lists its fields, a missing one is a problem."""
         if not path:
             return column
         type, names = column.value.type, []
@@ -248,9 +254,9 @@ class Scope:
                 tables = [table for table, _ in column.origins or column.value.sources]
                 self.record.problem(".".join([column.name, *names]), tables, "missing")
             type = fields.get(step) if fields else None
-        return Field(path[-1] or "", combine(".".join(names), [column.value], type), column.origins)
+        return BoundColumn(path[-1] or "", combine(".".join(names), [column.value], type), column.origins)
 
-    def _missing(self, ref: Ref) -> Field:
+    def _missing(self, ref: Ref) -> BoundColumn:
         parts = ref.parts
         name, tables, unnamed = parts[0], [], False
         for scope in self.chain():
@@ -270,8 +276,8 @@ class Scope:
                 self.record.opaque = True
             else:
                 self.record.problem(name, tables, "missing")
-        return Field(parts[-1], Value(f"?{name}"))
+        return BoundColumn(parts[-1], BoundValue(f"?{name}"))
 
 
-def _any_of(name: str, fields: list[Field]) -> Field:
-    return fields[0] if len(fields) == 1 else Field(name, combine("any", [field.value for field in fields]))
+def _any_of(name: str, fields: list[BoundColumn]) -> BoundColumn:
+    return fields[0] if len(fields) == 1 else BoundColumn(name, combine("any", [field.value for field in fields]))

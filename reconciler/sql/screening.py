@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
-from reconciler.sql.dialects.rules import Rules, rules_of
+from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
@@ -30,7 +30,7 @@ class Screened(NamedTuple):
 
 
 def screened(text: str, dialect: str, default_schema: str) -> Screened:
-    """Raises UnreadableSql, with the reason."""
+    """Check unreviewed SQL, and list the functions that it calls. It raises UnreadableSql, with the reason."""
     rules = rules_of(dialect)
     # As it was written too, for that is the text by which grants and row filters were applied.
     written = outline_sql(text, dialect, default_schema)
@@ -59,7 +59,7 @@ def screened(text: str, dialect: str, default_schema: str) -> Screened:
     return Screened(outline.body, outline, frozenset(calls))
 
 
-def _bare(text: str, rules: Rules) -> str:
+def _bare(text: str, rules: DialectRules) -> str:
     pieces, end = [], 0
     for token in tokenize(text, rules):
         gap = text[end : token.start]

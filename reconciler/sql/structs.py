@@ -11,7 +11,7 @@ from reconciler.sql.vocabulary import declared_type
 
 @cache
 def struct_fields(type: str | None, dialect: str) -> dict[str, str | None] | None:
-    """Each field's folded name and its type. None for any type but a struct whose fields all have names."""
+    """Return each field's folded name and type. It is None for any type but a struct whose fields all have names."""
     if not type or not type.startswith(("STRUCT", "ROW")):
         return None
     rules = rules_of(dialect)

@@ -64,7 +64,7 @@ class Item(NamedTuple):
     spreads: bool = False  # it may give several columns
 
 
-class Key(NamedTuple):
+class SortKey(NamedTuple):
     """A term of GROUP BY, ORDER BY or DISTINCT ON, which may also be an alias, an ordinal or ALL."""
 
     value: Expr | int | Literal["all"]
@@ -95,12 +95,12 @@ class Function(NamedTuple):
 
 
 class Pivot(NamedTuple):
-    source: Source
+    source: FromItem
     logic: Expr
 
 
 class Unpivot(NamedTuple):
-    source: Source
+    source: FromItem
     logic: Expr
     groups: tuple[tuple[Expr, ...], ...]  # each becomes a row, and has an expression for each of `values`
     name: str  # the column that says which group a row is from
@@ -108,38 +108,38 @@ class Unpivot(NamedTuple):
     values_first: bool = False
 
 
-class Source(NamedTuple):
+class FromItem(NamedTuple):
     body: Table | CteRef | Derived | Function | Pivot | Unpivot | Joins
     alias: str | None = None
     columns: tuple[str, ...] = ()  # new names, by position
     sample: str = ""  # a hash of TABLESAMPLE, time travel and the like
 
 
-class Join(NamedTuple):
-    source: Source
+class JoinClause(NamedTuple):
+    source: FromItem
     kind: str = ","  # or words such as `left` and `natural full`
     on: Expr | None = None
     using: tuple[str, ...] = ()
 
 
 class Joins(NamedTuple):
-    joins: tuple[Join, ...]
+    joins: tuple[JoinClause, ...]
 
 
-class Select(NamedTuple):
+class SelectQuery(NamedTuple):
     items: tuple[Item, ...]
-    joins: tuple[Join, ...] = ()
+    joins: tuple[JoinClause, ...] = ()
     where: Expr | None = None
-    group: tuple[Key, ...] = ()
+    group: tuple[SortKey, ...] = ()
     having: Expr | None = None
     qualify: Expr | None = None
-    distinct: tuple[Key, ...] = ()
-    order: tuple[Key, ...] = ()
+    distinct: tuple[SortKey, ...] = ()
+    order: tuple[SortKey, ...] = ()
     limit: Expr | None = None
     packed: bool = False  # SELECT AS STRUCT or AS VALUE
 
 
-class Values(NamedTuple):
+class ValuesList(NamedTuple):
     columns: tuple[Item, ...]
 
 
@@ -153,7 +153,7 @@ class Arm(NamedTuple):
 class SetOperation(NamedTuple):
     first: Query
     arms: tuple[Arm, ...]
-    order: tuple[Key, ...] = ()
+    order: tuple[SortKey, ...] = ()
     limit: Expr | None = None
 
 
@@ -175,7 +175,7 @@ class Unsupported(NamedTuple):
     form: str
 
 
-Query = Select | Values | SetOperation | With | Unsupported
+Query = SelectQuery | ValuesList | SetOperation | With | Unsupported
 
 
 class Create(NamedTuple):
@@ -211,11 +211,11 @@ class Modify(NamedTuple):
     alias: str | None = None
     ctes: tuple[Cte, ...] = ()
     insert: Insert | None = None
-    joins: tuple[Join, ...] = ()  # the first is the table itself
+    joins: tuple[JoinClause, ...] = ()  # the first is the table itself
     branches: tuple[Branch, ...] = ()
 
 
-class ColumnChange(NamedTuple):
+class AlteredColumn(NamedTuple):
     old: str | None  # None adds a column
     new: str | None  # None drops it
     type: str | None = None
@@ -223,7 +223,7 @@ class ColumnChange(NamedTuple):
 
 class Alter(NamedTuple):
     table: TableName
-    changes: tuple[ColumnChange, ...]
+    changes: tuple[AlteredColumn, ...]
     form: str
     new_name: TableName | None = None
 
@@ -232,16 +232,16 @@ class Drop(NamedTuple):
     table: TableName
 
 
-class Check(NamedTuple):
+class ValidityCheck(NamedTuple):
     """A query that only has to be valid, as for the columns of an index."""
 
     query: Query
 
 
-class Setting(NamedTuple):
+class SessionSetting(NamedTuple):
     """A variable or an option, on which anything in the script may depend."""
 
     value: Expr
 
 
-Statement = Query | Create | Modify | Alter | Drop | Check | Setting
+Statement = Query | Create | Modify | Alter | Drop | ValidityCheck | SessionSetting

@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.dialects.type_inference import NULL, SMALL_NUMBER
 from reconciler.sql.dialects.types import normal_type
 from reconciler.sql.tree import TypeTerm
@@ -90,8 +90,8 @@ def is_aggregate(node: exp.Expr) -> bool:
     return not (isinstance(node.parent, exp.Window) and node.arg_key == "this")
 
 
-def implied_name(node: exp.Expr, rules: Rules) -> exp.Expr | str | None:
-    """The name of a projection that has no alias, where it is certain."""
+def implied_name(node: exp.Expr, rules: DialectRules) -> exp.Expr | str | None:
+    """Return the name of a projection that has no alias, if that is certain."""
     wrappers = (exp.Paren, exp.Cast, exp.Window, exp.Filter) if rules.names_after_content else exp.Paren
     while isinstance(node, wrappers):
         node = node.this
@@ -101,15 +101,15 @@ def implied_name(node: exp.Expr, rules: Rules) -> exp.Expr | str | None:
     return node.key if rules.names_after_content and isinstance(node, _KEEP_THEIR_NAME) else None
 
 
-def declared_type(node: exp.Expr | None, rules: Rules) -> str | None:
+def declared_type(node: exp.Expr | None, rules: DialectRules) -> str | None:
     try:
         return normal_type(node.sql(rules.parser), rules.name) if node else None
     except ValueError:
         return None
 
 
-def type_term(node: exp.Expr, holes: dict[int, int], rules: Rules, depth: int = 0) -> TypeTerm:
-    """How an expression's type follows from those of its holes, which are given as node id to index."""
+def type_term(node: exp.Expr, holes: dict[int, int], rules: DialectRules, depth: int = 0) -> TypeTerm:
+    """Return how an expression's type follows from those of its references. `holes` maps a node's id to its index."""
     while type(node) in _KEEP_THEIR_TYPE:
         node = node.this
     if id(node) in holes:
@@ -149,7 +149,7 @@ def is_number(node: exp.Expr) -> bool:
     return type(parent) in _TAKE_NUMBERS
 
 
-def may_be_keyword(node: exp.Column, rules: Rules) -> bool:
+def may_be_keyword(node: exp.Column, rules: DialectRules) -> bool:
     """Whether an unqualified name may be something other than a column."""
     word, parent = node.name.lower(), node.parent
     if word in DATE_PARTS and rules.bare_date_parts and isinstance(parent, exp.Func):
@@ -157,7 +157,7 @@ def may_be_keyword(node: exp.Column, rules: Rules) -> bool:
     return word in _NILADIC or is_label(node)
 
 
-def may_be_virtual(parts: tuple[str, ...], name: str, rules: Rules) -> bool:
+def may_be_virtual(parts: tuple[str, ...], name: str, rules: DialectRules) -> bool:
     """Whether a dotted name, whose part `name` no table lists, may still be columns to the database."""
     if rules.name == "clickhouse":  # as in `_part`, `tags.size0`, and the columns of a Nested type
         return name.startswith("_") or name != parts[-1]

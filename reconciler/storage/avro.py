@@ -17,7 +17,7 @@ from fastavro.schema import SchemaParseException, expand_schema
 
 from reconciler.model.operations import WorkFailed
 from reconciler.storage.options import Format, compression_of
-from reconciler.storage.rows import Chunk, Source, bad_file, is_text, places_of, unsupported
+from reconciler.storage.rows import Chunk, OpenFile, bad_file, is_text, places_of, unsupported
 
 _ROWS = 4096  # as Python objects, which are large
 _PRIMITIVES = {
@@ -51,7 +51,7 @@ _WIDENED = {
 }
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
     with _opened(path) as reader:
         record: Any = expand_schema(reader.writer_schema)
     if not isinstance(record, dict) or record["type"] != "record":
@@ -68,7 +68,7 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
                 yield Chunk(columns, range(row, row + len(records)))
                 row += len(records)
 
-    return Source(schema or own, chunks())
+    return OpenFile(schema or own, chunks())
 
 
 @contextmanager
@@ -134,7 +134,7 @@ def write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, form
 
 
 def _refuse_far_dates(column: pa.Array, field: pa.Field) -> None:
-    """They could not be read back."""
+    """Refuse dates that the library could not read back."""
     if pa.types.is_date(column.type) or (pa.types.is_timestamp(column.type) and column.type.unit != "ns"):
         try:
             pc.min_max(column).as_py()
@@ -158,7 +158,7 @@ def _stored(type: pa.DataType, field: pa.Field) -> pa.DataType:
 
 
 def _as_counts(type: pa.DataType) -> pa.DataType:
-    """Times go to the library as numbers: Python's own have no nanoseconds."""
+    """Return a type with its times as numbers, which the library is given: Python's own have no nanoseconds."""
     if pa.types.is_list(type):
         return pa.list_(_as_counts(type.value_type))
     if pa.types.is_struct(type):

@@ -10,7 +10,7 @@ from azure.core.exceptions import AzureError, ResourceNotFoundError
 from azure.storage.blob import BlobPrefix, ContainerClient, StandardBlobTier
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node, bad_settings, patience
+from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (AzureError, ValueError)
 _BASE = re.compile(
@@ -27,8 +27,8 @@ def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
         )
     options: dict[str, Any] = {
         "container_name": base["container"],
-        "connection_timeout": patience(settings),
-        "read_timeout": patience(settings),
+        "connection_timeout": timeout_of(settings),
+        "read_timeout": timeout_of(settings),
         # A busy account asks for pauses that grow: these are of about 2, 4 and 8 seconds.
         "retry_total": 3,
         "retry_connect": 1,
@@ -69,9 +69,9 @@ class _Container:
     def url(self, path: str) -> str:
         return self._client.url.partition("?")[0] + path
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         prefix = f"{folder}/".lstrip("/")
-        nodes: dict[str, Node] = {}
+        nodes: dict[str, StoreNode] = {}
         try:
             blobs = list(self._client.walk_blobs(prefix or None, include=["metadata"]))
         except AttributeError:  # how the client fails on a 200 that holds something else, such as a proxy's page
@@ -80,9 +80,9 @@ class _Container:
             name = blob.name[len(prefix) :].removesuffix("/")
             # Data Lake and WASB mark a folder by an empty blob of its name.
             if isinstance(blob, BlobPrefix) or (blob.metadata or {}).get("hdi_isfolder") == "true":
-                nodes[f"{name}/"] = Node(name, True, 0)
+                nodes[f"{name}/"] = StoreNode(name, True, 0)
             else:
-                nodes[name] = Node(name, False, blob.size)
+                nodes[name] = StoreNode(name, False, blob.size)
         return list(nodes.values()) or None
 
     def link_target(self, path: str) -> None:

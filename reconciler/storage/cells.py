@@ -1,4 +1,4 @@
-"""One cell of text, brought into the plain form of its type. A ValueError says why it cannot be.
+"""Brings one cell of text into the plain form of its type. A ValueError says why that cannot be done.
 
 Databases round, cut and guess when they convert text, each in its own way. So only forms with one meaning get through.
 """
@@ -26,7 +26,7 @@ def _number(cell: str) -> Decimal:
 
 
 def whole_number(cell: str) -> str:
-    """A spreadsheet writes 1.23E+12 for a long number, whose last digits are then lost."""
+    """Return a plain integer. The form 1.23E+12 is refused, as a spreadsheet has lost that number's last digits."""
     number = _number(cell)
     if number != number.to_integral_value() or re.fullmatch(MAYBE_THOUSANDS, cell) or "e" in cell.lower():
         raise ValueError("is not a plain whole number. Write it like 1234, or change the column's type")
@@ -49,7 +49,7 @@ def day(cell: str) -> str:
 
 
 def moment(cell: str, zoned: bool) -> str:
-    """One that has no zone, and needs one, is taken to be in UTC."""
+    """Return a timestamp. One that has no zone, and needs one, is taken to be in UTC."""
     try:
         parsed = datetime.fromisoformat(cell)
         plain = (parsed.astimezone(UTC) if parsed.tzinfo else parsed).replace(tzinfo=None)

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from reconciler.model.operations import WorkFailed
-from reconciler.storage.delimited import DELIMITERS, Dialect, Layout, layout_of, marked_headings
+from reconciler.storage.delimited import DELIMITERS, CsvDialect, Layout, layout_of, marked_headings
 from reconciler.storage.formulas import FormulaGuard, guards_formulas, unguarded
-from reconciler.storage.guessing import Guess
+from reconciler.storage.guessing import TypeGuess
 from reconciler.storage.notations import column_formats
 from reconciler.storage.options import Format
 from reconciler.storage.rows import (
@@ -21,7 +21,7 @@ from reconciler.storage.rows import (
     BATCH_ROWS,
     BadRow,
     Chunk,
-    Source,
+    OpenFile,
     bad_file,
     is_text,
     places_of,
@@ -30,7 +30,7 @@ from reconciler.storage.rows import (
 from reconciler.storage.text import as_text, joined, open_text
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
     layout = layout_of(path, format, schema.names if schema else None)
     schema = schema or _guessed(path, format, layout)
     places = places_of(schema.names, layout.names, path)
@@ -38,11 +38,11 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
     doubtful = [place for place, field in zip(places, schema, strict=True) if in_doubt and is_text(field.type)]
     with closing(_chunks(path, format, layout, places)) as sample:
         formats = column_formats(sample, schema, format)
-    return Source(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter, formats)
+    return OpenFile(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter, formats)
 
 
 def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
-    guesses = [Guess(format, by_hand=True) for _ in layout.names]
+    guesses = [TypeGuess(format, by_hand=True) for _ in layout.names]
     for chunk in _chunks(path, format, layout, range(len(guesses))):
         for guess, column in zip(guesses, chunk.columns, strict=True):
             guess.see(column)
@@ -102,8 +102,8 @@ def _refuse_quoted_nothing(record: str, layout: Layout, places: Sequence[int]) -
         )
 
 
-def _is_empty(record: str, dialect: Dialect) -> bool:
-    """As a program that quotes every cell writes an empty row."""
+def _is_empty(record: str, dialect: CsvDialect) -> bool:
+    """Whether a record is an empty row, as written by a program that quotes every cell."""
     return (
         not record.strip(f"{dialect.delimiter}{dialect.quote} ")
         and bool(dialect.cells(record))
@@ -112,7 +112,7 @@ def _is_empty(record: str, dialect: Dialect) -> bool:
 
 
 def _regular(record: str, layout: Layout, unheaded: Sequence[int]) -> str:
-    """With exactly the header's number of cells."""
+    """Return a record with exactly the header's number of cells."""
     cells, width = layout.dialect.cells(record), len(layout.names)
     nothing = ("", layout.dialect.quote * 2)
     if cells is None:

@@ -24,7 +24,7 @@ _SAMPLE_LINES = 200
 _SKIP = "If a title stands above the header, set the format's `skip_rows` to the number of lines before the header"
 
 
-class Dialect:
+class CsvDialect:
     def __init__(self, delimiter: str, quote: str, trim: bool = False) -> None:
         self.delimiter, self.quote, self.trim = delimiter, quote, trim
         d, q, pad = re.escape(delimiter), re.escape(quote), " *+" if trim and delimiter != " " else ""
@@ -35,7 +35,7 @@ class Dialect:
         self._open = re.compile(f"(?:{self._cell}{d})*+{pad}{opening}")
 
     def records(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, str]]:
-        """Each record without its line end, after the line on which it starts."""
+        """Yield each record without its line end, with the line on which it starts."""
         quote, is_open, numbered = self.quote, self._open.fullmatch, enumerate(lines, first)
         for number, line in numbered:
             if quote and quote in line and is_open(line):
@@ -51,7 +51,7 @@ class Dialect:
         return re.compile(f"(?:{self._cell}{re.escape(self.delimiter)}){{{width - 1}}}{self._cell}")
 
     def cells(self, record: str) -> list[str] | None:
-        """Still in their quotes. None where those do not pair up."""
+        """Split a record into cells, which keep their quotes. None means that the quotes do not pair up."""
         if not self._closed.fullmatch(ended := record + self.delimiter):
             return None
         cells: list[str] = self._cells.findall(ended)
@@ -67,7 +67,7 @@ class Dialect:
         )
 
     def headings(self, record: str) -> list[str]:
-        """Without quotes, spaces around them, or blank ones at the end."""
+        """Return a header's names, without their quotes, the spaces around them, or blank ones at the end."""
         quote = self.quote
         names = [
             (cell[1:-1].replace(quote * 2, quote) if quote and cell.startswith(quote) else cell).strip()
@@ -79,7 +79,7 @@ class Dialect:
 
 
 class Layout(NamedTuple):
-    dialect: Dialect
+    dialect: CsvDialect
     names: list[str]  # a column without a heading has ""
     header: str | None
     lines_before: int  # before the first row of values
@@ -96,12 +96,12 @@ def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_want
     quote = format.get("quote", '"')
     candidates = {}
     for delimiter in format.get("delimiter", DELIMITERS):
-        dialect = Dialect(delimiter, quote, trim=True)
+        dialect = CsvDialect(delimiter, quote, trim=True)
         found = [(line, text, dialect.headings(text)) for line, text in dialect.records(sample, skipped + 1)]
         candidates[delimiter] = [_Row(*row) for row in found if row[2]]
     if not format.get("header", True):
         delimiter = _likeliest(candidates)
-        dialect = Dialect(delimiter, quote, format.get("trim", False))
+        dialect = CsvDialect(delimiter, quote, format.get("trim", False))
         width = len(dialect.cells(rows[0].text) or ()) if (rows := candidates[delimiter]) else 1
         return Layout(
             dialect, list(wanted or (f"column{n + 1}" for n in range(width))), None, skipped, keeps_empty_rows=True
@@ -109,9 +109,9 @@ def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_want
     if not any(candidates.values()):
         raise bad_file(path, "the file is empty, or its first quote never closes. It needs a header at least")
     delimiter, header = _naming(wanted, all_wanted, candidates, path) if wanted else _first(candidates, path, format)
-    _refuse_rows_above(header, candidates[delimiter], Dialect(delimiter, quote), path)
+    _refuse_rows_above(header, candidates[delimiter], CsvDialect(delimiter, quote), path)
     padded = all(cell.startswith(" ") for cell in header.text.split(delimiter)[1:] or [""])
-    dialect = Dialect(delimiter, quote, format.get("trim", padded))
+    dialect = CsvDialect(delimiter, quote, format.get("trim", padded))
     cells = (cell for row in candidates[delimiter] if row.line >= header.line for cell in dialect.cells(row.text) or ())
     all_quoted = bool(quote) and all(cell.startswith(quote) for cell in cells) and len(header.names) > 1
     lines_before = header.line + len(re.findall(r"\r\n?|\n", header.text))
@@ -121,7 +121,7 @@ def layout_of(path: Path, format: Format, wanted: Sequence[str] | None, all_want
 
 
 def marked_headings(headings: list[str], quote: str) -> list[str]:
-    """With needless quotes around just one, by which `layout_of` knows that empty rows count. Others ignore them."""
+    """Quote just one heading needlessly. By that, `layout_of` knows that empty rows count; other readers ignore it."""
     plain = next((place for place, heading in enumerate(headings) if not heading.startswith(quote)), None)
     return [f"{quote}{heading}{quote}" if place == plain else heading for place, heading in enumerate(headings)]
 
@@ -133,7 +133,7 @@ class _Row(NamedTuple):
 
 
 def _naming(wanted: Sequence[str], all_wanted: bool, candidates: dict[str, list[_Row]], path: Path) -> tuple[str, _Row]:
-    """The first row that names most of the wanted columns."""
+    """Find the first row that names most of the wanted columns."""
 
     def lacking(row: _Row) -> list[str]:
         names = set(map(plain_heading, row.names))
@@ -149,8 +149,8 @@ def _naming(wanted: Sequence[str], all_wanted: bool, candidates: dict[str, list[
     return delimiter, best
 
 
-def _refuse_rows_above(header: _Row, rows: list[_Row], dialect: Dialect, path: Path) -> None:
-    """A title is passed over, but not what may be values: sorting a sheet can move its header down."""
+def _refuse_rows_above(header: _Row, rows: list[_Row], dialect: CsvDialect, path: Path) -> None:
+    """Refuse what may be values above the header, where sorting a sheet can put them. A title is passed over."""
     for row in rows[: rows.index(header)]:
         filled, width = sum(map(bool, row.names)), len(dialect.cells(row.text) or ())
         if width >= len(header.names) and (filled > 1 or len(header.names) == 1):
@@ -159,7 +159,7 @@ def _refuse_rows_above(header: _Row, rows: list[_Row], dialect: Dialect, path: P
 
 
 def _first(candidates: dict[str, list[_Row]], path: Path, format: Format) -> tuple[str, _Row]:
-    """With no names to look for, the first row is the header, unless it looks like something else."""
+    """With no names to look for, take the first row as the header, unless it looks like something else."""
     delimiter = _likeliest(candidates)
     header, *rows = candidates[delimiter]
     if len(header.names) == 1 and (wider := [row for row in rows if len(row.names) > 1]) and len(wider) * 2 > len(rows):
@@ -176,7 +176,7 @@ def _first(candidates: dict[str, list[_Row]], path: Path, format: Format) -> tup
 
 
 def _likeliest(candidates: dict[str, list[_Row]]) -> str:
-    """The delimiter that splits the first row, and most rows alike."""
+    """Return the delimiter that splits the first row, and most rows alike."""
 
     def score(delimiter: str) -> tuple[bool, int, int]:
         widths = [len(row.names) for row in candidates[delimiter]]

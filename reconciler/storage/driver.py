@@ -1,4 +1,4 @@
-"""What a type of store supplies. Paths here are whole, and already known to lie within the base."""
+"""The interface of one type of file store. Paths here are whole, and already known to lie within the base."""
 
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -7,7 +7,9 @@ from reconciler.connections.settings import ConnectionSettings
 from reconciler.model.operations import WorkFailed
 
 
-class Node(NamedTuple):
+class StoreNode(NamedTuple):
+    """A file, a folder or a link, as a driver lists it."""
+
     name: str
     is_folder: bool
     size: int
@@ -20,17 +22,17 @@ class Driver(Protocol):
 
     def url(self, path: str) -> str: ...
 
-    def nodes(self, folder: str) -> list[Node] | None:
-        """None where there is no such folder."""
+    def nodes(self, folder: str) -> list[StoreNode] | None:
+        """List a folder, or return None if there is no such folder."""
 
     def link_target(self, path: str) -> str | None:
-        """None for all but a symbolic link."""
+        """Return where a symbolic link points, or None for anything else."""
 
     def fetch(self, path: str, scratch: Path) -> Path:
-        """The file on this machine: `scratch`, if it had to be downloaded."""
+        """Return the file's path on this machine: `scratch`, if it had to be downloaded."""
 
     def upload(self, local: Path, path: str) -> None:
-        """All or nothing, unless the driver is Renaming."""
+        """Write a file. Unless the driver is Renaming, it must appear whole or not at all."""
 
     def make_folders(self, folder: str) -> None: ...
 
@@ -40,15 +42,15 @@ class Driver(Protocol):
 
 
 @runtime_checkable
-class Renaming(Protocol):
+class RenamingDriver(Protocol):
     """A store that shows a file while it is being written, so that it gets its name only when whole."""
 
     def move(self, source: str, target: str) -> None:
-        """In one step, also over an existing file."""
+        """Rename a file in one step, also over an existing one."""
 
 
-def patience(settings: ConnectionSettings) -> int:
-    """In seconds."""
+def timeout_of(settings: ConnectionSettings) -> int:
+    """Return the time-out of a request, in seconds."""
     return int(settings.values.get("connect_timeout", 60))
 
 

@@ -13,17 +13,17 @@ from reconciler.connections.extras import module_of_extra
 from reconciler.model.operations import WorkFailed
 from reconciler.storage.formulas import FormulaGuard, guards_formulas
 from reconciler.storage.options import TEXT_TYPES, Format
-from reconciler.storage.rows import BadRow, Chunk, OnBadRow, Source, bad_file, has_text_form, unsupported
+from reconciler.storage.rows import BadRow, Chunk, OnBadRow, OpenFile, bad_file, has_text_form, unsupported
 from reconciler.storage.values import converted
 
 
 def read_batches(
     path: Path, format: Format, schema: pa.Schema | None = None, on_bad_row: OnBadRow | None = None
 ) -> pa.RecordBatchReader:
-    """The file's rows. `schema` picks columns by name, in any letter case, and gives their types.
+    """Read a file's rows. `schema` picks columns by name, in any letter case, and gives their types.
 
-    Without it, they are the file's own; for text, the types that all of a column's values fit.
-    Without `on_bad_row`, the first bad row is a WorkFailed.
+    Without it, they are the file's own; for text, the types that all of a column's values fit. Without `on_bad_row`,
+    the first bad row is a WorkFailed.
     """
     schema, numbered = numbered_batches(path, format, schema, on_bad_row)
     return pa.RecordBatchReader.from_batches(schema, (batch for batch, _ in numbered))
@@ -32,14 +32,14 @@ def read_batches(
 def numbered_batches(
     path: Path, format: Format, schema: pa.Schema | None, on_bad_row: OnBadRow | None
 ) -> tuple[pa.Schema, Iterator[tuple[pa.RecordBatch, Sequence[int]]]]:
-    """As `read_batches`, with the line of each row."""
+    """Do as `read_batches` does, and give the line of each row too."""
     _refuse_types_without_text(schema, format)
-    with explaining(path, format):
-        source: Source = _module(format).read(path, format, schema)
+    with reporting_file_errors(path, format):
+        source: OpenFile = _module(format).read(path, format, schema)
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Sequence[int]]]:
         while True:
-            with explaining(path, format):
+            with reporting_file_errors(path, format):
                 if (chunk := next(source.chunks, None)) is None:
                     return
                 batch, bad_rows = _typed(chunk, source, format)
@@ -55,7 +55,7 @@ def numbered_batches(
 
 
 def write_batches(reader: pa.RecordBatchReader, path: Path, format: Format, guard: FormulaGuard | None = None) -> int:
-    """The number of rows written. A failure leaves no file. `guard` counts the values that it has marked as text."""
+    """Write a file, and return its number of rows. A failure leaves no file. `guard` counts the escaped formulas."""
     count = 0
     schema = pa.schema(
         field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
@@ -94,7 +94,7 @@ def _module(format: Format) -> ModuleType:
     return module_of_extra(f"{__package__}.{format['type']}", format["type"], "format")
 
 
-def _typed(chunk: Chunk, source: Source, format: Format) -> tuple[pa.RecordBatch, list[BadRow]]:
+def _typed(chunk: Chunk, source: OpenFile, format: Format) -> tuple[pa.RecordBatch, list[BadRow]]:
     columns = []
     causes: dict[int, str] = {}
     for column, field, own in zip(chunk.columns, source.schema, source.formats or repeat(format), strict=False):
@@ -117,7 +117,8 @@ def _text_of(chunk: Chunk, row: int) -> str:
 
 
 @contextmanager
-def explaining(path: Path, format: Format) -> Iterator[None]:
+def reporting_file_errors(path: Path, format: Format) -> Iterator[None]:
+    """Turn a reader's errors in the block into a WorkFailed that names the file."""
     try:
         yield
     except UnicodeError:

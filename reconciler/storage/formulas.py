@@ -33,7 +33,7 @@ class FormulaGuard:
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", plain, ""), plain).cast(texts.type)
 
     def notes(self) -> tuple[str, ...]:
-        """For the run's message."""
+        """Return sentences for the run's message, if any value was escaped."""
         values = "1 value" if self.count == 1 else f"{self.count:,} values"
         return (f"{values} that a spreadsheet would run as a formula got a leading '.",) if self.count else ()
 
@@ -46,7 +46,7 @@ def unguarded(texts: pa.Array) -> pa.Array:
 
 
 def _formulas_in(texts: pa.Array) -> pa.Array | None:
-    """None where there is no such text, as in most columns."""
+    """Return a mask of the texts that a spreadsheet would run, or None if there are none, as in most columns."""
     starts = pc.match_substring_regex(texts, _STARTS_A_FORMULA)
     if not pc.any(starts).as_py():
         return None

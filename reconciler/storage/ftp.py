@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node, patience
+from reconciler.storage.driver import Driver, StoreNode, timeout_of
 
 ERRORS = (ftplib.Error, EOFError, UnicodeError)
 # LIST, since MLSD hides symbolic links on some servers and is missing on others.
@@ -34,7 +34,7 @@ def _logged_in(settings: ConnectionSettings, root: Path) -> ftplib.FTP:
         session = ftplib.FTP()
     with ExitStack() as on_failure:
         on_failure.callback(session.close)
-        session.connect(host, port, patience(settings))
+        session.connect(host, port, timeout_of(settings))
         session.login(values.get("user", ""), values.get("password", ""))
         if isinstance(session, ftplib.FTP_TLS):
             session.prot_p()
@@ -65,7 +65,7 @@ class _Ftp:
         scheme = "ftps" if isinstance(self._session, ftplib.FTP_TLS) else "ftp"
         return f"{scheme}://{self._session.host}:{self._session.port}{path}"
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         if self._enter(folder):
             return list(self._listing(folder))
         # One reply stands for both a folder that is missing and one that is forbidden.
@@ -115,11 +115,11 @@ class _Ftp:
         self._session.rmd(folder)
 
     def _is_base_or_above(self, path: str) -> bool:
-        """A login often may not list what is above its own folder."""
+        """Whether a path is the base or one of its parents, which a login often may not list."""
         return f"{self.base}/".startswith(f"{path}/")
 
     def _enter(self, folder: str) -> bool:
-        """Each operation starts here, so this is where a session that the server dropped as idle is replaced."""
+        """Change to a folder. Each operation starts here, so this also replaces a session that was dropped as idle."""
         try:
             return _entered(self._session, folder)
         except (ftplib.error_temp, EOFError, OSError):
@@ -140,19 +140,21 @@ class _Ftp:
             raise OSError(f"the server lists only the first {len(lines):,} names of a folder")
         return lines
 
-    def _listing(self, folder: str) -> dict[Node, str | None]:
-        """Of the folder just entered, with where each link points. A path after LIST would be taken as a pattern."""
+    def _listing(self, folder: str) -> dict[StoreNode, str | None]:
+        """List the folder just entered, with where each link points. A path after LIST would be taken as a pattern."""
         lines: list[str] = []
         with suppress(ftplib.error_temp, ftplib.error_perm):  # some servers take the option for a name
             lines = self._lines("LIST -a")
-        listing: dict[Node, str | None] = {}
+        listing: dict[StoreNode, str | None] = {}
         for line in lines or self._lines("LIST"):
             if found := _UNIX_LINE.fullmatch(line) or _WINDOWS_LINE.fullmatch(line):
                 is_link = found["kind"] == "l"
                 name, _, target = found["name"].partition(" -> ") if is_link else (found["name"], "", "")
                 if is_link and (not target or " -> " in target):
                     raise OSError(f"the server does not tell where a symbolic link in {folder} leads")
-                listing[Node(name, found["kind"] in ("d", "<DIR>"), int(found["size"] or 0), is_link)] = target or None
+                listing[StoreNode(name, found["kind"] in ("d", "<DIR>"), int(found["size"] or 0), is_link)] = (
+                    target or None
+                )
             elif line.strip() and not line.startswith("total "):
                 raise OSError("the server lists files in neither the Unix nor the Windows form")
         return listing

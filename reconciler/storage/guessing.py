@@ -1,4 +1,4 @@
-"""The types that the columns of a text file turn out to have, where nothing states them."""
+"""Infers the types of a text file's columns, where nothing states them."""
 
 from datetime import datetime
 
@@ -31,7 +31,7 @@ _LOCAL_DATE = rf"^(?:\d\d?[./-]\d\d?[./-]\d{{4}}|\d{{4}}/\d\d?/\d\d?|\d\d?[ -]{_
 _SOME_DAY = "2026-01-31"
 
 
-class Guess:
+class TypeGuess:
     """The type that every value of a column fits, narrowed batch by batch. Where none does, it is text."""
 
     def __init__(self, format: Format, by_hand: bool = False) -> None:
@@ -67,7 +67,7 @@ class Guess:
         return (types | {"timestamp": pa.timestamp(unit), "zoned": pa.timestamp(unit, "UTC")}).get(shape, pa.string())
 
     def _as_if_plain(self, column: pa.Array) -> pa.Array:
-        """Only the shapes count, not the values."""
+        """Rewrite the cells into plain forms. Only their shapes count here, and not their values."""
         column = pc.ascii_trim(column, " ")
         column = column.filter(pc.invert(matches(column, f"|{_NO_VALUE}")))
         for option, plain in (("date_format", _SOME_DAY), ("timestamp_format", f"{_SOME_DAY} 00:00:00")):
@@ -84,7 +84,7 @@ class Guess:
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    """For a column of several files. Only numbers widen: other types that differ are kept as text."""
+    """Return the type for a column of two files. Only numbers widen: other types that differ become text."""
     if first == second or pa.null() in (first, second):
         return second if first == pa.null() else first
     pair = (first, second)

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node, bad_settings, patience
+from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
 
 Answer = TypeVar("Answer")
 
@@ -40,7 +40,7 @@ def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
     address = f"{settings.required('host')}:{values.get('port', 9870)}"
     login = {"delegation": values["token"]} if "token" in values else {"user.name": settings.required("user")}
     properties = {name: values[key] for key, name in _PROPERTIES.items() if key in values}
-    with httpx.Client(timeout=patience(settings)) as client:
+    with httpx.Client(timeout=timeout_of(settings)) as client:
         yield _Hdfs(client, address, values.get("tls") == "True", login, base, properties)
 
 
@@ -63,12 +63,12 @@ class _Hdfs:
     def url(self, path: str) -> str:
         return f"{'swebhdfs' if self._tls else 'webhdfs'}://{self._address}{path}"
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         try:
             found = _decoded(self._ask("GET", folder, op="LISTSTATUS"), _Listing).file_statuses.file_status
         except FileNotFoundError:
             return None
-        nodes = [Node(one.path_suffix, one.type == "DIRECTORY", one.length) for one in found]
+        nodes = [StoreNode(one.path_suffix, one.type == "DIRECTORY", one.length) for one in found]
         return nodes if all(node.name for node in nodes) else None  # a file lists as itself, with no name
 
     def link_target(self, path: str) -> None:
@@ -94,7 +94,10 @@ class _Hdfs:
             _checked(self._client.put(url, content=file, headers={"content-type": "application/octet-stream"}))
 
     def _at_data_node(self, location: str, path: str) -> httpx.URL:
-        """Some releases of Hadoop decode a path twice there, and so would take %2e%2e for `..`."""
+        """Return the URL to use at a data node.
+
+        Some Hadoop releases decode a path twice there, so %2e%2e means `..`.
+        """
         url = httpx.URL(location)
         if not set(path) & set("%+"):
             return url
@@ -141,7 +144,7 @@ def _decoded(response: httpx.Response, shape: type[Answer]) -> Answer:
 
 
 def _checked(response: httpx.Response) -> httpx.Response:
-    """A redirect that nobody expected, as to a login page, has done nothing."""
+    """Raise for an error, and for an unexpected redirect, as to a login page, which has done nothing."""
     if response.is_success:
         return response
     response.read()

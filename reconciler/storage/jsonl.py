@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reconciler.model import limits
-from reconciler.storage.guessing import Guess
+from reconciler.storage.guessing import TypeGuess
 from reconciler.storage.options import Format
 from reconciler.storage.rows import (
     BATCH_CHARACTERS,
     BATCH_ROWS,
     BadRow,
     Chunk,
-    Source,
+    OpenFile,
     bad_file,
     is_text,
     places_of,
@@ -33,7 +33,7 @@ _TEXT = msgspec.json.Decoder(str)
 Row = dict[str, msgspec.Raw]
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
     wanted = schema or _guessed(path, format)
 
     def chunks() -> Iterator[Chunk]:
@@ -46,7 +46,7 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
         if any(rows for rows, *_ in _blocks(path, format)):
             places_of(list(map(plain_heading, wanted.names)), list(seen), path)  # a key on no line is misspelt
 
-    return Source(wanted, chunks())
+    return OpenFile(wanted, chunks())
 
 
 def _spellings(name: str, keys: set[str], wanted: pa.Schema) -> list[str]:
@@ -54,13 +54,13 @@ def _spellings(name: str, keys: set[str], wanted: pa.Schema) -> list[str]:
 
 
 def _guessed(path: Path, format: Format) -> pa.Schema:
-    guesses: dict[str, Guess] = {}
+    guesses: dict[str, TypeGuess] = {}
     for rows, *_ in _blocks(path, format):
         for key in dict.fromkeys(key for row in rows for key in row):
             # "12" is text, but JSON has no way other than text to write a date, or NaN.
             tokens = _column(rows, [key])
             unquoted = pc.replace_substring_regex(tokens, r'^"(\d{4}-\d\d-.*|NaN|-?Infinity)"$', r"\1")
-            guesses.setdefault(key, Guess(format)).see(unquoted)
+            guesses.setdefault(key, TypeGuess(format)).see(unquoted)
         if len(guesses) > limits.JSON_KEYS:
             raise bad_file(path, f"its lines have over {limits.JSON_KEYS} different keys. Name the columns to read")
     if not guesses:
@@ -96,13 +96,13 @@ def _fault_in(line: str) -> str:
 
 
 def _column(rows: list[Row], keys: list[str]) -> pa.Array:
-    """Each value as JSON."""
+    """Return one column of the rows, with each value as JSON."""
     found = (pa.array([bytes(row.get(key, b"null")) for row in rows], pa.string()) for key in keys)
     return pc.coalesce(*(pc.if_else(pc.equal(tokens, "null"), None, tokens) for tokens in found))
 
 
 def _unquoted(tokens: pa.Array) -> pa.Array:
-    """A list or an object stays JSON."""
+    """Turn JSON values into plain text. A list or an object stays JSON."""
     quoted = pc.starts_with(tokens, '"').fill_null(False)
     texts = [_TEXT.decode(token) for token in tokens.filter(quoted).to_pylist()]
     return pc.replace_with_mask(tokens, quoted, pa.array(texts, pa.string())) if texts else tokens

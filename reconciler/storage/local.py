@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node
+from reconciler.storage.driver import Driver, StoreNode
 
 _WORTH_LINKING = 16 << 20  # bytes
 
@@ -27,12 +27,12 @@ class _Local:
     def url(self, path: str) -> str:
         return f"file://{path}"
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         if not Path(folder).is_dir():
             return None
         with os.scandir(folder) as found:
             return [
-                Node(
+                StoreNode(
                     one.name,
                     one.is_dir(follow_symlinks=False),
                     one.stat(follow_symlinks=False).st_size,
@@ -72,7 +72,7 @@ class _Local:
 
 
 def _linked(local: Path, path: Path) -> bool:
-    """Spares a large file its copy, unless only a new file would get the group or ACL that its folder hands down."""
+    """Hard-link a file to spare it a copy, unless only a new file would inherit its folder's group or ACL."""
     if local.stat().st_size < _WORTH_LINKING or not hasattr(os, "listxattr"):
         return False
     try:

@@ -31,7 +31,7 @@ _GROUPED = {
 
 
 def column_formats(chunks: Iterator[Chunk], schema: pa.Schema, format: Format) -> list[Format]:
-    """For each column, the format with the notation that its values show.
+    """Return each column's format, with the notation that its values show.
 
     It reads the first chunk, and goes on only while some column's dates could be in either order.
     """
@@ -46,7 +46,7 @@ def column_formats(chunks: Iterator[Chunk], schema: pa.Schema, format: Format) -
 
 
 def _notation(cells: pa.Array, type: pa.DataType, format: Format) -> Format | None:
-    """None where only later cells can tell."""
+    """Return the notation of these cells, or None if only later cells can tell."""
     if pa.types.is_date(type) or pa.types.is_timestamp(type):
         if ("date_format" if pa.types.is_date(type) else "timestamp_format") in format:
             return {}
@@ -70,7 +70,7 @@ def _notation(cells: pa.Array, type: pa.DataType, format: Format) -> Format | No
 
 
 def iso_spelling(cell: str, day_first: bool | None) -> str:
-    """A date, with or without a time, as ISO 8601 writes it. Any other text stays as it is."""
+    """Return a date, with or without a time, as ISO 8601 writes it. Any other text stays as it is."""
     if found := re.match(_EITHER_ORDER, cell):
         first, second = int(found["first"]), int(found["second"])
         if day_first is None and first != second and max(first, second) <= 12:

@@ -23,7 +23,7 @@ TEXT_TYPES = ("csv", "jsonl")
 
 
 def format_for(path: str, preset: Format | None, given: Format | None) -> dict[str, Any]:
-    """What is given wins over the file's ending, and that over the preset, which counts only for its own type."""
+    """Return a file's format. `given` wins over the file's ending, and that over a preset of the same type."""
     preset, given, implied = preset or {}, given or {}, _implied_by(path)
     kind = given.get("type") or implied.get("type") or preset.get("type")
     if kind is None:
@@ -37,7 +37,7 @@ def format_for(path: str, preset: Format | None, given: Format | None) -> dict[s
 
 
 def suffix_of(format: Format) -> str:
-    """Such as `.csv.gz`."""
+    """Return the file ending for a format, such as `.csv.gz`."""
     kind, compression = format["type"], compression_of(format)
     ending = ".tsv" if kind == "csv" and format.get("delimiter") == "\t" else f".{kind}"
     return ending + (_PACKED_ENDINGS.get(compression, "") if kind in TEXT_TYPES else "")

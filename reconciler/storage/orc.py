@@ -1,4 +1,4 @@
-"""ORC."""
+"""Reads and writes ORC files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.orc
 
 from reconciler.storage.options import Format, compression_of
-from reconciler.storage.rows import BATCH_ROWS, Chunk, Source, is_text, places_of, unsupported
+from reconciler.storage.rows import BATCH_ROWS, Chunk, OpenFile, is_text, places_of, unsupported
 
 _STRIPE_BYTES = 16 << 20  # a reader holds a stripe at a time
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20)}
 _PLAIN = (pa.bool_(), pa.float32(), pa.float64(), pa.date32(), pa.binary(), pa.large_binary())
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
     file = pyarrow.orc.ORCFile(path)
     names = [file.schema.names[place] for place in places_of((schema or file.schema).names, file.schema.names, path)]
 
@@ -27,7 +27,7 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
                 yield Chunk([batch[name] for name in names], range(row, row + len(batch)))
                 row += len(batch)
 
-    return Source(schema or file.schema.remove_metadata(), chunks())
+    return OpenFile(schema or file.schema.remove_metadata(), chunks())
 
 
 def write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, format: Format) -> None:

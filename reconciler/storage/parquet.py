@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reads and writes Parquet files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reconciler.storage.options import Format, compression_of
-from reconciler.storage.rows import BATCH_ROWS, Chunk, Source, places_of, unsupported
+from reconciler.storage.rows import BATCH_ROWS, Chunk, OpenFile, places_of, unsupported
 
 ROW_GROUP_ROWS = 122_880
 _ROW_GROUP_BYTES = 64 << 20
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
     own = pq.read_schema(path)
     names = [own.names[place] for place in places_of((schema or own).names, own.names, path)]
 
@@ -24,7 +24,7 @@ def read(path: Path, format: Format, schema: pa.Schema | None) -> Source:
                 yield Chunk([batch[name] for name in names], range(row, row + len(batch)))
                 row += len(batch)
 
-    return Source(schema or own, chunks())
+    return OpenFile(schema or own, chunks())
 
 
 def write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, format: Format) -> None:

@@ -28,7 +28,9 @@ class Chunk(NamedTuple):
     unreadable: Sequence[BadRow] = ()
 
 
-class Source(NamedTuple):
+class OpenFile(NamedTuple):
+    """An open file: its own schema, and its rows in chunks."""
+
     schema: pa.Schema
     chunks: Iterator[Chunk]
     delimiter: str | None = None  # of delimited text, where it bears on what a point or a comma in a number means
@@ -39,11 +41,12 @@ OnBadRow = Callable[[BadRow], None]
 
 
 def plain_heading(heading: str) -> str:
+    """Return a heading in the form in which it is matched with a column's name."""
     return "_".join(normalized_name(heading).casefold().split())
 
 
 def places_of(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[int]:
-    """Where each wanted column is among the file's, by its exact name or else in any letter case."""
+    """Return each wanted column's position among the file's, by its exact name or else in any letter case."""
     places = []
     for name in wanted:
         found = [place for place, other in enumerate(names) if other == name] or [

@@ -13,7 +13,7 @@ from botocore.parsers import ResponseParserError
 from s3transfer.exceptions import S3DownloadFailedError
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node, bad_settings, patience
+from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (Boto3Error, BotoCoreError, ClientError, ResponseParserError, S3DownloadFailedError, ValueError)
 _PROPERTIES = {"storage_class": "StorageClass", "server_side_encryption": "ServerSideEncryption", "acl": "ACL"}
@@ -28,8 +28,8 @@ def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
     if ("access_key" in values) != ("secret_key" in values):
         raise bad_settings("`access_key` and `secret_key` go together. Give both")
     config = Config(
-        connect_timeout=patience(settings),
-        read_timeout=patience(settings),
+        connect_timeout=timeout_of(settings),
+        read_timeout=timeout_of(settings),
         retries={"mode": "standard"},
         # Many services other than Amazon's refuse the newer checksums.
         request_checksum_calculation="when_required" if "endpoint" in values else None,
@@ -49,7 +49,7 @@ def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
 
 
 class _Bucket:
-    """A folder is only the start of some keys."""
+    """The driver for a bucket, in which a folder is only the start of some keys."""
 
     errors: tuple[type[Exception], ...] = ERRORS
 
@@ -59,15 +59,15 @@ class _Bucket:
     def url(self, path: str) -> str:
         return f"s3://{self._bucket}{path}"
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         prefix, nodes = f"{folder}/".lstrip("/"), []
         pages = self._client.get_paginator("list_objects_v2")
         for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
             # A 200 may hold anything, and the paginator would take these for the end of the listing.
             if "IsTruncated" not in page or (page["IsTruncated"] and not page.get("NextContinuationToken")):
                 raise OSError("the server's listing is not a whole one of S3's ListObjectsV2")
-            nodes += [Node(one["Prefix"][len(prefix) : -1], True, 0) for one in page.get("CommonPrefixes", ())]
-            nodes += [Node(one["Key"][len(prefix) :], False, one["Size"]) for one in page.get("Contents", ())]
+            nodes += [StoreNode(one["Prefix"][len(prefix) : -1], True, 0) for one in page.get("CommonPrefixes", ())]
+            nodes += [StoreNode(one["Key"][len(prefix) :], False, one["Size"]) for one in page.get("Contents", ())]
         return nodes or None
 
     def link_target(self, path: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import paramiko
 
 from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, Node, bad_settings, patience
+from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (paramiko.SSHException, paramiko.SFTPError, EOFError, UnicodeError)
 _KEEPALIVE_SECONDS = 30  # a run may leave the session idle for long, while it works on a file
@@ -18,7 +18,7 @@ _KEEPALIVE_SECONDS = 30  # a run may leave the session idle for long, while it w
 
 @contextmanager
 def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
-    values, seconds = settings.values, patience(settings)
+    values, seconds = settings.values, timeout_of(settings)
     host, port, user = settings.required("host"), int(values.get("port", 22)), settings.required("user")
     expected = settings.required("host_key").split()
     if not values.keys() & {"password", "private_key"}:
@@ -49,7 +49,7 @@ def connect(settings: ConnectionSettings, root: Path) -> Iterator[Driver]:
 
 
 class _OnlyKey(paramiko.MissingHostKeyPolicy):
-    """It is asked before any login is sent."""
+    """Accepts only the configured host key. The client asks it before any login is sent."""
 
     def __init__(self, expected: list[str]) -> None:
         self._expected = expected
@@ -63,7 +63,7 @@ class _OnlyKey(paramiko.MissingHostKeyPolicy):
 
 
 def _other_key_types(expected: list[str]) -> list[str]:
-    """A server has a key of each type, and shows only the first that the client takes."""
+    """Return the key types to switch off: a server shows only the first of its keys that the client takes."""
     families = {
         "ssh-ed25519": ["ssh-ed25519"],
         "ssh-rsa": ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"],
@@ -91,13 +91,13 @@ class _Sftp:
     def url(self, path: str) -> str:
         return f"sftp://{self._address}{path}"
 
-    def nodes(self, folder: str) -> list[Node] | None:
+    def nodes(self, folder: str) -> list[StoreNode] | None:
         try:
             found = self._session.listdir_attr(folder)
         except FileNotFoundError:
             return None
         return [
-            Node(one.filename, stat.S_ISDIR(one.st_mode or 0), one.st_size or 0, stat.S_ISLNK(one.st_mode or 0))
+            StoreNode(one.filename, stat.S_ISDIR(one.st_mode or 0), one.st_size or 0, stat.S_ISLNK(one.st_mode or 0))
             for one in found
         ]
 
@@ -134,7 +134,7 @@ class _Sftp:
         self._session.rmdir(folder)
 
     def _mode(self, path: str) -> int:
-        """0 where there is nothing."""
+        """Return a path's file mode, or 0 if there is nothing there."""
         try:
             return self._session.lstat(path).st_mode or 0
         except FileNotFoundError:

@@ -15,7 +15,7 @@ from typing import Any
 from reconciler.connections.settings import ConnectionSettings
 from reconciler.model.operations import WorkFailed
 from reconciler.model.stores import FolderEntry
-from reconciler.storage.driver import Driver, Node, Renaming
+from reconciler.storage.driver import Driver, RenamingDriver, StoreNode
 
 # Hadoop, Spark and most other readers pass over names that start with a dot.
 _UNFINISHED = ".reconcile-"
@@ -24,7 +24,7 @@ _MOST_LINKS = 40
 
 
 class Store:
-    """Paths are relative to the base, with `/` between their parts. None leaves it."""
+    """A file store. Paths are relative to its base, with `/` between their parts, and no path may leave the base."""
 
     def __init__(self, driver: Driver, settings: ConnectionSettings) -> None:
         self._driver = driver
@@ -37,7 +37,7 @@ class Store:
         return self._settings.without_secrets(self._driver.url(whole))
 
     def list(self, path: str = "") -> builtins.list[FolderEntry]:
-        """By name. A base that nothing has made yet is empty."""
+        """List a folder, sorted by name. A base that does not exist yet is empty."""
         with self._doing("list", path):
             entries = self._entries(path)
             if entries is None and _parts(path):
@@ -45,20 +45,20 @@ class Store:
             return entries or []
 
     def glob(self, pattern: str) -> builtins.list[str]:
-        """The files that match, sorted. As in a shell, `**` spans folders and a wildcard skips a leading dot."""
+        """Return the files that match, sorted. As in a shell, `**` spans folders and a wildcard skips a leading dot."""
         with self._doing("list", pattern):
             return sorted(set(self._matches("", _parts(pattern))))
 
     @contextmanager
     def reading(self, path: str) -> Iterator[Path]:
-        """The file on this machine, under its own name, for the length of the block. Do not change it."""
+        """Yield the file's path on this machine, under its own name. Do not change that file."""
         with TemporaryDirectory(prefix="reconcile-") as scratch:
             with self._doing("read", path):
                 local = self._driver.fetch(self._file(path), Path(scratch, _parts(path)[-1]))
             yield local
 
     def put(self, local: Path, path: str) -> None:
-        """Readers see the old file or the new one, never a part. `local` is given up: the store may share it."""
+        """Write a file, so that readers see the old one or the new one. The store may take `local` over."""
         with self._doing("write", path):
             self._put(local, self._file(path))
 
@@ -109,8 +109,8 @@ class Store:
                 remove = self._driver.remove_empty_folder if node.is_folder else self._driver.remove_file
                 remove(posixpath.join(folder, name))
 
-    def _walk(self, folder: str, within: str = "") -> Iterator[tuple[str, Node]]:
-        """What a folder holds comes before the folder."""
+    def _walk(self, folder: str, within: str = "") -> Iterator[tuple[str, StoreNode]]:
+        """Yield all that is under a folder, each folder after what it holds."""
         for node in self._nodes(folder) or ():
             if node.is_folder:
                 yield from self._walk(posixpath.join(folder, node.name), f"{within}{node.name}/")
@@ -119,7 +119,7 @@ class Store:
     def _put(self, local: Path, target: str) -> None:
         folder = posixpath.dirname(target)
         self._driver.make_folders(folder)
-        if not isinstance(self._driver, Renaming):
+        if not isinstance(self._driver, RenamingDriver):
             self._driver.upload(local, target)
             return
         temporary = posixpath.join(folder, _unfinished_name())
@@ -131,8 +131,8 @@ class Store:
                 self._driver.remove_file(temporary)
             raise
 
-    def _move(self, driver: Renaming, source: str, target: str) -> None:
-        """Not every FTP or SFTP server renames over a file. To delete that one first would show readers neither."""
+    def _move(self, driver: RenamingDriver, source: str, target: str) -> None:
+        """Rename over a file, or fail if the server cannot: deleting that file first would show readers neither."""
         refusals: tuple[type[Exception], ...] = (OSError, *self._driver.errors)
         try:
             driver.move(source, target)
@@ -146,7 +146,7 @@ class Store:
                 "If it never does, put a date in the path, so that each run writes to a new one"
             ) from None
 
-    def _nodes(self, folder: str) -> builtins.list[Node] | None:
+    def _nodes(self, folder: str) -> builtins.list[StoreNode] | None:
         nodes = self._driver.nodes(folder)
         return nodes and sorted(node for node in nodes if node.name not in ("", ".", "..") and "/" not in node.name)
 
@@ -155,11 +155,11 @@ class Store:
         nodes = self._nodes(folder)
         return None if nodes is None else [self._entry(folder, node) for node in nodes]
 
-    def _entry(self, folder: str, node: Node) -> FolderEntry:
-        """A link shows as what it points to, unless that is outside or nowhere."""
+    def _entry(self, folder: str, node: StoreNode) -> FolderEntry:
+        """Return a node as it is listed. A link shows as what it points to, unless that is outside or nowhere."""
         shown = node
         if node.is_link:
-            shown = Node(node.name, False, 0)
+            shown = StoreNode(node.name, False, 0)
             with suppress(OSError):
                 parent, name = posixpath.split(self._followed(folder, [node.name]))
                 beside = self._nodes(parent) if self._holds(parent) else None
@@ -198,7 +198,7 @@ class Store:
         return whole
 
     def _unlinked(self, folder: str, name: str) -> str:
-        """A write through a link would change a file that is not this folder's."""
+        """Return a path to write to, and refuse a link, through which a file outside this folder would change."""
         whole = posixpath.join(folder, *_parts(name))
         if self._followed(folder, _parts(name)) != whole:
             raise WorkFailed("bad-path", f"{name} in the folder being replaced is behind a symbolic link. Remove it.")
@@ -208,7 +208,7 @@ class Store:
         return f"{whole}/".startswith(f"{self._base.rstrip('/')}/")
 
     def _followed(self, start: str, parts: Sequence[str]) -> str:
-        """Where the parts lead from `start`, with every link on the way resolved."""
+        """Return where the parts lead from `start`, with every link on the way resolved."""
         ahead, links = [*parts], 0
         while ahead:
             step = posixpath.normpath(posixpath.join(start, ahead.pop(0)))

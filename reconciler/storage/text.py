@@ -30,7 +30,7 @@ def open_text(path: Path, format: Format, mode: Literal["r", "w"]) -> io.TextIOW
 
 
 def as_text(column: pa.Array, field: pa.Field, kind: str) -> pa.Array:
-    """In the plain form that `values` reads back. An instant is given in UTC."""
+    """Return values in the plain form that is read back unchanged. An instant is given in UTC."""
     if pa.types.is_timestamp(column.type) and column.type.tz:
         column = column.cast(pa.timestamp(column.type.unit, "UTC"))
     text = column.cast(pa.string())

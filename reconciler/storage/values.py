@@ -1,4 +1,4 @@
-"""A column as the type that was asked for, with the cause for each value that would not arrive unchanged.
+"""Converts a column to a wanted type, and gives the cause for each value that would not arrive unchanged.
 
 Arrow converts text that has the one plain form of its type. Other text is judged cell by cell.
 """
@@ -61,7 +61,7 @@ def _where_possible(
     faults: Faults,
     at: int = 0,
 ) -> pa.Array:
-    """Arrow refuses a whole array, so halve it until the values at fault stand alone."""
+    """Convert the values that can be. Arrow refuses a whole array, so halve it until the bad values stand alone."""
     try:
         return convert(column, type)
     except pa.ArrowInvalid:
@@ -74,7 +74,7 @@ def _where_possible(
 
 
 def _losslessly(column: pa.Array, type: pa.DataType) -> pa.Array:
-    """Even a safe cast rounds a float, and cuts the time off a timestamp."""
+    """Cast, and fail if a value changes: even a safe cast rounds a float, and cuts the time off a timestamp."""
     if column.null_count == len(column):
         return pa.nulls(len(column), type)
     if pa.types.is_integer(column.type) and pa.types.is_decimal(type):
@@ -123,7 +123,7 @@ def _plain_text(column: pa.Array, type: pa.DataType, format: Format, delimiter: 
 def _rules(
     type: pa.DataType, format: Format, delimiter: str | None, column: pa.Array
 ) -> tuple[str, Callable[[str], str | None]]:
-    """The plain form of a type, and what brings other text into it."""
+    """Return the pattern of a type's plain form, and the function that brings other text into it."""
     nothing = r"[^\s\S]"
     if pa.types.is_boolean(type):
         return "true|false", cells.truth
@@ -137,11 +137,11 @@ def _rules(
         pattern = f"{DATE}[ T]{TIME}{ZONE if type.tz else ''}"
         return nothing if written else pattern, lambda cell: cells.moment(_iso(cell, written, format), bool(type.tz))
     if pa.types.is_integer(type):
-        return r"-?\d+", lambda cell: cells.whole_number(pointed(cell, format, delimiter))
+        return r"-?\d+", lambda cell: cells.whole_number(with_decimal_point(cell, format, delimiter))
     fraction = r"-?\d+" if _point_in_doubt(format, delimiter, column) else r"-?\d+(\.\d+)?"
     if pa.types.is_floating(type):
         fraction += r"|-?\d(\.\d+)?[eE][+-]?\d+|(?i:nan|-?inf(inity)?)"
-    return fraction, lambda cell: cells.fraction(pointed(cell, format, delimiter))
+    return fraction, lambda cell: cells.fraction(with_decimal_point(cell, format, delimiter))
 
 
 def _point_in_doubt(format: Format, delimiter: str | None, column: pa.Array) -> bool:
@@ -150,8 +150,8 @@ def _point_in_doubt(format: Format, delimiter: str | None, column: pa.Array) -> 
     return delimiter == ";" and pc.any(matches(column, MAYBE_THOUSANDS)).as_py()
 
 
-def pointed(cell: str, format: Format, delimiter: str | None) -> str:
-    """A number with a decimal point and no thousands separator."""
+def with_decimal_point(cell: str, format: Format, delimiter: str | None) -> str:
+    """Return a number with a decimal point and no thousands separator."""
     thousands = format.get("thousands")
     decimal = stated = format.get("decimal") or {".": ",", ",": "."}.get(thousands or "")
     if thousands and re.fullmatch(rf"[+\u2212-]?[1-9]\d{{0,2}}({re.escape(thousands)}\d{{3}})+([.,]\d+)?", cell):

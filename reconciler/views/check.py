@@ -6,7 +6,7 @@ from reconciler.model.plans import Change, Plan
 from reconciler.views.findings import finding_json, findings_lines, tally
 from reconciler.views.inert import code, prose, row
 from reconciler.views.markdown import COMMENT_LIMIT, findings_part, table_head
-from reconciler.views.readings import readings_json, readings_words
+from reconciler.views.readings import read_commits_json, read_commits_words
 from reconciler.views.size_limit import listing, page, stacked
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, sign, toned
 from reconciler.views.words import counted
@@ -18,7 +18,7 @@ def check_text(plan: Plan) -> str:
         for edit in (change.edit for change in plan.changes)
     ]
     return paragraphs(
-        [dim(readings_words(plan.readings))] if plan.readings else [],
+        [dim(read_commits_words(plan.readings))] if plan.readings else [],
         aligned(rows),
         findings_lines(plan.findings),
         [paint(_verdict(plan), bold=True, fg="red" if plan.blocked else "green")],
@@ -34,7 +34,7 @@ def check_json(plan: Plan) -> dict[str, Any]:
             for obj, change in changed
         ],
         "findings": [finding_json(finding) for finding in plan.findings],
-        "read": readings_json(plan.readings),
+        "read": read_commits_json(plan.readings),
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.model.findings import Finding
 from reconciler.model.objects import CONFIG_FILE
 from reconciler.views.terminal import bold, dim, hanging, toned
-from reconciler.views.words import counted, harmless, harmless_lines
+from reconciler.views.words import counted, printable, printable_lines
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
@@ -33,7 +33,7 @@ def place_of(finding: Finding) -> str:
 
 
 def tally(findings: Sequence[Finding]) -> str:
-    """`2 errors and 1 warning`, or nothing."""
+    """Return a count such as `2 errors and 1 warning`, or nothing."""
     counts = Counter(finding.severity for finding in findings)
     return " and ".join(counted(count, severity) for severity, count in sorted(counts.items()))
 
@@ -43,7 +43,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def annotations_github(findings: Iterable[Finding], prefix: str) -> str:
-    """Workflow commands. `prefix` is the root's folder in the repository."""
+    """Return the findings as workflow commands. `prefix` is the root's folder in the repository."""
     commands = []
     for finding in findings:
         place = {"file": _path(prefix, finding.file), "line": str(finding.line or 1)} if finding.file else {}
@@ -53,7 +53,7 @@ def annotations_github(findings: Iterable[Finding], prefix: str) -> str:
 
 
 def annotations_gitlab(findings: Iterable[Finding], prefix: str) -> list[dict[str, Any]]:
-    """A Code Quality report. Every entry needs a place, and a fingerprint of its own that outlasts a moved line."""
+    """Return a Code Quality report. Every entry needs a place, and a fingerprint that outlasts a moved line."""
     report = []
     seen: Counter[str] = Counter()
     for finding in findings:
@@ -72,11 +72,11 @@ def annotations_gitlab(findings: Iterable[Finding], prefix: str) -> list[dict[st
 
 
 def _description(finding: Finding) -> str:
-    return "\n".join(harmless_lines(finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")))
+    return "\n".join(printable_lines(finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")))
 
 
 def _path(prefix: str, file: str) -> str:
-    return harmless(str(PurePosixPath(prefix, file)))
+    return printable(str(PurePosixPath(prefix, file)))
 
 
 def _data(text: str) -> str:

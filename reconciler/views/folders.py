@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reconciler.model.stores import FolderEntry
-from reconciler.views.words import harmless
+from reconciler.views.words import printable
 
 
 def folder_json(location: str, entries: Sequence[FolderEntry]) -> dict[str, Any]:
@@ -12,9 +12,9 @@ def folder_json(location: str, entries: Sequence[FolderEntry]) -> dict[str, Any]
 
 
 def folder_text(location: str, entries: Sequence[FolderEntry]) -> str:
-    """Folders first, then files with their sizes."""
+    """List the folders first, and then the files with their sizes."""
     width = max((len(f"{entry.size:,} bytes") for entry in entries), default=0)
     folders = [f"{'':{width}}  {entry.name}/" for entry in entries if entry.is_folder]
     files = [f"{f'{entry.size:,} bytes':>{width}}  {entry.name}" for entry in entries if not entry.is_folder]
     lines = [f"  {line}" for line in folders + files or ["Nothing is there."]]
-    return "\n".join(map(harmless, [location, *lines]))
+    return "\n".join(map(printable, [location, *lines]))

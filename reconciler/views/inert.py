@@ -1,13 +1,13 @@
-"""Users' text in Markdown and Mermaid, where it must stay text.
+"""Escapes users' text for Markdown and Mermaid, so that it stays text.
 
-Forges find mentions, references and emoji after they have rendered Markdown, so a backslash does not stop them.
-They all leave code alone, so anything but a plain word is set as code.
+Forges find mentions, references and emoji after they have rendered Markdown, so a backslash does not stop them. They
+all leave code alone, so anything but a plain word is set as code.
 """
 
 import html
 import re
 
-from reconciler.views.words import clipped, harmless
+from reconciler.views.words import clipped, printable
 
 _LONGEST_NAME = 200
 _LONGEST_PROSE = 1500
@@ -21,26 +21,26 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence on one line. What it quotes in backticks stays code."""
-    return " ".join(map(_token, _TOKEN.finditer(clipped(harmless(" ".join(text.split())), _LONGEST_PROSE))))
+    """Escape a sentence onto one line. What it quotes in backticks stays code."""
+    return " ".join(map(_token, _TOKEN.finditer(clipped(printable(" ".join(text.split())), _LONGEST_PROSE))))
 
 
 def row(*cells: str) -> str:
-    """Renderers disagree on backslashes before a bar in a cell, so a broken bar stands in for it."""
+    """Return a table row. Renderers disagree on an escaped bar in a cell, so a broken bar stands in for one."""
     return f"| {' | '.join(cell.replace('|', '¦') for cell in cells)} |"
 
 
 def html_code(text: str) -> str:
-    return f"<code>{html.escape(harmless(clipped(text, _LONGEST_NAME)))}</code>"
+    return f"<code>{html.escape(printable(clipped(text, _LONGEST_NAME)))}</code>"
 
 
 def fenced_line(sign: str, text: str) -> str:
-    """A harmless line for a code block. Four columns in, it can neither close the fence nor be a quick action."""
+    """Return a line for a code block. Indented by four, it can neither close the fence nor be a quick action."""
     return f"{sign}   {text}".rstrip()
 
 
 def mermaid_label(text: str) -> str:
-    safe = harmless(clipped(text, _LONGEST_NAME)) or " "
+    safe = printable(clipped(text, _LONGEST_NAME)) or " "
     return '"' + "".join(c if c.isalnum() or c in " _./-" else f"#{ord(c)};" for c in safe) + '"'
 
 
@@ -56,5 +56,5 @@ def _token(found: re.Match[str]) -> str:
 
 
 def _span(text: str) -> str:
-    safe = harmless(text).replace("`", "\N{MODIFIER LETTER GRAVE ACCENT}")
+    safe = printable(text).replace("`", "\N{MODIFIER LETTER GRAVE ACCENT}")
     return f"`{safe or ' '}`"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from reconciler.model.plans import LineageEdge
-from reconciler.planning.lineage import Lineage, Node, Walk, source, target
+from reconciler.planning.lineage import Lineage, LineageNode, Walk, source, target
 from reconciler.views.inert import mermaid_label
 from reconciler.views.terminal import bold, dim, paint, paragraphs, titled, toned
 from reconciler.views.words import listed
@@ -70,8 +70,8 @@ def lineage_mermaid(lineage: Lineage) -> str:
 
 
 def openlineage_events(edges: Iterable[LineageEdge], producer: str, at: str) -> list[dict[str, Any]]:
-    """One JobEvent for each object: lineage as defined, with no run. `producer` is a URI."""
-    by_job: dict[str, dict[Node, list[LineageEdge]]] = defaultdict(lambda: defaultdict(list))
+    """Return one JobEvent for each object: its lineage as defined, with no run. `producer` is a URI."""
+    by_job: dict[str, dict[LineageNode, list[LineageEdge]]] = defaultdict(lambda: defaultdict(list))
     for edge in edges:
         by_job[edge.via][target(edge).whole].append(edge)
     return [
@@ -87,7 +87,7 @@ def openlineage_events(edges: Iterable[LineageEdge], producer: str, at: str) -> 
     ]
 
 
-def _output(table: Node, edges: list[LineageEdge], producer: str) -> dict[str, Any]:
+def _output(table: LineageNode, edges: list[LineageEdge], producer: str) -> dict[str, Any]:
     inputs: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for edge in edges:
         if edge.source_column:
@@ -105,27 +105,27 @@ def _output(table: Node, edges: list[LineageEdge], producer: str) -> dict[str, A
     return {**_dataset(table), "facets": {"columnLineage": facet}}
 
 
-def _dataset(node: Node) -> dict[str, str]:
+def _dataset(node: LineageNode) -> dict[str, str]:
     return {"namespace": node.connection, "name": node.table}
 
 
-def _node_json(node: Node) -> dict[str, str | None]:
+def _node_json(node: LineageNode) -> dict[str, str | None]:
     return {"connection": node.connection, "table": node.table, "column": node.column or None}
 
 
-def _namer(lineage: Lineage) -> Callable[[Node], str]:
-    """Names carry their connection only where there is more than one."""
+def _namer(lineage: Lineage) -> Callable[[LineageNode], str]:
+    """Return a function that names a node, with its Connection only if the lineage has more than one."""
     connections = {node.connection for nodes in (lineage.up, lineage.down) for node in nodes or ()}
     return (lambda node: f"{node.connection}:{node}") if len(connections) > 1 else str
 
 
 def _trees(
-    lineage: Lineage, walk: Walk, far_end: Callable[[LineageEdge], Node], name: Callable[[Node], str]
+    lineage: Lineage, walk: Walk, far_end: Callable[[LineageEdge], LineageNode], name: Callable[[LineageNode], str]
 ) -> Iterator[str]:
     roots = deque(lineage.subjects)
     opened = set(roots)
 
-    def branches(node: Node, margin: str) -> list[tuple[LineageEdge, str, bool]]:
+    def branches(node: LineageNode, margin: str) -> list[tuple[LineageEdge, str, bool]]:
         """In the order of a stack, so that direct edges come out first."""
         edges = sorted(walk[node], key=lambda edge: edge.indirect)
         return [(edge, margin, position == 0) for position, edge in enumerate(reversed(edges))]

@@ -6,13 +6,13 @@ from functools import cache
 
 from reconciler.model.findings import Finding
 from reconciler.model.plans import Approval, Change, ObjectReason, Plan
-from reconciler.views.diffs import Line, diff_lines
+from reconciler.views.diffs import DiffLine, diff_lines
 from reconciler.views.findings import place_of
 from reconciler.views.inert import code, fenced_line, html_code, prose, row
 from reconciler.views.plan_graph import graph
 from reconciler.views.plan_words import affected_words, approval_words, notes, plan_summary, quota_words, reason_words
-from reconciler.views.readings import readings_words
-from reconciler.views.size_limit import GAP, Fitted, Part, fixed, fold, listing, page, stacked
+from reconciler.views.readings import read_commits_words
+from reconciler.views.size_limit import GAP, FittedText, PagePart, fixed, fold, listing, page, stacked
 from reconciler.views.words import SIGNS
 
 COMMENT_LIMIT = 60_000
@@ -45,7 +45,7 @@ def release_body(plan: Plan, name: str, remarks: str, limit: int = COMMENT_LIMIT
     return page(f"### {plan_summary(plan)}", stacked(opening), stacked(rest), _CUT, limit)
 
 
-def findings_part(findings: Sequence[Finding], severity: str) -> Part:
+def findings_part(findings: Sequence[Finding], severity: str) -> PagePart:
     chosen = [finding for finding in findings if finding.severity == severity]
     return listing(f"#### {severity.capitalize()}s\n", chosen, _finding, severity)
 
@@ -60,7 +60,7 @@ def _finding(finding: Finding) -> str:
     return f"- {code(finding.code)}{where}: {prose(finding.message)}{fix}"
 
 
-def _overview(plan: Plan) -> list[Part]:
+def _overview(plan: Plan) -> list[PagePart]:
     head = table_head("Changes, in publish order", "Wave", "Object", "Kind", "Change", "Impact", "Why", "Affects")
     quota = quota_words(plan.quota) if plan.changes else ""
     return [
@@ -93,21 +93,21 @@ def _approval(approval: Approval) -> str:
     return f"- {code(approval.scope)}: {prose(approval_words(approval))}"
 
 
-def _provenance(plan: Plan) -> Part:
-    read = prose(readings_words(plan.readings))
+def _provenance(plan: Plan) -> PagePart:
+    read = prose(read_commits_words(plan.readings))
     return fixed(f"{read} The plan's digest is {code(plan.digest)}.".strip() if plan.changes else read)
 
 
-def _folds(changes: Sequence[Change]) -> Part:
+def _folds(changes: Sequence[Change]) -> PagePart:
     fold_at = cache(lambda index: _fold(changes[index]))
 
-    def first(count: int, room: int) -> Fitted:
+    def first(count: int, room: int) -> FittedText:
         left = len(changes) - count
         note = f"{GAP}_… and the details of {left:,} more, not shown._" if left else ""
         fitted = stacked([fold_at(index) for index in range(count)])(max(room - len(note), 0))
-        return Fitted(fitted.text and fitted.text + note, fitted.whole and not left)
+        return FittedText(fitted.text and fitted.text + note, fitted.whole and not left)
 
-    def fit(room: int) -> Fitted:
+    def fit(room: int) -> FittedText:
         count, spent = 0, 0
         while count < len(changes):
             spent += min(len(fold_at(count)(room).text) + len(GAP), _LEAST_PER_FOLD)
@@ -119,7 +119,7 @@ def _folds(changes: Sequence[Change]) -> Part:
     return fit
 
 
-def _fold(change: Change) -> Part:
+def _fold(change: Change) -> PagePart:
     edit = change.edit
     facts = [f"{'was in' if edit.type == 'delete' else 'in'} {code(edit.latest.file)}", *map(prose, notes(change))]
     affects = [affected_words(affected) for affected in change.affects[:_MOST_AFFECTED]]
@@ -132,7 +132,7 @@ def _fold(change: Change) -> Part:
     return fold(f"{SIGNS[edit.type]} {html_code(edit.id)}: {edit.type}, {change.impact}", inside)
 
 
-def _wrapped(line: Line) -> list[str]:
+def _wrapped(line: DiffLine) -> list[str]:
     sign = _DIFF_SIGNS.get(line.sign, line.sign)
     return [fenced_line(sign, piece) for piece in _SCREENFUL.findall(line.text) or [""]]
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from reconciler.model.findings import Finding
-from reconciler.model.plans import Pending, ReadCommit, State
+from reconciler.model.plans import Pending, PendingState, ReadCommit
 from reconciler.views.findings import finding_json, findings_lines
-from reconciler.views.readings import readings_json, readings_words
+from reconciler.views.readings import read_commits_json, read_commits_words
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, sign, toned
 from reconciler.views.words import clipped, iso_time, short_time
 
 _HEADINGS = ("  OBJECT", "KIND", "CHANGE", "STATE", "SUBMITTER", "SUBMITTED (UTC)", "REMARK")
-_STATES: dict[State, tuple[str, str]] = {
+_STATES: dict[PendingState, tuple[str, str]] = {
     "pending": (
         "pending",
         "See what would go live with `reconcile plan`; release with `reconcile propose --name NAME`.",
@@ -35,7 +35,7 @@ def pending_text(objects: Sequence[Pending], readings: Sequence[ReadCommit], fin
     total = ", ".join(f"{counts[state]:,} {words}" for state, (words, _) in _STATES.items() if counts[state])
     ids = {p.state: shlex.quote(p.edit.id) if counts[p.state] == 1 else "ID" for p in objects}
     return paragraphs(
-        [dim(readings_words(readings))] if readings else [],
+        [dim(read_commits_words(readings))] if readings else [],
         aligned(map(_row, objects), _HEADINGS) if objects else [],
         findings_lines(findings),
         [
@@ -51,7 +51,7 @@ def pending_json(
     return {
         "objects": [_object_json(pending) for pending in objects],
         "findings": [finding_json(finding) for finding in findings],
-        "read": readings_json(readings),
+        "read": read_commits_json(readings),
     }
 
 

@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from reconciler.model.plans import WORKING_TREE, Change, ObjectReason, Plan
-from reconciler.views.diffs import Line, diff_lines
+from reconciler.views.diffs import DiffLine, diff_lines
 from reconciler.views.findings import finding_json, findings_lines
 from reconciler.views.plan_words import approval_words, notes, plan_summary, quota_words, reason_words
-from reconciler.views.readings import readings_json, readings_words
+from reconciler.views.readings import read_commits_json, read_commits_words
 from reconciler.views.terminal import aligned, bold, dim, indented, paint, paragraphs, sign, titled, toned
 from reconciler.views.words import counted, listed
 
@@ -26,7 +26,7 @@ def plan_text(plan: Plan, *, advise: bool = True) -> str:
         waves.append(titled(f"Wave {wave}", lines if lines[-1] else lines[:-1]))
     quota = quota_words(plan.quota) if plan.changes else ""
     return paragraphs(
-        [dim(readings_words(plan.readings))] if plan.readings else [],
+        [dim(read_commits_words(plan.readings))] if plan.readings else [],
         *waves,
         titled("Refreshed: not edited, but published again", _remarks(plan.refreshed)),
         titled("Left out", _remarks(plan.left_out)),
@@ -51,12 +51,12 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "findings": [finding_json(finding) for finding in plan.findings],
         "quota": {"limit": quota.limit, "before": quota.before, "peak": quota.peak, "after": quota.after},
         "approvals": [{"for": approval.scope, "any_of": list(approval.any_of)} for approval in plan.approvals],
-        "read": readings_json(plan.readings),
+        "read": read_commits_json(plan.readings),
     }
 
 
 def _next_step(plan: Plan) -> list[str]:
-    """A plan of a pull request has none but its review, and a blocked one has its findings' fixes."""
+    """Say what to do next. A pull request's plan only needs its review, and a blocked one its findings' fixes."""
     dev = next((reading for reading in plan.readings if reading.role == "dev"), None)
     if plan.blocked or not plan.changes or dev is None:
         return []
@@ -106,7 +106,7 @@ def _details(change: Change) -> list[str]:
     return [*indented(lines, 4), ""] if lines else []
 
 
-def _signed(line: Line) -> str:
+def _signed(line: DiffLine) -> str:
     return toned(line.sign, f"{line.sign} {line.text}".rstrip())
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from reconciler.model.plans import Plan
 from reconciler.views.inert import mermaid_label
-from reconciler.views.size_limit import GAP, Fitted, Part
+from reconciler.views.size_limit import GAP, FittedText, PagePart
 
 _SIZES = (30, 15, 6)  # of objects, tried in turn
 _LINKS_PER_OBJECT = 3
@@ -17,7 +17,7 @@ _STYLES = {
 _LEGEND = "Green is new, yellow changed, red deleted, and grey affected."
 
 
-def graph(plan: Plan) -> Part:
+def graph(plan: Plan) -> PagePart:
     types = {change.edit.id: change.edit.type for change in plan.changes}
     ids = _nearest_first(plan)
 
@@ -36,14 +36,14 @@ def graph(plan: Plan) -> Part:
 
     drawings = [drawn(size) for size in _SIZES] if ids else [""]
 
-    def fit(room: int) -> Fitted:
-        return next((Fitted(text) for text in drawings if len(text) <= room), Fitted("", False))
+    def fit(room: int) -> FittedText:
+        return next((FittedText(text) for text in drawings if len(text) <= room), FittedText("", False))
 
     return fit
 
 
 def _nearest_first(plan: Plan) -> list[str]:
-    """Linked objects. Each change comes with its direct readers, so that any first few make a connected picture."""
+    """Order the linked objects: each change with its direct readers, so that any first few make a connected graph."""
     below = defaultdict(list)
     for above, id in plan.links:
         below[above].append(id)

@@ -38,7 +38,7 @@ def reason_words(change: Change) -> str:
 
 
 def notes(change: Change) -> list[str]:
-    """What a reviewer should know that no field shows."""
+    """Return what a reviewer should know about a change that no field shows."""
     edit = change.edit
     said = [f"renamed from {edit.old_id}"] if edit.renamed_from else []
     if edit.after and edit.before:
@@ -68,7 +68,7 @@ def approval_words(approval: Approval) -> str:
 
 
 def quota_words(quota: Quota) -> str:
-    """Nothing where there is no limit and no change."""
+    """Describe a change in quota. The text is empty if there is no limit and no change."""
     if quota.limit is None and quota.before == quota.peak == quota.after:
         return ""
     peak = f", {quota.peak:,} at the peak" if quota.peak > max(quota.before, quota.after) else ""

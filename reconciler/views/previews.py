@@ -9,7 +9,7 @@ from reconciler.kinds.protocol import RunContext
 from reconciler.model.objects import Object
 from reconciler.model.runs import Job, Timing
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, titled
-from reconciler.views.words import harmless_lines
+from reconciler.views.words import printable_lines
 
 BY_HAND = "by hand only"
 _STATES = {"paused": "It is paused, so no run starts.", "dry-run": "It is a dry run: each succeeds without running."}
@@ -42,8 +42,8 @@ def params_text(obj: Object, context: RunContext, job: Job) -> str:
         [paint(f"The run is skipped: {job.skip}.")] if job.skip else [],
     ]
     heading, texts = job.work.shown() if job.work else ("", [])
-    blocks.append(titled(heading, [line for text in texts for line in harmless_lines(text)]))
-    blocks += [titled(f"Output {name}", harmless_lines(each.sql)) for name, each in job.outputs.items() if each.sql]
+    blocks.append(titled(heading, [line for text in texts for line in printable_lines(text)]))
+    blocks += [titled(f"Output {name}", printable_lines(each.sql)) for name, each in job.outputs.items() if each.sql]
     return paragraphs(*blocks)
 
 
@@ -69,7 +69,7 @@ def schedule_text(id: str | None, timing: Timing, times: Sequence[datetime]) -> 
 
 
 def _unknown(obj: Object, job: Job) -> dict[str, str]:
-    """The parameters that only a run will know, with where each comes from."""
+    """Return the parameters that only a run will know, each with where it comes from."""
     return {
         name: f"output {each['output']} of {each['from']}"
         for name, each in obj.spec["params"].items()

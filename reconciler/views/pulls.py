@@ -1,11 +1,11 @@
-"""Pull requests."""
+"""Pull requests, as text and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from reconciler.model.pulls import PullRequest
 from reconciler.views.terminal import aligned, bold, dim, paint, toned
-from reconciler.views.words import clipped, harmless
+from reconciler.views.words import clipped, printable
 
 
 def pull_json(pull: PullRequest) -> dict[str, Any]:
@@ -31,10 +31,10 @@ def pulls_text(pulls: Sequence[PullRequest]) -> str:
 
 
 def opened_text(pull: PullRequest, *, needs_review: bool = False) -> str:
-    """The local forge has no page to go on from, so the commands are named."""
+    """Announce a new pull request. The local forge has no web page, so the next commands are named."""
     review = f"Once an approver has run `reconcile pr approve {pull.number}`, merge" if needs_review else "Merge"
     onward = f"  {pull.url}" if pull.url else f"{review} it with `reconcile pr merge {pull.number}`."
-    return harmless(f"Pull request {pull.number} is open, from {pull.branch} into {pull.base}.") + f"\n{onward}"
+    return printable(f"Pull request {pull.number} is open, from {pull.branch} into {pull.base}.") + f"\n{onward}"
 
 
 def opened_json(pull: PullRequest | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which commits an answer was read from."""
+"""Says which commits an answer was read from."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from reconciler.model.plans import ReadCommit
 
 
-def readings_words(readings: Sequence[ReadCommit]) -> str:
+def read_commits_words(readings: Sequence[ReadCommit]) -> str:
     return f"Read {' and '.join(map(_words, readings))}." if readings else ""
 
 
-def readings_json(readings: Sequence[ReadCommit]) -> list[dict[str, Any]]:
+def read_commits_json(readings: Sequence[ReadCommit]) -> list[dict[str, Any]]:
     return [{"role": reading.role, "name": reading.name, "commit": reading.commit} for reading in readings]
 
 

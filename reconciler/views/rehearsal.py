@@ -8,9 +8,9 @@ import msgspec
 from reconciler.model.rehearsals import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
 from reconciler.views.inert import code, fenced_line, html_code, prose, row
 from reconciler.views.markdown import COMMENT_LIMIT, table_head
-from reconciler.views.size_limit import Fitted, Part, fixed, fold, listing, page, stacked
+from reconciler.views.size_limit import FittedText, PagePart, fixed, fold, listing, page, stacked
 from reconciler.views.terminal import aligned, bold, dim, hanging, indented, paint, paragraphs, titled, toned
-from reconciler.views.words import clipped, counted, harmless, listed, short_time
+from reconciler.views.words import clipped, counted, listed, printable, short_time
 
 _SIGNS = {"new": "+", "added": "+", "changed": "~", "removed": "-", "dropped": "-", "same": "="}
 _BLOCKED = "The plan is blocked, so this may not be what goes live. `reconcile plan` says why."
@@ -46,7 +46,7 @@ def _table_lines(table: TableChange) -> list[str]:
 
 
 def rehearsal_markdown(rehearsal: Rehearsal, limit: int = COMMENT_LIMIT) -> str:
-    def unbuilt(title: str, all: tuple[UnbuiltObject, ...]) -> Part:
+    def unbuilt(title: str, all: tuple[UnbuiltObject, ...]) -> PagePart:
         return listing(f"#### {title}\n", all, lambda each: f"- {code(each.id)}: {prose(each.why)}", "object")
 
     tables = sorted(rehearsal.tables, key=lambda table: table.change == "same")
@@ -68,17 +68,17 @@ def _table_row(table: TableChange) -> str:
     return row(code(table.table) + remark, *(f"{count:,}" for count in counts))
 
 
-def _folds(tables: list[TableChange]) -> Part:
+def _folds(tables: list[TableChange]) -> PagePart:
     shown = stacked([_fold(table) for table in tables[:_MOST_FOLDS]])
 
-    def fit(room: int) -> Fitted:
+    def fit(room: int) -> FittedText:
         fitted = shown(room)
-        return Fitted(fitted.text, fitted.whole and len(tables) <= _MOST_FOLDS)
+        return FittedText(fitted.text, fitted.whole and len(tables) <= _MOST_FOLDS)
 
     return fit
 
 
-def _fold(table: TableChange) -> Part:
+def _fold(table: TableChange) -> PagePart:
     inside = stacked(
         [
             listing("", list(_remarks(table)), lambda remark: f"- {prose(remark)}", "note"),
@@ -93,7 +93,7 @@ def _sample_line(sample: Sample) -> str:
     names = [*names[:1], *sorted(names[1:], key=lambda name: name not in sample.columns)]  # a long line is cut
     cells = ", ".join(f"{name}: {_cell(sample, name)}" for name in names)
     sign = "!" if sample.change == "changed" else _SIGNS[sample.change]
-    return fenced_line(sign, clipped(harmless(cells), _LONGEST_LINE))
+    return fenced_line(sign, clipped(printable(cells), _LONGEST_LINE))
 
 
 def _cell(sample: Sample, name: str) -> str:

@@ -19,7 +19,7 @@ from reconciler.views.terminal import (
     toned,
     with_messages,
 )
-from reconciler.views.words import by_count, harmless_lines, listed, short_time
+from reconciler.views.words import by_count, listed, printable_lines, short_time
 
 _HISTORY = ("AT (UTC)", "OBJECT", "KIND", "VERSION", "CHANGE", "STATUS", "RELEASE", "PUBLISHER", "APPROVERS")
 _RETRY = "What failed or was cancelled is retried by the next `reconcile apply`, or by `reconcile republish ID`."
@@ -85,7 +85,7 @@ def version_text(report: VersionReport, definition_yaml: str) -> str:
         [heading, *indented(aligned([dim(label), paint(value)] for label, value in facts.items() if value))],
         titled("Stages", with_messages(stages)),
         titled("Latest runs", run_lines(report.runs)),
-        titled("Definition", harmless_lines(definition_yaml) if definition_yaml else []),
+        titled("Definition", printable_lines(definition_yaml) if definition_yaml else []),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from reconciler.model.results import Run
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, toned, with_messages
-from reconciler.views.words import by_count, clipped, counted, harmless_lines
+from reconciler.views.words import by_count, clipped, counted, printable_lines
 
 _HEADINGS = ("RUN", "TASK", "FOR (UTC)", "STATUS", "ROWS", "TOOK", "STARTED BY", "MESSAGE")
 
@@ -43,7 +43,7 @@ def run_list_text(runs: Sequence[Run]) -> str:
             "" if run.rows is None else f"{run.rows:,}",
             _took(run),
             paint(run.trigger if run.env == "prod" else f"{run.trigger}, in {run.env}"),
-            clipped(harmless_lines(run.message)[0], 80),
+            clipped(printable_lines(run.message)[0], 80),
         ]
         for run in runs
     )
@@ -51,7 +51,7 @@ def run_list_text(runs: Sequence[Run]) -> str:
 
 
 def log_text(run: Run, log: str) -> str:
-    return paragraphs([f"Run {run.number}: {progress_line(run)}"], harmless_lines(log or run.message))
+    return paragraphs([f"Run {run.number}: {progress_line(run)}"], printable_lines(log or run.message))
 
 
 def _cells(run: Run) -> list[str]:

@@ -1,11 +1,11 @@
-"""Colour and alignment. Text gets to a terminal only through `paint`, which makes it harmless."""
+"""Colour and alignment. Text reaches a terminal only through `paint`, which escapes its control characters."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
-from reconciler.views.words import SIGNS, harmless, harmless_lines
+from reconciler.views.words import SIGNS, printable, printable_lines
 
 _WORDS_BY_COLOUR = {
     "green": "+ new additive published passed succeeded open",
@@ -19,7 +19,7 @@ _WIDEST_COLUMN = 60  # a longer cell pushes its own row, not all of them
 
 
 def paint(text: object, **style: Any) -> str:
-    safe = harmless(str(text))
+    safe = printable(str(text))
     return click.style(safe, **style) if safe and style else safe
 
 
@@ -32,7 +32,7 @@ def dim(text: object) -> str:
 
 
 def toned(word: str, text: str | None = None) -> str:
-    """`text`, or else the word itself, in the colour that a sign, state or status has everywhere."""
+    """Return `text`, or else the word itself, in the colour that this sign, state or status has everywhere."""
     shown = word if text is None else text
     return paint(shown, fg=_COLOURS[word]) if word in _COLOURS else paint(shown)
 
@@ -42,13 +42,13 @@ def sign(change: str) -> str:
 
 
 def hanging(label: str, text: str) -> list[str]:
-    """A painted label and then users' text, whose further lines line up under its first."""
-    first, *rest = harmless_lines(text)
+    """Return a painted label and then users' text, whose further lines line up under its first."""
+    first, *rest = printable_lines(text)
     return [label + first, *(" " * _width(label) + line for line in rest)]
 
 
 def aligned(rows: Iterable[Sequence[str]], headings: Sequence[str] = ()) -> list[str]:
-    """Rows of painted cells, in columns."""
+    """Lay rows of painted cells out in columns."""
     table = [*([[dim(heading) for heading in headings]] if headings else []), *rows]
     sizes = [[_width(cell) for cell in row] for row in table]
     widths = [min(max(column), _WIDEST_COLUMN) for column in zip(*sizes, strict=True)]
@@ -61,8 +61,8 @@ def aligned(rows: Iterable[Sequence[str]], headings: Sequence[str] = ()) -> list
 
 
 def with_messages(rows: Sequence[tuple[list[str], str]]) -> list[str]:
-    """A message's first line is the last column; any more go below."""
-    messages = [harmless_lines(message) for _, message in rows]
+    """Lay out rows whose last column is a message's first line. Its further lines go below the row."""
+    messages = [printable_lines(message) for _, message in rows]
     heads = aligned([*cells, message[0]] for (cells, _), message in zip(rows, messages, strict=True))
     return [line for head, message in zip(heads, messages, strict=True) for line in (head, *indented(message[1:], 4))]
 

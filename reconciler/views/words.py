@@ -11,13 +11,13 @@ SIGNS = {"new": "+", "changed": "~", "delete": "-", "refreshed": "~"}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]")
 
 
-def harmless(text: str) -> str:
-    """One line, with whatever could steer a terminal or mislead a reader spelled out, as in `\\x1b`."""
+def printable(text: str) -> str:
+    """Return text as one line, with whatever could steer a terminal or mislead a reader written as an escape."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def harmless_lines(text: str) -> list[str]:
-    return [harmless(line.expandtabs(4)) for line in text.replace("\r\n", "\n").rstrip("\n").split("\n")]
+def printable_lines(text: str) -> list[str]:
+    return [printable(line.expandtabs(4)) for line in text.replace("\r\n", "\n").rstrip("\n").split("\n")]
 
 
 def clipped(text: str, most: int) -> str:
@@ -34,7 +34,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def by_count(words: Iterable[str]) -> str:
-    """`3 succeeded, 1 failed`."""
+    """Count words, as in `3 succeeded, 1 failed`."""
     return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common())
 
 
@@ -43,5 +43,5 @@ def iso_time(seconds: int) -> str:
 
 
 def short_time(iso: str) -> str:
-    """`2026-03-01 09:30`, from a time in UTC."""
+    """Shorten a time in UTC to the form `2026-03-01 09:30`."""
     return iso[:16].replace("T", " ")

@@ -1,4 +1,4 @@
-"""Puts the console together."""
+"""Creates the console's Flask application."""
 
 import secrets
 import threading
@@ -10,14 +10,14 @@ from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
-from reconciler.git.sharded_map import Damaged
+from reconciler.git.sharded_map import DamagedData
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.views import plan_words, words
 from reconciler.views.exports import loads_words
 from reconciler.web import visit, wording
 from reconciler.web.guards import FORM_SECRET, Access, public_arguments
 from reconciler.web.pages import exports, history, objects, overview, pending, releases, schedules, tracing
-from reconciler.web.reader import Reader
+from reconciler.web.reader import RepoCache
 
 _FILTERS = (
     *(wording.code, wording.prose, wording.quoted, wording.web_address, wording.duration, wording.file_size),
@@ -31,7 +31,7 @@ _HTTP_PROBLEMS = {
 
 
 def create_app(root: Path, access: Access, *, warm: bool = False) -> Flask:
-    app, reader = Flask(__package__), Reader(root)
+    app, reader = Flask(__package__), RepoCache(root)
     app.extensions[visit.EXTENSION] = visit.Console(access, reader, threading.Lock())
     # The session carries nothing but the notice that follows an action.
     app.config.update(
@@ -39,7 +39,7 @@ def create_app(root: Path, access: Access, *, warm: bool = False) -> Flask:
     )
     app.before_request(access.refusal)
     app.after_request(access.secured)
-    app.teardown_request(visit.let_go)
+    app.teardown_request(visit.release_cache)
     for pages in (pending, releases, history, objects, tracing, schedules, exports, overview):
         app.register_blueprint(pages.blueprint)
     app.add_url_rule("/stamp", view_func=_stamp)
@@ -64,7 +64,7 @@ def _set_up_templates(app: Flask, access: Access) -> None:
     for helper in _FILTERS:
         app.add_template_filter(helper)
     app.add_template_filter("{:,}".format, "number")
-    app.add_template_filter(lambda at: wording.local_time(at, visit.moment().branches.zone), "local")
+    app.add_template_filter(lambda at: wording.local_time(at, visit.cached_repo().branches.zone), "local")
     app.jinja_env.globals.update(
         here=visit.here,
         arguments=public_arguments,
@@ -77,9 +77,9 @@ def _set_up_templates(app: Flask, access: Access) -> None:
 
 
 def _frame() -> dict[str, Any] | None:
-    """What stands around every page. None where the repo cannot be read, so that the page that says so can be."""
+    """Return the data of the layout around every page. It is None if the repo cannot be read, so that errors show."""
     try:
-        stamp, branches, books = visit.moment()
+        stamp, branches, books = visit.cached_repo()
         pending = branches.waiting
         failing = len(books.due) + len(books.unapproved) if books else 0
     except (CannotRun, OSError):
@@ -96,14 +96,14 @@ def _frame() -> dict[str, Any] | None:
 
 
 def _stamp() -> dict[str, str]:
-    """An open page asks now and then, to learn that it is out of date."""
-    return {"stamp": visit.moment().stamp}
+    """Return the state of the repo, which an open page asks for now and then to learn that it is out of date."""
+    return {"stamp": visit.cached_repo().stamp}
 
 
 def _problem(error: Exception) -> ResponseReturnValue:
     reader = visit.console().reader
-    if isinstance(error, Damaged) and reader.trusts_index:  # if it was the ledger that is damaged, this fails again
-        visit.let_go()
+    if isinstance(error, DamagedData) and reader.trusts_index:  # if it was the ledger that is damaged, this fails again
+        visit.release_cache()
         reader.distrust_index()
         return redirect(visit.here(page=request.args.get("page")), 307)
     if isinstance(error, HTTPException):
@@ -111,5 +111,5 @@ def _problem(error: Exception) -> ResponseReturnValue:
         return render_template("problem.html", error=said, status=error.code), error.code or 500
     if not isinstance(error, CannotRun):
         error = CannotRun(str(error), "check the path, its permissions and the free disk space")
-    status = 404 if isinstance(error, visit.Missing) else 409 if isinstance(error, Refused) else 400
+    status = 404 if isinstance(error, visit.NotFound) else 409 if isinstance(error, Refused) else 400
     return render_template("problem.html", error=error, status=status), status

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from reconciler.approval.backlog import release_of
 from reconciler.definitions.schemas import kind_names
-from reconciler.index.index import live_snapshot
+from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.kinds import kind_called
 from reconciler.ledger.ledger import Ledger
@@ -15,10 +15,10 @@ from reconciler.model.results import Release, Result
 from reconciler.running.task_set import LiveTasks
 
 
-class Books:
-    """A result's number is its place in the ledger, from 1, which never changes."""
+class LedgerView:
+    """The ledger as pages see it. A result's number is its position in the ledger, from 1, and never changes."""
 
-    def __init__(self, workspace: Workspace, ledger: Ledger, earlier: "Books | None") -> None:
+    def __init__(self, workspace: Workspace, ledger: Ledger, earlier: "LedgerView | None") -> None:
         self.workspace = workspace
         self.ledger = ledger
         known, batches = [], 0
@@ -28,11 +28,11 @@ class Books:
 
     @cached_property
     def live(self) -> RepoState:
-        return live_snapshot(self.workspace, self.ledger)
+        return live_state(self.workspace, self.ledger)
 
     @cached_property
     def live_ids(self) -> frozenset[str]:
-        """From the results, which are at hand, where the ledger's own list would take a file for every few."""
+        """The ids that are live. They come from the results, which are loaded already, to save reading more files."""
         live: set[str | None] = set()
         for result in self.results:
             if result.status == "published":
@@ -51,7 +51,7 @@ class Books:
 
     @cached_property
     def releases(self) -> list[ReleaseRecord]:
-        """Newest first."""
+        """The releases, newest first."""
         stored = self.ledger.releases
         records = (record for name in stored.keys() for record in stored.parts(name).values())  # noqa: SIM118
         return sorted(records, key=lambda record: -record.release.number)
@@ -63,7 +63,7 @@ class Books:
 
     @cached_property
     def outcomes(self) -> dict[int, dict[str, int]]:
-        """The same, within each release."""
+        """The number of each object's last result within each release."""
         outcomes: dict[int, dict[str, int]] = defaultdict(dict)
         for number, result in enumerate(self.results, 1):
             outcomes[result.release.number][result.id] = number
@@ -71,7 +71,7 @@ class Books:
 
     @cached_property
     def due(self) -> dict[str, Release]:
-        """What is approved and not live, which is what can be republished."""
+        """The objects that are approved and not live, and so can be republished, each with its release."""
         return {id: release_of(self.ledger, id) for id in (*self.ledger.waiting.keys(), *self.ledger.stale.keys())}
 
     @cached_property
@@ -80,7 +80,7 @@ class Books:
 
     @cached_property
     def choices(self) -> dict[str, list[str]]:
-        """For the filters of the history."""
+        """The values that the history's filters offer."""
         seen = {(result.project, result.kind, result.release.publisher) for result in self.results}
         names = ("project", "kind", "person")
         return {name: sorted(filter(None, {each[n] for each in seen})) for n, name in enumerate(names)}

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 from reconciler.forges.address import edit_url
 from reconciler.git.branches import find_branch
-from reconciler.index.index import State, moved, state_at
+from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun
 from reconciler.model.plans import Pending, Plan
 from reconciler.model.pulls import PullRequest, Verdict
 from reconciler.releasing.filters import repo_zone
-from reconciler.releasing.plan import PendingPlanner, Wish
+from reconciler.releasing.plan import PendingPlanner, PlanOptions
 from reconciler.releasing.reviewing import UnderReview, under_review
 
 
-class Preview(NamedTuple):
+class PlanPreview(NamedTuple):
     plan: Plan
     behind: dict[str, list[str]]  # the required and the optional objects that the scope leaves out
 
@@ -24,7 +24,7 @@ class Preview(NamedTuple):
 class Branches:
     def __init__(self, workspace: Workspace, earlier: "Branches | None") -> None:
         self.workspace = workspace
-        self._known: State | None = earlier._known if earlier else None  # dev moves far more often than prod
+        self._known: IndexedTree | None = earlier._known if earlier else None  # dev moves far more often than prod
         self.zone = repo_zone(workspace)
         self.me = workspace.git.user_email
         found = ((role, find_branch(workspace.refs, getattr(workspace, role), role)) for role in ("dev", "prod"))
@@ -34,12 +34,12 @@ class Branches:
 
     @cached_property
     def planner(self) -> PendingPlanner | None:
-        """None for a team that lacks either branch."""
+        """The planner of pending objects, or None for a team that lacks either branch."""
         return PendingPlanner(self.workspace, known=self.prod) if len(self.readings) == 2 else None
 
     @cached_property
     def pending(self) -> dict[str, Pending]:
-        """The last submitted first."""
+        """The pending objects, the last submitted first."""
         listing = self.planner.comparison.listing(self.planner.comparison.states) if self.planner else []
         return {each.edit.id: each for each in sorted(listing, key=lambda each: -each.submission.at)}
 
@@ -48,12 +48,12 @@ class Branches:
         return sum(each.state != "dismissed" for each in self.pending.values())
 
     @cached_property
-    def prod(self) -> State | None:
+    def prod(self) -> IndexedTree | None:
         self._known = self._state("prod")
         return self._known
 
     @cached_property
-    def dev(self) -> State | None:
+    def dev(self) -> IndexedTree | None:
         if self.planner:
             return moved(self.planner.prod, self.workspace.tree(self.readings["dev"].commit))
         return self._state("dev")
@@ -75,7 +75,7 @@ class Branches:
         except CannotRun:
             return None  # the pages that need the forge say what is wrong with its address
 
-    def preview(self, wish: Wish, *, with_reach: bool) -> Preview:
+    def preview(self, wish: PlanOptions, *, with_reach: bool) -> PlanPreview:
         return self._previews(wish, with_reach, _minute())
 
     def review(self, pull: PullRequest, verdicts: tuple[Verdict, ...]) -> UnderReview:
@@ -84,16 +84,18 @@ class Branches:
     def _review(self, pull: PullRequest, *_: object) -> UnderReview:
         return under_review(self.workspace, pull, self.prod)
 
-    def _preview(self, wish: Wish, with_reach: bool, *_: object) -> Preview:
+    def _preview(self, wish: PlanOptions, with_reach: bool, *_: object) -> PlanPreview:
         assert self.planner
         plan, decision = self.planner.plan(wish, with_reach=with_reach)
         missing = {other for id in decision.edits for other in decision.requires[id]} - decision.edits.keys()
-        return Preview(plan, {"required": sorted(missing), "optional": sorted(decision.choice.stale.keys() - missing)})
+        return PlanPreview(
+            plan, {"required": sorted(missing), "optional": sorted(decision.choice.stale.keys() - missing)}
+        )
 
-    def _state(self, role: str) -> State | None:
+    def _state(self, role: str) -> IndexedTree | None:
         return state_at(self.workspace, self.readings[role].commit, self._known) if role in self.readings else None
 
 
 def _minute() -> int:
-    """For the key of a cached plan, since a freeze goes by the clock."""
+    """Return the current minute, for the key of a cached plan, since a freeze goes by the clock."""
     return int(time.time()) // 60

@@ -13,7 +13,7 @@ _ACROSS, _DOWN, _MARGIN, _HEADING = 60, 14, 20, 30
 _TALLEST_CENTRED = 520  # beyond it, a short column would be out of sight
 
 
-class Row(NamedTuple):
+class BoxRow(NamedTuple):
     text: str
     note: str = ""
     href: str = ""
@@ -27,7 +27,7 @@ class Box(NamedTuple):
     note: str = ""
     tone: str = ""
     href: str = ""
-    rows: Sequence[Row] = ()
+    rows: Sequence[BoxRow] = ()
     toggle: str = ""  # a link that opens or closes its rows
     beyond: str = ""  # how much of the graph goes on from it, undrawn
 
@@ -57,7 +57,7 @@ class Drawing(NamedTuple):
 
 
 def columns_for(keys: Collection[str], links: Iterable[Link]) -> dict[str, int]:
-    """Each stands right of all that leads to it, and no further left than it must. A cycle shares a column."""
+    """Give each box the leftmost column that is right of all that lead to it. A cycle shares a column."""
     below = defaultdict(list)
     for link in links:
         below[link.source].append(link.target)
@@ -115,13 +115,13 @@ def _left_of(column: int) -> int:
 
 
 def _route(source: Box, target: Box) -> list[tuple[str, int]]:
-    """A link that skips columns takes a lane through each, so that it passes behind no box."""
+    """Return a link's lanes. It takes one in each column that it skips, so that it passes behind no box."""
     lanes = [(f"\0{source.key}\0{column}", column) for column in range(source.column + 1, target.column)]
     return [(source.key, source.column), *lanes, (target.key, target.column)]
 
 
 def _ordered(boxes: Sequence[Box], routes: Collection[Sequence[tuple[str, int]]]) -> list[list[str]]:
-    """Each moves toward the middle of its neighbours, back and forth, which leaves few crossings."""
+    """Order each column, by moving boxes toward the middle of their neighbours, which leaves few crossings."""
     columns: list[list[str]] = [[] for _ in range(max(box.column for box in boxes) + 1)]
     for key, column in dict([*((box.key, box.column) for box in boxes), *(s for r in routes for s in r)]).items():
         columns[column].append(key)

@@ -1,4 +1,4 @@
-"""Who may look, and who may act."""
+"""Decides who may look at the console, and who may act through it."""
 
 import secrets
 import socket
@@ -22,7 +22,7 @@ _HEADERS = {
 
 
 class Access:
-    """`is_shared`: the console belongs to a host, and not to the person whose forge token it has."""
+    """`is_shared` says that the console belongs to a host, and not to the person whose forge token it has."""
 
     def __init__(self, host: str, *, is_shared: bool = False) -> None:
         self._host = host.lower()
@@ -33,7 +33,7 @@ class Access:
         self.entrance = f"/?{_TOKEN}={self._token}"
 
     def may_act(self) -> bool:
-        """A proxy would make anyone look like loopback."""
+        """Whether the visitor may change things. Behind a proxy nobody may, since anyone would look like loopback."""
         is_direct = not any(name in request.headers for name in _PROXY_HEADERS)
         return self.is_local and is_direct and _is_loopback(request.remote_addr or "")
 
@@ -64,7 +64,7 @@ class Access:
         return _same(request.args.get(_TOKEN), self._token)
 
     def _is_own_name(self, header: str) -> bool:
-        """Any other name may be one that a site has pointed at this machine. The port is free, for tunnels."""
+        """Whether a Host header is this machine's. Another site may point its own name here. Any port will do."""
         try:
             name = urlsplit(f"//{header}").hostname or ""
         except ValueError:
@@ -75,18 +75,18 @@ class Access:
 
 
 def public_arguments() -> dict[str, list[str]]:
-    """The query, less the token, which no link may carry on."""
+    """Return the query's arguments without the token, which no link may carry on."""
     return {name: values for name, values in request.args.lists() if name != _TOKEN}
 
 
 def _is_embedded_elsewhere() -> bool:
-    """A link from another site is fine; a fetch, an image or a frame there is not."""
+    """Whether another site made this request by a fetch, an image or a frame. A plain link is fine."""
     site, destination = request.headers.get("Sec-Fetch-Site"), request.headers.get("Sec-Fetch-Dest")
     return site in ("cross-site", "same-site") and destination != "document"
 
 
 def _cookie_name() -> str:
-    """A browser shares cookies among a host's ports, and two consoles may be open."""
+    """Return a name with the port in it: a browser shares cookies among ports, and two consoles may be open."""
     return f"reconcile-{request.environ['SERVER_PORT']}"
 
 

@@ -7,8 +7,8 @@ from reconciler.model.keys import TABLE, connection_key
 from reconciler.model.plans import LineageEdge
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
 from reconciler.model.stores import STORE_TYPES
-from reconciler.planning.lineage import Node, columns_of, lineage_of, source, target, with_columns
-from reconciler.web.drawing import Box, Drawing, Link, Row, columns_for, lay_out
+from reconciler.planning.lineage import LineageNode, columns_of, lineage_of, source, target, with_columns
+from reconciler.web.drawing import Box, BoxRow, Drawing, Link, columns_for, lay_out
 
 _DEPTH = 2
 _PER_STEP = 8
@@ -32,17 +32,19 @@ class LineageGraph(NamedTuple):
 def lineage_graph(
     snapshot: RepoState, id: str, column: str, opened: Collection[str], links: Links
 ) -> LineageGraph | None:
-    """With a `column`, only its trail is drawn. None for an object that neither makes nor reads a table."""
+    """Draw an object's lineage, or only one `column`'s. None means that it neither writes nor reads a table."""
     facts = facts_in(snapshot, id)
-    own = [Node.at(key) for key in facts.without_aliases() if key.startswith(TABLE)][:_PER_STEP]
-    read = [Node.at(key) for key, need in facts.needs.items() if key.startswith(TABLE) and need.flows][:_PER_STEP]
+    own = [LineageNode.at(key) for key in facts.without_aliases() if key.startswith(TABLE)][:_PER_STEP]
+    read = [LineageNode.at(key) for key, need in facts.needs.items() if key.startswith(TABLE) and need.flows][
+        :_PER_STEP
+    ]
     if not (own or read):
         return None
     traced = [table._replace(column=column) for table in own if column in columns_of(snapshot, table.key)]
     starts = traced or own or read
-    near, edges, beyond, opaque = dict.fromkeys(starts), set[LineageEdge](), dict[Node, int](), set[str]()
+    near, edges, beyond, opaque = dict.fromkeys(starts), set[LineageEdge](), dict[LineageNode, int](), set[str]()
     for is_up in (True, False) if own else (True,):
-        step: Sequence[Node] = starts
+        step: Sequence[LineageNode] = starts
         for depth in range(_DEPTH + bool(traced) + 1):
             found = lineage_of(snapshot, step, up=is_up, down=not is_up, most=len(step))
             far_end, walk = (source, found.up) if is_up else (target, found.down)
@@ -66,16 +68,18 @@ def lineage_graph(
     drawn += [] if own else [Link(_name(table), id) for table in read]
     columns = columns_for([*map(_name, tables), *([] if own else [id])], drawn)
 
-    def box(table: Node) -> Box:
+    def box(table: LineageNode) -> Box:
         name, speaker, provision = _name(table), provider_of(snapshot, table.key), provision_of(snapshot, table.key)
         owner, types = id if table in own else speaker and speaker[0], provision.types() if provision else {}
         listed = [
-            Row(each, types.get(each) or "", (owner and links.to_object(owner, column=each)) or "", is_lit(table, each))
+            BoxRow(
+                each, types.get(each) or "", (owner and links.to_object(owner, column=each)) or "", is_lit(table, each)
+            )
             for each in rows.get(table, ())
         ]
         if len(listed) > _MOST_ROWS:
             listed.sort(key=lambda row: not row.is_lit)
-            listed[_MOST_ROWS:] = [Row(f"and {len(listed) - _MOST_ROWS:,} more")]
+            listed[_MOST_ROWS:] = [BoxRow(f"and {len(listed) - _MOST_ROWS:,} more")]
         place, title = _split(snapshot, table)
         can_open = not traced and columns_of(snapshot, table.key)
         return Box(
@@ -90,15 +94,15 @@ def lineage_graph(
             f"+{beyond[table]:,}" if beyond.get(table) else "",
         )
 
-    def is_lit(table: Node, name: str) -> bool:
+    def is_lit(table: LineageNode, name: str) -> bool:
         return table._replace(column=name) in near
 
     boxes = [*map(box, tables), *([] if own else [Box(id, columns[id], id, facts.kind, "subject")])]
     return LineageGraph(lay_out(boxes, drawn), list(map(_name, tables)), any(beyond.values()), sorted(opaque))
 
 
-def _split(snapshot: RepoState, table: Node) -> tuple[str, str]:
-    """A table's schema and name, or a file's store and path."""
+def _split(snapshot: RepoState, table: LineageNode) -> tuple[str, str]:
+    """Return a table's schema and name, or a file's store and path."""
     connection = snapshot.object(connection_key(table.connection))
     if connection and connection.spec.get("type") in STORE_TYPES:
         return table.connection, table.table
@@ -106,12 +110,12 @@ def _split(snapshot: RepoState, table: Node) -> tuple[str, str]:
     return schema or table.connection, name
 
 
-def _name(table: Node) -> str:
+def _name(table: LineageNode) -> str:
     return table.key.removeprefix(TABLE)
 
 
-def _links(edges: Collection[LineageEdge], rows: dict[Node, Any], tone: str) -> list[Link]:
-    """One between two tables is left out where those between their columns say more."""
+def _links(edges: Collection[LineageEdge], rows: dict[LineageNode, Any], tone: str) -> list[Link]:
+    """Return the links to draw. One between two tables is left out if those between their columns say more."""
     links = set()
     for edge in edges:
         ends = source(edge), target(edge)

@@ -20,7 +20,7 @@ class Page(Generic[Item]):
 
 
 def paged(items: Sequence[Item], size: int = 50) -> Page[Item]:
-    """The page that the request asks for, or the nearest that there is."""
+    """Return the page that the request asks for, or the nearest that there is."""
     last = max(ceil(len(items) / size), 1)
     number = min(max(request.args.get("page", 1, int), 1), last)
     start = (number - 1) * size

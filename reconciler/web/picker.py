@@ -1,4 +1,4 @@
-"""The calendar picker: from what was ticked to a Quartz expression, and from its times to months on a wall."""
+"""The calendar picker: turns what was ticked into a Quartz expression, and lays its times out by month."""
 
 import calendar
 from collections.abc import Collection, Iterator, Sequence
@@ -34,7 +34,7 @@ class Picked(NamedTuple):
 
 
 def expression(picked: Picked) -> str:
-    """A ValueError says what is still to be picked."""
+    """Return the Quartz expression. A ValueError says what is still to be picked."""
     try:
         at = time.fromisoformat(picked.time)
     except ValueError:
@@ -62,7 +62,7 @@ def expression(picked: Picked) -> str:
 
 
 def months_from(first: date, count: int) -> Iterator[tuple[date, list[list[date | None]]]]:
-    """Each month's first day, and its weeks from Monday on."""
+    """Yield each month's first day, and its weeks from Monday on."""
     for step in range(count):
         year, month = divmod(first.year * 12 + first.month - 1 + step, 12)
         weeks = calendar.Calendar().monthdatescalendar(year, month + 1)
@@ -70,7 +70,7 @@ def months_from(first: date, count: int) -> Iterator[tuple[date, list[list[date 
 
 
 def _field(chosen: Collection[str], names: Sequence[str]) -> str:
-    """Three or more in a row make a range."""
+    """Return one cron field. Three or more values in a row make a range."""
     runs = (list(run) for is_chosen, run in groupby(names, chosen.__contains__) if is_chosen)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
 

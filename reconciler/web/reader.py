@@ -15,7 +15,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.model.hashing import short_hash
 from reconciler.model.objects import CONFIG_FILE
 from reconciler.model.repo_state import downstream, upstream
-from reconciler.web.books import Books
+from reconciler.web.books import LedgerView
 from reconciler.web.branches import Branches
 
 _FETCH_SECONDS = 15
@@ -24,13 +24,15 @@ _PER_STEP = 250
 _DONE = object()
 
 
-class Moment(NamedTuple):
+class CachedRepo(NamedTuple):
+    """The branches and the ledger, as they were read together."""
+
     stamp: str  # changes when any of the commits does
     branches: Branches
-    books: Books | None  # None before the first apply
+    books: LedgerView | None  # None before the first apply
 
 
-class Reader:
+class RepoCache:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.trusts_index = True
@@ -38,18 +40,18 @@ class Reader:
         self._turn = threading.Lock()  # the caches are for one thread at a time
         self._keeping_up = threading.Lock()
         self._next_fetch = 0.0
-        self._moment: Moment | None = None
-        self._warmed: Moment | None = None
+        self._moment: CachedRepo | None = None
+        self._warmed: CachedRepo | None = None
 
     @contextmanager
     def workspace(self) -> Iterator[Workspace]:
-        """One of its own, for work that waits on a forge or a database and must not hold up other pages."""
+        """Open a Workspace apart from the cache, for slow work on a forge or a database, so that other pages go on."""
         workspace = self._open()
         with closing(workspace.git):
             yield workspace
 
     @contextmanager
-    def moment(self) -> Iterator[Moment]:
+    def moment(self) -> Iterator[CachedRepo]:
         with self._turn:
             if self._moment is None or self._stamp(self._moment.branches.workspace) != self._moment.stamp:
                 self._moment = self._read(self._moment)
@@ -60,7 +62,7 @@ class Reader:
             self.trusts_index, self._moment = False, None
 
     def warm(self) -> None:
-        """Make ahead of time what pages need, in steps that a page can come between."""
+        """Work out ahead of time what pages need, in steps between which a page can be served."""
         with self.moment() as start:
             if start is self._warmed:
                 return
@@ -101,18 +103,18 @@ class Reader:
         workspace.trusts_index = self.trusts_index
         return workspace
 
-    def _read(self, old: Moment | None) -> Moment:
+    def _read(self, old: CachedRepo | None) -> CachedRepo:
         workspace = self._open()
         stamp, commit = self._stamp(workspace), workspace.refs.last_seen(ledger_branch.REF)
         books = earlier = old.books if old else None
         if not (earlier and earlier.ledger.commit == commit):
             own = self._open()
             ledger = Ledger.at(own.refs, commit, own.prefix)
-            books = Books(own, ledger, earlier) if ledger else None
+            books = LedgerView(own, ledger, earlier) if ledger else None
         for outdated in (old and old.branches, earlier if earlier is not books else None):
             if outdated:
                 outdated.workspace.git.close()  # it starts again if something that was kept reads on
-        return Moment(stamp, Branches(workspace, old.branches if old else None), books)
+        return CachedRepo(stamp, Branches(workspace, old.branches if old else None), books)
 
     def _stamp(self, workspace: Workspace) -> str:
         refs = workspace.refs
@@ -123,7 +125,7 @@ class Reader:
         return short_hash([workspace.git.resolve(name) for name in names], edited)
 
 
-def _preparations(moment: Moment) -> Iterator[object]:
+def _preparations(moment: CachedRepo) -> Iterator[object]:
     _, branches, books = moment
     yield branches.pending
     if books:

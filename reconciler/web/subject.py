@@ -12,10 +12,10 @@ from reconciler.model.keys import connection_key
 from reconciler.model.objects import Object, digest_of
 from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Result
-from reconciler.web.visit import Missing, moment
+from reconciler.web.visit import NotFound, cached_repo
 
 
-class Version(NamedTuple):
+class ObjectVersion(NamedTuple):
     name: str  # a published one's number, or dev, prod or approved
     object: Object  # for a delete, what it deletes
     is_delete: bool = False
@@ -26,8 +26,8 @@ class Version(NamedTuple):
         return None if self.is_delete else self.object
 
 
-class Setting(NamedTuple):
-    """A version among the objects that it stands with."""
+class VersionInState(NamedTuple):
+    """One version of the object, and the RepoState that it is part of."""
 
     name: str
     object: Object
@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
 
 def known_ids() -> Collection[str]:
-    _, branches, books = moment()
+    _, branches, books = cached_repo()
     if books:
         return books.live_ids.union(branches.pending, books.due, books.unapproved)
     state = branches.prod or branches.dev
@@ -45,7 +45,7 @@ def known_ids() -> Collection[str]:
 
 class Subject:
     def __init__(self, id: str) -> None:
-        _, self._branches, self._books = moment()
+        _, self._branches, self._books = cached_repo()
         self.id = id
         self.pending = self._branches.pending.get(id)
         self.head = self._books.ledger.heads.get(id) if self._books else None
@@ -56,7 +56,7 @@ class Subject:
         published = range(self.head.version if self.head else 0, 0, -1)
         self.version_names = [*self._unpublished, *map(str, published)]  # newest first
         if not self.version_names:
-            raise Missing(f"there is no object {id!r}", "look for it under Objects")
+            raise NotFound(f"there is no object {id!r}", "look for it under Objects")
 
     @cached_property
     def latest(self) -> Object:
@@ -69,7 +69,7 @@ class Subject:
 
     @property
     def has_folders(self) -> bool:
-        """It is a file store, or exports to one."""
+        """Whether it is a file store, or exports to one."""
         obj: Object | None = self.latest
         if self.has_preview and (setting := self.setting()):
             obj = setting.snapshot.object(connection_key(kind_of(setting.object).file_store(setting.object) or ""))
@@ -83,24 +83,24 @@ class Subject:
     def edit_url(self) -> str | None:
         return self._branches.edit_url(self.latest.file)
 
-    def version(self, name: str) -> Version:
+    def version(self, name: str) -> ObjectVersion:
         if name in self._unpublished:
             return self._unpublished[name]
         if self._books and name in self.version_names and (found := self._books.ledger.published(self.id, int(name))):
-            return Version(name, found.object, found.result.change == "delete", found.result)
-        raise Missing(f"{self.id} has no version {name!r}", "choose one from its page")
+            return ObjectVersion(name, found.object, found.result.change == "delete", found.result)
+        raise NotFound(f"{self.id} has no version {name!r}", "choose one from its page")
 
     @cached_property
     def settings(self) -> list[str]:
-        """Where it exists. Prod stands in for what is live only where neither other has it."""
+        """The names of the states that have it. Prod stands in for what is live only if neither other has it."""
         branches = self._branches
         on_prod = bool(branches.prod and branches.prod.sources.object(self.id))
         on_dev = branches.planner.comparison.dev if branches.planner else branches.dev and branches.dev.sources
         places = {"live": self.head and self.head.live, "dev": on_dev and on_dev.object(self.id)}
         return [name for name, is_there in places.items() if is_there] or ["prod"] * on_prod
 
-    def setting(self) -> Setting | None:
-        """The one that the request asks for, or else the first."""
+    def setting(self) -> VersionInState | None:
+        """Return the version that the request asks for, or else the first."""
         if not self.settings:
             return None
         name = asked if (asked := request.args.get("env", "")) in self.settings else self.settings[0]
@@ -114,10 +114,10 @@ class Subject:
             snapshot = self._books.live
             read = partial(self._books.tasks.included, self.id)
         obj = snapshot.object(self.id)
-        return Setting(name, obj, snapshot, read) if obj else None
+        return VersionInState(name, obj, snapshot, read) if obj else None
 
-    def _unpublished_versions(self) -> dict[str, Version]:
-        """Each that differs from the one before it on the way to going live."""
+    def _unpublished_versions(self) -> dict[str, ObjectVersion]:
+        """Return each version that differs from the one before it on the way to going live."""
         ledger, branches = self._books.ledger if self._books else None, self._branches
         last = ledger.live(self.id) if ledger else None
         way = {"approved": ledger.approved(self.id)} if ledger else {}
@@ -128,6 +128,6 @@ class Subject:
         versions = []
         for name, obj in way.items():
             if digest_of(obj) != digest_of(last) and (shown := obj or last):
-                versions.append(Version(name, shown, obj is None))
+                versions.append(ObjectVersion(name, shown, obj is None))
             last = obj
         return {version.name: version for version in reversed(versions)}

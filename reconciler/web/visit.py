@@ -13,9 +13,9 @@ from reconciler.index.workspace import Workspace
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.planning.selectors import Filters
 from reconciler.releasing.filters import read_filters
-from reconciler.web.books import Books
+from reconciler.web.books import LedgerView
 from reconciler.web.guards import Access, public_arguments
-from reconciler.web.reader import Moment, Reader
+from reconciler.web.reader import CachedRepo, RepoCache
 
 Arguments = MultiDict[str, str]
 EXTENSION = "reconcile"
@@ -23,12 +23,12 @@ EXTENSION = "reconcile"
 
 class Console(NamedTuple):
     access: Access
-    reader: Reader
+    reader: RepoCache
     acting: threading.Lock
 
 
-class Missing(CannotRun):
-    """The address names nothing."""
+class NotFound(CannotRun):
+    """The URL names nothing that exists."""
 
 
 def console() -> Console:
@@ -36,60 +36,61 @@ def console() -> Console:
     return found
 
 
-def moment() -> Moment:
-    """From the first call to the end of the request, no other page is read. So do what is slow first."""
+def cached_repo() -> CachedRepo:
+    """Lock the cached repo until the request ends, and return it. No other page is read meanwhile, so be quick."""
     if "moment" not in g:
         g.held = ExitStack()
         g.moment = g.held.enter_context(console().reader.moment())
         console().reader.keep_up()
-    found: Moment = g.moment
+    found: CachedRepo = g.moment
     return found
 
 
-def let_go(_: object = None) -> None:
+def release_cache(_: object = None) -> None:
+    """Release the cached repo early, before slow work."""
     g.pop("moment", None)
     g.pop("held", ExitStack()).close()
 
 
-def books() -> Books:
-    if found := moment().books:
+def ledger_view() -> LedgerView:
+    if found := cached_repo().books:
         return found
-    raise Missing("nothing has been published yet", "start the ledger with `reconcile apply --bootstrap COMMIT`")
+    raise NotFound("nothing has been published yet", "start the ledger with `reconcile apply --bootstrap COMMIT`")
 
 
 @contextmanager
 def acting(*, opens_pull: bool) -> Iterator[Workspace]:
-    """One action at a time, on the repo as it is now."""
+    """Yield a fresh Workspace for an action. Only one action runs at a time."""
     if opens_pull and (why := why_no_pulls()):
         raise Refused(why, "run `reconcile ui` in a clone of your own")
-    let_go()
+    release_cache()
     with console().acting, console().reader.workspace() as workspace:
         yield workspace
 
 
 def why_no_pulls() -> str:
-    """A pull request opened with a host's token would be one that its true author could approve."""
+    """Say why this visitor may not open a pull request: with a host's token, its true author could approve it."""
     access = console().access
     if not access.may_act():
         return "this console is read-only"
-    if access.is_shared and moment().branches.forge_settings["type"] != "local":
+    if access.is_shared and cached_repo().branches.forge_settings["type"] != "local":
         return "this console would open pull requests in the host's name, not yours"
     return ""
 
 
 def notify(text: str, tone: str = "good", link: str = "") -> None:
-    """Shown once, on the next page."""
+    """Show a message once, on the next page."""
     flash({"text": text, "link": link}, tone)  # type: ignore[arg-type]
 
 
 def filters_in(arguments: Arguments, *lists: str) -> Filters:
     given: dict[str, Any] = {name: arguments.get(name, "").strip() for name in ("since", "until", "mine", "today")}
     given |= {name: tuple(filter(None, map(str.strip, arguments.getlist(name)))) for name in lists}
-    return read_filters(moment().branches.workspace, given)
+    return read_filters(cached_repo().branches.workspace, given)
 
 
 def here(**changes: Any) -> str:
-    """This page with other arguments, and from its first page on. None drops one."""
+    """Return this page's URL with other arguments, at its first page. None drops an argument."""
     arguments: Mapping[str, Any] = public_arguments() | {"page": None} | changes
     query = urlencode({name: value for name, value in arguments.items() if value not in (None, [""])}, doseq=True)
     return f"?{query}" if query else quote(request.path)

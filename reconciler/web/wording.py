@@ -9,15 +9,15 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from reconciler.views.words import harmless
+from reconciler.views.words import printable
 
 _LONGEST_COLOURED = 50_000  # characters
 
 
 def visible(value: object) -> object:
-    """For all that a template prints: the marks that hide or reorder text are spelled out."""
+    """Spell out the characters that hide or reorder text. Everything that a template prints goes through this."""
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
-        return "\n".join(map(harmless, value.replace("\r\n", "\n").expandtabs(4).split("\n")))
+        return "\n".join(map(printable, value.replace("\r\n", "\n").expandtabs(4).split("\n")))
     return "" if value is None else value
 
 
@@ -28,17 +28,17 @@ def code(text: str, language: str) -> Markup:
 
 
 def prose(message: str) -> Markup:
-    """A message of the command line, whose backticks hold code."""
+    """Return a message of the command line as HTML, with what it has in backticks as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(visible(message)))))
 
 
 def quoted(text: str) -> str:
-    """As YAML reads it back."""
+    """Return text as YAML reads it back."""
     return json.dumps(text, ensure_ascii=False)
 
 
 def web_address(url: str | None) -> str:
-    """A forge or a ledger could give a `javascript:` one."""
+    """Return a URL only if it is an HTTP one: a forge or a ledger could give a `javascript:` one."""
     return url if url and url.startswith(("https://", "http://")) else ""
 
 

@@ -13,7 +13,7 @@ import yaml
 from reconciler.cli import main
 from reconciler.definitions import json_schema, kind_names
 from reconciler.engines.base.state_tables import RelationRecord
-from reconciler.forges.local.store import Pull
+from reconciler.forges.local.store import StoredPull
 from reconciler.ledger import records
 from reconciler.model.operations import LoadResult
 from reconciler.running.airflow.manifest import Manifest
@@ -30,7 +30,7 @@ _STORED = {
     "ledger/approved": records.Waiting,
     "ledger/unapproved": records.Unapproved,
     "ledger/releases": records.ReleaseRecord,
-    "pulls": Pull,
+    "pulls": StoredPull,
     "relations": RelationRecord,
     "loads": LoadResult,
     "mark": StreamCheckpoint,

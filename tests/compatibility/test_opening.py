@@ -12,7 +12,7 @@ import pytest
 from reconciler.definitions import read_yaml
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.registry import bulk_transfer_of
-from reconciler.forges.local.store import REF, Pull
+from reconciler.forges.local.store import REF, StoredPull
 from reconciler.index import id_lists
 from reconciler.index.latest_ledger import latest_ledger
 from reconciler.index.workspace import Workspace
@@ -64,7 +64,7 @@ def test_every_record_in_the_ledger_is_found_by_its_key_with_all_its_fields(team
 def test_pull_requests_keep_all_their_fields(team):
     pulls = files_on(team, REF, "pulls")
     assert pulls
-    assert [each for pull in pulls for each in lost_in_reading(pull, Pull)] == []
+    assert [each for pull in pulls for each in lost_in_reading(pull, StoredPull)] == []
 
 
 def test_the_notes_that_travel_in_pull_requests_are_read(team):

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from reconciler.definitions import ParsedFile, Unsafe, read_file, read_yaml
+from reconciler.definitions import ParsedFile, UnsafePath, read_file, read_yaml
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Fault
 from reconciler.model.objects import Directives
@@ -168,7 +168,7 @@ def test_an_unusable_sql_file_is_the_objects_problem_and_is_still_listed(content
 def test_symlinks_are_reported():
     def read(path):
         if path != "a.yaml":
-            raise Unsafe
+            raise UnsafePath
         return FROM_FILE.format("t.sql").encode()
 
     assert "symlink" in read_file("a.yaml", read).objects[0].problems[0].message

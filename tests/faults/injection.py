@@ -9,8 +9,8 @@ import pytest
 
 from reconciler.engines.base.database import database_error
 from reconciler.engines.duckdb.database import DuckDB
-from reconciler.git.batch_reader import Reader
-from reconciler.git.commands import Output
+from reconciler.git.batch_reader import BatchReader
+from reconciler.git.commands import GitOutput
 from reconciler.git.repository import Git
 
 ONCE = "once"  # it is refused, and the next one works
@@ -72,7 +72,7 @@ def git(patch, fault):
             " ".join(arguments),
             arguments[0] in GIT_WRITES,
             lambda: attempt(self, *arguments, **keywords),
-            lambda: Output(128, b"", "fatal: an injected fault"),
+            lambda: GitOutput(128, b"", "fatal: an injected fault"),
         )
 
     patch.setattr(Git, "attempt", faulty)
@@ -80,7 +80,7 @@ def git(patch, fault):
 
 def objects(patch, fault):
     """Each question to the `git cat-file` that stays open, which is killed instead."""
-    ask = Reader.ask
+    ask = BatchReader.ask
 
     def faulty(self, question, names):
         def die():
@@ -91,7 +91,7 @@ def objects(patch, fault):
 
         return fault.meet(f"{question} {names[0]}", False, lambda: ask(self, question, names), die)
 
-    patch.setattr(Reader, "ask", faulty)
+    patch.setattr(BatchReader, "ask", faulty)
 
 
 def remote(path):

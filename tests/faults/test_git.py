@@ -11,7 +11,7 @@ import pytest
 from reconciler.git.commands import GitFailed
 from reconciler.git.commits import write_commit
 from reconciler.git.refs import SharedRefs
-from reconciler.git.repository import Git, Unrelated
+from reconciler.git.repository import Git, UnrelatedHistories
 from reconciler.ledger import lease
 from tests.faults import injection
 from tests.faults.injection import LOST, ONCE, PERSISTS, Fault, injected
@@ -41,14 +41,14 @@ def test_a_failure_is_no_fact_about_history(refs, question):
     second = commit(refs, first, text="2")
     with injected(injection.git, Fault(ONCE, 0)), pytest.raises(GitFailed) as failure:
         question(refs.git, first, second)
-    assert not isinstance(failure.value, Unrelated)
+    assert not isinstance(failure.value, UnrelatedHistories)
 
 
 def test_unrelated_and_absent_commits_are_facts(refs):
     one, other = commit(refs), commit(refs, text="2")
     assert not refs.git.is_ancestor(one, other) and not refs.git.is_ancestor(ABSENT, one)
     assert refs.git.merge_base(one, other) is None
-    with pytest.raises(Unrelated):
+    with pytest.raises(UnrelatedHistories):
         refs.git.merge_tree(one, other)
 
 

@@ -3,13 +3,13 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from reconciler.forges.gitlab_reviews import Approval, Note, User, Version, verdicts
+from reconciler.forges.gitlab_reviews import DiffVersion, GitLabApproval, GitLabNote, GitLabUser, verdicts
 from reconciler.forges.verdicts import RETARGETED, UNKNOWN_COMMIT, utc
 from reconciler.model.errors import Refused
 from reconciler.model.pulls import PullRequest
 from tests.support.forge_sites import on
 
-BEN = User(1, "Ben")
+BEN = GitLabUser(1, "Ben")
 APPROVED = "approved this merge request"
 
 
@@ -18,28 +18,36 @@ def at(second):
 
 
 def note(second, body, system=True):
-    return Note(second, body, BEN, at(second), system)
+    return GitLabNote(second, body, BEN, at(second), system)
 
 
 MERGED = PullRequest(1, "", "ana", "work", "prod", "second", "merged", merged_at=utc(at(50)))
-VERSIONS = [Version(2, at(20), "second"), Version(1, at(10), "first")]
+VERSIONS = [DiffVersion(2, at(20), "second"), DiffVersion(1, at(10), "first")]
 UNTIMED = [(True, None, "GitLab does not tell when it was given")]
 
 
 @pytest.mark.parametrize(
     ("approval", "notes", "expected"),
     [
-        (Approval(BEN, at(15)), [], [(True, "first", "")]),
-        (Approval(BEN, at(25)), [note(26, APPROVED)], [(True, "second", "")]),
-        (Approval(BEN, at(20)), [], [(True, None, UNKNOWN_COMMIT)]),
-        (Approval(BEN, at(51)), [], []),
-        (Approval(BEN, at(51)), [note(30, "requested changes")], [(False, "second", "")]),
-        (Approval(BEN, at(25)), [note(30, "requested changes")], [(False, "second", "")]),
-        (Approval(BEN, at(25)), [note(25, "changed target branch from `a` to `b`")], [(True, "second", RETARGETED)]),
-        (Approval(BEN, at(25)), [note(30, "changed target branch from `a` to `b`", False)], [(True, "second", "")]),
-        (Approval(BEN), [note(15, APPROVED), note(25, APPROVED, system=False)], [(True, "first", "")]),
-        (Approval(BEN), [], UNTIMED),
-        (Approval(BEN), [note(15, APPROVED), note(16, f"un{APPROVED}")], UNTIMED),
+        (GitLabApproval(BEN, at(15)), [], [(True, "first", "")]),
+        (GitLabApproval(BEN, at(25)), [note(26, APPROVED)], [(True, "second", "")]),
+        (GitLabApproval(BEN, at(20)), [], [(True, None, UNKNOWN_COMMIT)]),
+        (GitLabApproval(BEN, at(51)), [], []),
+        (GitLabApproval(BEN, at(51)), [note(30, "requested changes")], [(False, "second", "")]),
+        (GitLabApproval(BEN, at(25)), [note(30, "requested changes")], [(False, "second", "")]),
+        (
+            GitLabApproval(BEN, at(25)),
+            [note(25, "changed target branch from `a` to `b`")],
+            [(True, "second", RETARGETED)],
+        ),
+        (
+            GitLabApproval(BEN, at(25)),
+            [note(30, "changed target branch from `a` to `b`", False)],
+            [(True, "second", "")],
+        ),
+        (GitLabApproval(BEN), [note(15, APPROVED), note(25, APPROVED, system=False)], [(True, "first", "")]),
+        (GitLabApproval(BEN), [], UNTIMED),
+        (GitLabApproval(BEN), [note(15, APPROVED), note(16, f"un{APPROVED}")], UNTIMED),
         (None, [note(25, APPROVED)], []),
         (None, [note(22, "requested changes"), note(25, APPROVED)], []),
     ],
@@ -51,7 +59,7 @@ def test_an_approval_is_bound_by_time(approval, notes, expected):
 
 @pytest.mark.parametrize("pull", [replace(MERGED, head="third"), replace(MERGED, merged_at=None)])
 def test_an_approval_is_void_when_a_version_or_the_time_of_the_merge_is_missing(pull):
-    assert [each.void for each in verdicts(pull, [Approval(BEN, at(25))], VERSIONS, [])] == [UNKNOWN_COMMIT]
+    assert [each.void for each in verdicts(pull, [GitLabApproval(BEN, at(25))], VERSIONS, [])] == [UNKNOWN_COMMIT]
 
 
 @on("gitlab")

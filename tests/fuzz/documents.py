@@ -3,7 +3,7 @@
 import yaml
 
 from reconciler.definitions import read_file
-from reconciler.definitions.nodes import Node, documents
+from reconciler.definitions.nodes import YamlNode, documents
 
 SEEDS = [
     b"kind: Table\nname: t\ntable: raw.t\ncolumns:\n- &c {name: id, type: int}\n- {<<: *c, name: 'b'}\n",
@@ -21,7 +21,7 @@ def check(data):
     if b"<<" in data or any(problem.code == "invalid-yaml" for problem in parsed.problems):
         return
     text = data.decode("utf-8-sig")
-    ours = [each.plain() for each in documents(text) if isinstance(each, Node)]
+    ours = [each.plain() for each in documents(text) if isinstance(each, YamlNode)]
     try:
         theirs = list(yaml.load_all(text, yaml.CBaseLoader))
     except yaml.composer.ComposerError:  # it refuses an anchor's name twice, which YAML allows

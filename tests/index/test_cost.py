@@ -7,9 +7,8 @@ from collections import Counter
 
 import pytest
 
-from reconciler.git import batch_reader
+from reconciler.git import batch_reader, repository
 from reconciler.index import analysis, parsing
-from reconciler.git import repository
 from tests.support import index_damage as damage
 from tests.support.team import Team, table, task
 
@@ -34,7 +33,7 @@ def work_of(monkeypatch):
 
     count(parsing, "read_file", "files")
     count(analysis, "outline_all", "outlines", lambda objects, *_: len(objects))
-    count(batch_reader.Reader, "ask", "git objects", lambda _, __, names: len(names))
+    count(batch_reader.BatchReader, "ask", "git objects", lambda _, __, names: len(names))
     count(repository, "_start", "git processes")
 
     def run(team, *arguments):

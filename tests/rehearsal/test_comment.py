@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from reconciler.model.plans import Plan
 from reconciler.model.rehearsals import ColumnChange, Rehearsal, Sample, TableChange, UnbuiltObject
-from reconciler.releasing.comment import MARKER, keep_plan, keep_rehearsal
+from reconciler.releasing.comment import MARKER, update_plan_comment, update_rehearsal_comment
 from tests.rehearsal.conftest import PAGE
 from tests.support.crew import HostedCrew, daily
 from tests.support.rehearsals import sales
@@ -87,9 +87,9 @@ def test_a_huge_rehearsal_of_hostile_text_fits_beside_a_huge_plan_and_stays_text
     plan = Plan("sha256:0", tuple(samples.change(None, samples.task(f"sales/t{n}")) for n in range(1500)))
     forge = Mock(comment_limit=60_000, **{"comment.return_value": None, "pull.return_value.head": "a"})
 
-    keep_rehearsal(forge, 1, "a", plan, rehearsal, print)
+    update_rehearsal_comment(forge, 1, "a", plan, rehearsal, print)
     forge.comment.return_value = body = forge.keep_comment.call_args[0][2]
-    keep_plan(forge, 1, plan)
+    update_plan_comment(forge, 1, plan)
 
     assert forge.keep_comment.call_args[0][2] == body and body.startswith(MARKER) and 50_000 < len(body) <= 60_000
     _, section = body.split("\n<!-- reconcile rehearsal ")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from reconciler.definitions import read_file
 from reconciler.index.graph import Graph
 from reconciler.model.plans import Edit
-from reconciler.planning.decision import Request, decide
+from reconciler.planning.decision import ReleaseRequest, decide
 from reconciler.planning.edits import meaningful, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
@@ -28,7 +28,7 @@ def decision_of(prod, edits, select=None, scope="all", barred=(), people=()):
     offered = with_renames(meaningful({id: Edit(before.get(id), after.get(id)) for id in before | after}))
     selected = offered if select is None else [full_id(name) for name in select]
     bars = {full_id(name): "it is barred" for name in barred}
-    return decide(Graph.of(before.values()), Request(offered, selected, scope, bars, people=lambda _: people))
+    return decide(Graph.of(before.values()), ReleaseRequest(offered, selected, scope, bars, people=lambda _: people))
 
 
 def plan_of(prod, edits, *arguments, at=A_FRIDAY_EVENING, approvers=(), **keywords):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import Portable, carried_type, portable, value_limits
+from reconciler.sql.dialects.portable_types import PortableType, portable_type, translate_type, value_limits
 from reconciler.sql.names import stored_name
 from reconciler.storage.values import converted, matches
 
@@ -42,7 +42,7 @@ class RejectedRow(NamedTuple):
 OnRejected = Callable[[RejectedRow], None]
 
 
-def arrow_type(kind: Portable) -> pa.DataType:
+def arrow_type(kind: PortableType) -> pa.DataType:
     if kind.kind == "decimal" and kind.size:
         return (pa.decimal128 if kind.size <= 38 else pa.decimal256)(kind.size, kind.scale)
     return _TYPES.get(kind.kind, pa.string())
@@ -50,7 +50,7 @@ def arrow_type(kind: Portable) -> pa.DataType:
 
 def arrow_schema(columns: Sequence[ColumnSpec], dialect: str) -> pa.Schema:
     """Return the Arrow types for some columns. A type that only its own database knows becomes text."""
-    kinds = (portable(column.type, dialect) or Portable("text") for column in columns)
+    kinds = (portable_type(column.type, dialect) or PortableType("text") for column in columns)
     return pa.schema(pa.field(c.name, arrow_type(kind), c.nullable) for c, kind in zip(columns, kinds, strict=True))
 
 
@@ -84,13 +84,13 @@ def convert_batch(
 
 
 def _fitted_column(values: pa.Array, column: ColumnSpec, dialect: str) -> tuple[pa.Array, dict[int, str]]:
-    kind, limits = portable(column.type, dialect), value_limits(dialect)
+    kind, limits = portable_type(column.type, dialect), value_limits(dialect)
     if kind is None and (limits.converts_arrow_types or values.type == pa.binary()):
         type = values.type  # the database converts it
     else:
         type = (
             pa.string()
-            if kind is None or (kind == Portable("decimal") and limits.has_unbounded_decimal)
+            if kind is None or (kind == PortableType("decimal") and limits.has_unbounded_decimal)
             else arrow_type(kind)
         )
     try:
@@ -99,12 +99,12 @@ def _fitted_column(values: pa.Array, column: ColumnSpec, dialect: str) -> tuple[
         message = f"Column {column.name} is of type {column.type}, and cannot take {values.type}. Cast it in a step."
         raise WorkFailed("unsupported-type", message) from None
     faults = {row: fault.replace(str(type), column.type, 1) for row, fault in faults.items()}
-    for is_bad, fault in _limits(values, kind or Portable("text"), column.type, dialect):
+    for is_bad, fault in _limits(values, kind or PortableType("text"), column.type, dialect):
         faults = dict.fromkeys(pc.indices_nonzero(is_bad).to_pylist(), fault) | faults
     return values, faults
 
 
-def _limits(values: pa.Array, kind: Portable, type: str, dialect: str) -> Iterator[tuple[pa.Array, str]]:
+def _limits(values: pa.Array, kind: PortableType, type: str, dialect: str) -> Iterator[tuple[pa.Array, str]]:
     """Yield a mask of the values that the Arrow type can hold and the column cannot, for each such reason."""
     if values.type == pa.string():
         if not value_limits(dialect).stores_nul_character:
@@ -156,7 +156,7 @@ def translate_columns(columns: Sequence[ColumnSpec], source: str, target: str, l
     carried = []
     for column in columns:
         try:
-            carried.append(ColumnSpec(stored_name(column.name, source), carried_type(column.type, source, target)))
+            carried.append(ColumnSpec(stored_name(column.name, source), translate_type(column.type, source, target)))
         except ValueError as error:
             raise unsupported(column, label, str(error)) from None
     return tuple(carried)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 
 Position = tuple[int, int]  # a file's number, and a place in it
 Key = tuple[str | bytes, ...]
@@ -112,7 +112,7 @@ def unfit_source(message: str) -> WorkFailed:
 
 
 def portable_kind(column: ColumnSpec, dialect: str) -> str:
-    found = portable(column.type, dialect)
+    found = portable_type(column.type, dialect)
     return found.kind if found else ""
 
 

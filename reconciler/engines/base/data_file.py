@@ -15,7 +15,7 @@ from reconciler.engines.base.table_schema import TableSchema
 from reconciler.model.operations import LoadRows, WorkFailed
 from reconciler.model.tables import ColumnSpec
 from reconciler.storage.delimited import layout_of
-from reconciler.storage.formats import explaining
+from reconciler.storage.formats import reporting_file_errors
 from reconciler.storage.options import Format
 from reconciler.storage.rows import has_text_form, plain_heading
 from reconciler.storage.text import as_text
@@ -67,7 +67,7 @@ def read_rows(work: LoadRows, shape: TableSchema, dialect: str, optional: Collec
 def _named_in(
     local: Path, file: str, format: Format, shape: TableSchema, optional: Collection[str]
 ) -> tuple[list[ColumnSpec], list[str]]:
-    with explaining(local, format):
+    with reporting_file_errors(local, format):
         layout = layout_of(local, format, shape.names, all_wanted=False)
     known = {plain_heading(column.name): column for column in shape.columns} | {col.name: col for col in shape.columns}
     line, columns, undeclared = layout.lines_before, list[ColumnSpec](), list[str]()

@@ -11,7 +11,7 @@ from reconciler.engines.base.arrow_types import OnRejected, RejectedRow, arrow_s
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import Portable, portable
+from reconciler.sql.dialects.portable_types import PortableType, portable_type
 from reconciler.storage.formats import numbered_batches, read_batches
 from reconciler.storage.options import TEXT_TYPES, Format
 from reconciler.storage.rows import BadRow
@@ -63,14 +63,14 @@ def with_file_name(local: Path, name: str) -> Iterator[None]:
 
 
 def _schema(local: Path, format: Format, columns: Sequence[ColumnSpec], dialect: str) -> pa.Schema:
-    kinds, nested = [portable(column.type, dialect) for column in columns], {}
+    kinds, nested = [portable_type(column.type, dialect) for column in columns], {}
     if None in kinds and format["type"] not in TEXT_TYPES:
         # Lists, structs and maps keep the types that the file gives them.
         with read_batches(local, format) as file:
             nested = {field.name.lower(): field.type for field in file.schema if pa.types.is_nested(field.type)}
     fields = []
     for field, column, kind in zip(arrow_schema(columns, dialect), columns, kinds, strict=True):
-        type = _WIDEST if kind == Portable("decimal") else nested.get(field.name.lower(), field.type)
+        type = _WIDEST if kind == PortableType("decimal") else nested.get(field.name.lower(), field.type)
         fields.append(field.with_type(type).with_metadata({"stated": column.type}))
     return pa.schema(fields)
 

@@ -16,7 +16,7 @@ from reconciler.engines.base.database import database_error
 from reconciler.engines.duckdb.database import DuckDB
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_text
 from reconciler.storage.formats import write_batches
 from reconciler.storage.formulas import FormulaGuard
@@ -184,7 +184,7 @@ def _arrives_whole(type: str) -> bool:
     """Whether to read a type as Arrow and not as text. Arrow lacks room for a HUGEINT; text loses a UNION's types."""
     if re.search(r"\bUNION\(|\bVARIANT\b", type):
         return True
-    return portable(type, "duckdb") is not None and type.upper() != "HUGEINT"
+    return portable_type(type, "duckdb") is not None and type.upper() != "HUGEINT"
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

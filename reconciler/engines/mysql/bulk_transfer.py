@@ -11,7 +11,7 @@ from reconciler.engines.mysql.database import MySQL
 from reconciler.engines.mysql.session import Session
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 
 _BATCH_ROWS = 4096
 _PATIENCE_SECONDS = 24 * 3600  # the server drops a reader that is slower than this, as one behind a lock may be
@@ -37,7 +37,7 @@ class MySQLTransfer(BulkTransfer):
 
     def read_on(self, session: Session, query: str, columns: Sequence[ColumnSpec]) -> Batches:
         """Read a query on `session`, which is of no more use if some rows are left unread."""
-        found = (portable(column.type, self.dialect) for column in columns)
+        found = (portable_type(column.type, self.dialect) for column in columns)
         kinds, names = [each.kind if each else "binary" for each in found], [column.name for column in columns]
         # The server writes only six digits of a FLOAT.
         values = ", ".join(

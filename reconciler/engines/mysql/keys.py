@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconciler.engines.base.table_schema import TableSchema
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 
 # A server that demands primary keys gets this column in each table that has none. `select *` does not show it.
 ROW_ID = "reconcile_row_id"
@@ -26,7 +26,7 @@ def is_row_id(name: str, extra: str) -> bool:
 
 def as_key(column: ColumnSpec, is_primary: bool, is_mariadb: bool) -> ColumnSpec:
     """Return the column with a collation that tells `a`, `A` and `a ` apart, and the length that a key needs."""
-    found, type = portable(column.type, "mysql"), column.type
+    found, type = portable_type(column.type, "mysql"), column.type
     if found and found.kind == "binary" and is_primary and "blob" in type.lower():
         return replace(column, type=f"varbinary({_KEY_LENGTH})")
     if not found or found.kind != "text":

@@ -15,7 +15,7 @@ from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer
 from reconciler.engines.base.database import database_error
 from reconciler.engines.postgres.database import Postgres
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 
 _BATCH_BYTES = 4 << 20
 _AS_TEXT = ("text", "uuid", "json", "decimal")
@@ -42,7 +42,7 @@ class PostgresTransfer(BulkTransfer):
 
     def read(self, query: str, columns: Sequence[ColumnSpec], snapshot: str = "") -> Batches:
         """`snapshot` is the id of one that another transaction has exported, and still holds."""
-        kinds = [portable(column.type, self.dialect) for column in columns]
+        kinds = [portable_type(column.type, self.dialect) for column in columns]
         values = ", ".join(
             name if kind and kind.kind not in _AS_TEXT else f"{name}::text"
             for name, kind in zip((self.database.name(column.name) for column in columns), kinds, strict=True)

@@ -18,7 +18,7 @@ class Cron(Struct, frozen=True):
     caveats: tuple[str, ...]  # parts that are valid, but do not do what they seem to
 
     def times_after(self, after: datetime, zone: ZoneInfo) -> Iterator[datetime]:
-        """The fire times later than an aware time, in order, in `zone`. They end with the year 2199.
+        """Yield the times after an aware time, in order, in `zone`. They end with the year 2199.
 
         Python compares two times of one zone by their wall clocks: convert these to UTC to compare or store them.
         """

@@ -42,7 +42,7 @@ SHORTHANDS = {
 }
 
 
-class Field(NamedTuple):
+class CronField(NamedTuple):
     label: str
     low: int
     high: int
@@ -55,14 +55,14 @@ class Field(NamedTuple):
         return f"{self.low} to {self.high}{names}"
 
 
-SECOND = Field("second", 0, 59, 60)
-MINUTE = Field("minute", 0, 59, 60)
-HOUR = Field("hour", 0, 23, 24)
-DAY = Field("day-of-month", 1, 31, 31)
-MONTH = Field("month", 1, 12, 12, MONTHS)
-UNIX_WEEKDAY = Field("day-of-week", 0, 7, 7, WEEKDAYS)
-QUARTZ_WEEKDAY = Field("day-of-week", 1, 7, 7, WEEKDAYS)
-YEAR = Field("year", FIRST_YEAR, LAST_YEAR, 0)
+SECOND = CronField("second", 0, 59, 60)
+MINUTE = CronField("minute", 0, 59, 60)
+HOUR = CronField("hour", 0, 23, 24)
+DAY = CronField("day-of-month", 1, 31, 31)
+MONTH = CronField("month", 1, 12, 12, MONTHS)
+UNIX_WEEKDAY = CronField("day-of-week", 0, 7, 7, WEEKDAYS)
+QUARTZ_WEEKDAY = CronField("day-of-week", 1, 7, 7, WEEKDAYS)
+YEAR = CronField("year", FIRST_YEAR, LAST_YEAR, 0)
 EVERY_YEAR = tuple(range(FIRST_YEAR, LAST_YEAR + 1))
 
 _VALUE = r"[0-9]{1,9}|[A-Z]+"
@@ -72,7 +72,7 @@ _NTH_WEEKDAY = re.compile(rf"(?P<weekday>{_VALUE})(?:L|#(?P<nth>[0-9]{{1,9}}))")
 
 
 def parse_pattern(text: str) -> tuple[Pattern, tuple[str, ...]]:
-    """The pattern, and its caveats."""
+    """Return the pattern, and warnings about parts of it that may not do what they seem to."""
     words = SHORTHANDS.get(text.strip().lower(), text).upper().split()
     try:
         if len(words) == 5:
@@ -157,20 +157,20 @@ def _ignored_steps(words: list[str]) -> tuple[str, ...]:
     )
 
 
-def _read(expand: Callable[[Field, str], range], field: Field, word: str) -> tuple[int, ...]:
+def _read(expand: Callable[[CronField, str], range], field: CronField, word: str) -> tuple[int, ...]:
     items = [item for item in word.split(",") if item] or [word]
     values = {value for item in items for value in _within(field, word, expand, item)}
     return tuple(sorted({(v - field.low) % field.cycle + field.low for v in values} if field.cycle else values))
 
 
-def _unix_item(field: Field, item: str) -> range:
+def _unix_item(field: CronField, item: str) -> range:
     first, last, step = _bounds(field, item)
     if not 1 <= step <= field.cycle:
         raise ValueError(f"a step starts afresh in each cycle of its field, so it must be 1 to {field.cycle}")
     return range(first, last + 1, step)
 
 
-def _quartz_item(field: Field, item: str) -> range:
+def _quartz_item(field: CronField, item: str) -> range:
     first, last, step = _bounds(field, item)
     if item[0].isalpha():
         return range(first, (last if "-" in item else first) + 1)
@@ -181,8 +181,8 @@ def _quartz_item(field: Field, item: str) -> range:
     return range(first, last + 1, step)
 
 
-def _bounds(field: Field, item: str) -> tuple[int, int, int]:
-    """First, last and step. The last of a range that wraps around lies in the next cycle."""
+def _bounds(field: CronField, item: str) -> tuple[int, int, int]:
+    """Return an item's first value, last value and step. The last of a range that wraps lies in the next cycle."""
     parts = _ITEM.fullmatch(item)
     if not parts:
         raise ValueError(f"write *, a value from {field.choices}, a range a-b, a step */n, or a list of those")
@@ -195,7 +195,7 @@ def _bounds(field: Field, item: str) -> tuple[int, int, int]:
     return first, last + field.cycle * (last < first), int(parts["step"] or 1)
 
 
-def _value(field: Field, text: str) -> int:
+def _value(field: CronField, text: str) -> int:
     if text.isdigit() and field.low <= int(text) <= field.high:
         return int(text)
     for position, name in enumerate(field.names):
@@ -204,12 +204,12 @@ def _value(field: Field, text: str) -> int:
     raise ValueError(f"write {field.choices} in place of {text}")
 
 
-def _within(field: Field, word: str, read: Callable[[Field, str], T], part: str) -> T:
+def _within(field: CronField, word: str, read: Callable[[CronField, str], T], part: str) -> T:
     try:
         return read(field, part)
     except ValueError as error:
         raise _fault(field, word, str(error)) from None
 
 
-def _fault(field: Field, word: str, fix: str) -> ValueError:
+def _fault(field: CronField, word: str, fix: str) -> ValueError:
     return ValueError(f"in the {field.label} field {word!r}, {fix}")

@@ -20,7 +20,7 @@ class Month(Struct, frozen=True):
 
 
 class Days(Struct, frozen=True):
-    """Days of the month that are also, or with `either` else, one of the weekdays."""
+    """The days of the month that are also one of the weekdays or, with `either`, all days that are one or the other."""
 
     of_month: tuple[int, ...] = tuple(range(1, 32))
     of_week: tuple[int, ...] = tuple(range(7))
@@ -33,7 +33,7 @@ class Days(Struct, frozen=True):
 
 
 class OneDay(Struct, frozen=True):
-    """`L`, `L-3`, `15W`, `LW` and `L-3W`."""
+    """One day of each month, as Quartz writes it: `L`, `L-3`, `15W`, `LW` or `L-3W`."""
 
     day: int  # 0 is the last, and -1 the one before it
     nearest_weekday: bool
@@ -50,7 +50,7 @@ class OneDay(Struct, frozen=True):
 
 
 class NthWeekday(Struct, frozen=True):
-    """`FRI#2` and `FRIL`."""
+    """The nth or the last such weekday of each month, as Quartz writes it: `FRI#2` or `FRIL`."""
 
     weekday: int
     nth: int | None  # None is the last
@@ -67,7 +67,7 @@ RepeatedHour = Literal["first", "second", "both"]
 
 
 class Pattern(Struct, frozen=True):
-    """Every tuple is sorted."""
+    """The values that each field of a cron expression allows, each in a sorted tuple."""
 
     seconds: tuple[int, ...]
     minutes: tuple[int, ...]
@@ -96,7 +96,7 @@ class Pattern(Struct, frozen=True):
                         yield from (each for each in dates if each >= start)
 
     def seconds_between(self, start: int, stop: int) -> Iterator[int]:
-        """The times of day in `range(start, stop)`, as seconds from midnight."""
+        """Yield the pattern's times of day in `range(start, stop)`, as seconds from midnight."""
         for hour in (3600 * each for each in self.hours):
             if start - 3600 < hour < stop:
                 for minute in (hour + 60 * each for each in self.minutes):

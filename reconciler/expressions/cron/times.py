@@ -21,7 +21,7 @@ class Clock(NamedTuple):
 
     @property
     def leaves(self) -> int:
-        """The time of day that the clocks jump from."""
+        """Return the time of day that the clocks jump from."""
         return self.change - self.old
 
     @property

@@ -44,7 +44,7 @@ def _times(pattern: Pattern) -> str:
 
 
 def _interval(unit: str, values: tuple[int, ...], cycle: int) -> str:
-    """Only for values that are evenly spaced all the way round: `*/45` is not every 45 minutes."""
+    """Describe values as "every N" only if they are evenly spaced all the way round: `*/45` is not."""
     step = cycle // len(values)
     if len(values) == 1 or cycle % len(values) or values != tuple(range(0, cycle, step)):
         return ""

@@ -7,8 +7,17 @@ from typing import Literal
 from msgspec.structs import replace
 
 from reconciler.forges.local.merging import advance, merged_commit
-from reconciler.forges.local.store import REF, Edit, Merge, Pull, Records, Review, Store, pull_path
-from reconciler.forges.verdicts import standing, utc
+from reconciler.forges.local.store import (
+    REF,
+    Records,
+    RecordsEdit,
+    RecordStore,
+    StoredMerge,
+    StoredPull,
+    StoredReview,
+    pull_path,
+)
+from reconciler.forges.verdicts import effective_reviews, utc
 from reconciler.git.branches import push_if_ahead
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.errors import CannotRun, Refused
@@ -23,8 +32,8 @@ class LocalForge:
     def __init__(self, refs: SharedRefs) -> None:
         self._refs = refs
         self._git = refs.git
-        self._store = Store(refs)
-        self._merges: dict[str, Pull] = {}
+        self._store = RecordStore(refs)
+        self._merges: dict[str, StoredPull] = {}
         self._merges_as_of: tuple[str | None, ...] = ()
 
     def whoami(self) -> str:
@@ -43,18 +52,18 @@ class LocalForge:
         head = self._tip(branch)
         number = 0
 
-        def unmerged(records: Records) -> Pull | None:
+        def unmerged(records: Records) -> StoredPull | None:
             same = [pull for pull in records.pulls() if (pull.branch, pull.base) == (branch, base)]
             return next((pull for pull in same if not self._settled(pull).merge), None)
 
-        def decide(records: Records) -> Edit:
+        def decide(records: Records) -> RecordsEdit:
             nonlocal number
             following = max((pull.number for pull in records.pulls()), default=0) + 1
-            pull = unmerged(records) or Pull(following, title, author, branch, base, head)
+            pull = unmerged(records) or StoredPull(following, title, author, branch, base, head)
             number = pull.number
             asked = tuple(sorted({*pull.reviewers, *map(str.lower, reviewers)}))
             pull = replace(pull, title=title, body=body, head=head, reviewers=asked)
-            return Edit(f"Open #{number}: {title}", {pull_path(number): pull}, [head])
+            return RecordsEdit(f"Open #{number}: {title}", {pull_path(number): pull}, [head])
 
         records = self._store.update(decide)
         return self._shown(records.pull(number))
@@ -76,7 +85,7 @@ class LocalForge:
     def verdicts(self, pull: PullRequest) -> Sequence[Verdict]:
         record = self._record(pull)
         counted = record.reviews[: record.merge.reviews] if record.merge else record.reviews
-        return standing(Verdict(each.reviewer, each.approves, each.commit, each.at) for each in counted)
+        return effective_reviews(Verdict(each.reviewer, each.approves, each.commit, each.at) for each in counted)
 
     def commit_authors(self, pull: PullRequest) -> Mapping[str, frozenset[str]]:
         merge = self._record(pull).merge
@@ -95,7 +104,7 @@ class LocalForge:
         return HEADS + pull.branch if pull.state == "open" else REF
 
     def review(self, number: int, *, approve: bool, remark: str = "") -> None:
-        review = Review(self.whoami(), approve, self.pull(number).head, _now(), remark)
+        review = StoredReview(self.whoami(), approve, self.pull(number).head, _now(), remark)
         self._change(
             number,
             f"{'Approve' if approve else 'Reject'} #{number}",
@@ -115,16 +124,16 @@ class LocalForge:
     def keep_comment(self, number: int, marker: str, body: str) -> None:
         path = f"comments/{number}.json"
 
-        def decide(records: Records) -> Edit:
+        def decide(records: Records) -> RecordsEdit:
             records.pull(number)
             comments = records.read(path, dict[str, str]) or {}
-            return Edit(f"Comment on #{number}", {path: {**comments, marker: body}})
+            return RecordsEdit(f"Comment on #{number}", {path: {**comments, marker: body}})
 
         self._store.update(decide)
 
     def set_status(self, commit: str, state: Literal["success", "failure"], description: str) -> None:
         status = {"state": state, "description": description}
-        self._store.update(lambda _: Edit(f"Mark {commit[:10]}: {state}", {f"statuses/{commit}.json": status}))
+        self._store.update(lambda _: RecordsEdit(f"Mark {commit[:10]}: {state}", {f"statuses/{commit}.json": status}))
 
     def _try_merge(self, number: int, method: MergeMethod) -> PullRequest | None:
         record = self._store.read().pull(number)
@@ -134,9 +143,9 @@ class LocalForge:
         if pull.state != "open":
             raise Refused(f"pull request #{number} is {pull.state}", "`reconcile pr list` shows the open ones")
         by = self.whoami()
-        merge = Merge(merged_commit(self._git, pull, onto, method), onto, pull.head, method, by, _now(), 0)
+        merge = StoredMerge(merged_commit(self._git, pull, onto, method), onto, pull.head, method, by, _now(), 0)
 
-        def begin(record: Pull) -> Pull:
+        def begin(record: StoredPull) -> StoredPull:
             return replace(record, attempts=(*record.attempts, replace(merge, reviews=len(record.reviews))))
 
         self._change(number, f"Begin to merge #{number}", begin, keeps=[merge.head, merge.commit])
@@ -144,29 +153,31 @@ class LocalForge:
             return None
         return self._shown(self._change(number, f"Merge #{number}", self._settled))
 
-    def _change(self, number: int, message: str, change: Callable[[Pull], Pull], keeps: Sequence[str] = ()) -> Pull:
-        def decide(records: Records) -> Edit:
-            return Edit(message, {pull_path(number): change(records.pull(number))}, keeps)
+    def _change(
+        self, number: int, message: str, change: Callable[[StoredPull], StoredPull], keeps: Sequence[str] = ()
+    ) -> StoredPull:
+        def decide(records: Records) -> RecordsEdit:
+            return RecordsEdit(message, {pull_path(number): change(records.pull(number))}, keeps)
 
         return self._store.update(decide).pull(number)
 
-    def _record(self, pull: PullRequest) -> Pull:
+    def _record(self, pull: PullRequest) -> StoredPull:
         known = self._merges.get(pull.merge_commit or "")  # what counts of a merged one never changes
         return known or self._settled(self._store.read().pull(pull.number))
 
-    def _settled(self, pull: Pull) -> Pull:
-        """With its merge filled in, if one that was begun did reach the base."""
+    def _settled(self, pull: StoredPull) -> StoredPull:
+        """Return the pull request with its merge filled in, if a merge that was begun did reach the base."""
         tip = self._refs.current(HEADS + pull.base) if pull.attempts else None
         for merge in reversed(pull.attempts):
             if tip and self._git.is_ancestor(merge.commit, tip):
                 return replace(pull, head=merge.head, attempts=(), merge=merge)
         return pull
 
-    def _followed(self, pulls: Sequence[Pull]) -> list[PullRequest]:
+    def _followed(self, pulls: Sequence[StoredPull]) -> list[PullRequest]:
         self._refresh_branches(*{pull.branch for pull in pulls if not pull.merge})
         return [self._shown(self._settled(pull)) for pull in pulls]
 
-    def _shown(self, pull: Pull) -> PullRequest:
+    def _shown(self, pull: StoredPull) -> PullRequest:
         shown = PullRequest(
             pull.number, pull.title, pull.author, pull.branch, pull.base, pull.head, "closed", body=pull.body
         )

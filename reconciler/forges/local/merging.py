@@ -11,7 +11,7 @@ from reconciler.model.pulls import MergeMethod, PullRequest
 
 
 def merged_commit(git: Git, pull: PullRequest, onto: str, method: MergeMethod) -> str:
-    """The base's next tip. No ref moves."""
+    """Return the commit that the base would be at after the merge. No ref moves."""
     sign = git.porcelain.signs_commits
     if method == "rebase":
         result, conflicts = rebased(git, onto, pull.head, sign=sign)
@@ -51,7 +51,7 @@ def advance(refs: SharedRefs, branch: str, old: str, new: str) -> bool:
 
 
 def rebased(git: Git, onto: str, head: str, *, sign: bool = False) -> tuple[str, Sequence[str]]:
-    """The new tip, and the paths at which it stopped for a conflict.
+    """Rebase commits, and return the new tip and the paths at which it stopped for a conflict.
 
     As `git rebase` does, it leaves out merges, changes that the base already has, and commits that end up empty.
     """

@@ -24,7 +24,7 @@ _ATTEMPTS = 30
 T = TypeVar("T")
 
 
-class Review(Struct, frozen=True, omit_defaults=True):
+class StoredReview(Struct, frozen=True, omit_defaults=True):
     reviewer: str
     approves: bool
     commit: str
@@ -32,7 +32,7 @@ class Review(Struct, frozen=True, omit_defaults=True):
     remark: str = ""
 
 
-class Merge(Struct, frozen=True):
+class StoredMerge(Struct, frozen=True):
     commit: str
     onto: str
     head: str
@@ -42,7 +42,7 @@ class Merge(Struct, frozen=True):
     reviews: int  # how many came before it: the clocks of different clones cannot be compared
 
 
-class Pull(Struct, frozen=True, omit_defaults=True):
+class StoredPull(Struct, frozen=True, omit_defaults=True):
     number: int
     title: str
     author: str
@@ -51,12 +51,12 @@ class Pull(Struct, frozen=True, omit_defaults=True):
     head: str  # when last written; an open pull request follows its branch
     body: str = ""
     reviewers: tuple[str, ...] = ()
-    reviews: tuple[Review, ...] = ()
-    attempts: tuple[Merge, ...] = ()  # written before the base moves, so that a kill cannot orphan a merge
-    merge: Merge | None = None
+    reviews: tuple[StoredReview, ...] = ()
+    attempts: tuple[StoredMerge, ...] = ()  # written before the base moves, so that a kill cannot orphan a merge
+    merge: StoredMerge | None = None
 
 
-class Edit(NamedTuple):
+class RecordsEdit(NamedTuple):
     message: str
     files: Mapping[str, object]
     keeps: Sequence[str] = ()  # commits that must stay reachable
@@ -94,22 +94,22 @@ class Records:
                 f"find the last good commit with `git log --first-parent {REF}`, and move the ref back to it",
             ) from error
 
-    def pull(self, number: int) -> Pull:
-        found = self.read(pull_path(number), Pull)
+    def pull(self, number: int) -> StoredPull:
+        found = self.read(pull_path(number), StoredPull)
         if found is None:
             raise CannotRun(f"there is no pull request #{number}", "`reconcile pr list` shows them")
         return found
 
-    def pulls(self) -> list[Pull]:
-        """Newest first."""
+    def pulls(self) -> list[StoredPull]:
+        """List the pull requests, newest first."""
         folder = self._git.entry(self.commit, "pulls") if self.commit else None
         files = self._git.tree(folder.id) if folder else {}
         self._git.read_ahead(file.id for file in files.values())
-        found = (self._decoded(f"pulls/{name}", self._git.read(file.id), Pull) for name, file in files.items())
+        found = (self._decoded(f"pulls/{name}", self._git.read(file.id), StoredPull) for name, file in files.items())
         return sorted(filter(None, found), key=lambda pull: -pull.number)
 
 
-class Store:
+class RecordStore:
     def __init__(self, refs: SharedRefs) -> None:
         self._refs = refs
         self._git = refs.git
@@ -117,7 +117,7 @@ class Store:
     def read(self) -> Records:
         return self._fetch()[1]
 
-    def update(self, decide: Callable[[Records], Edit]) -> Records:
+    def update(self, decide: Callable[[Records], RecordsEdit]) -> Records:
         """Write what `decide` makes of the newest records. It is asked again whenever someone else wrote first."""
         for attempt in range(_ATTEMPTS):
             shared, records = self._fetch()

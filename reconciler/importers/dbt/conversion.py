@@ -1,14 +1,14 @@
-"""A manifest's nodes as drafts, with their tests and the order of their runs."""
+"""Turns a manifest's nodes into drafts, with their tests and the order of their runs."""
 
 from collections.abc import Iterator
 
 from reconciler.expressions.parameters import names_in_sql
 from reconciler.importers.dbt import data_tests, losses
-from reconciler.importers.dbt.manifest import Node, Project
-from reconciler.importers.dbt.ordering import Order
+from reconciler.importers.dbt.manifest import DbtNode, DbtProject
+from reconciler.importers.dbt.ordering import RunOrder
 from reconciler.importers.dbt.relations import Relations
 from reconciler.importers.dbt.tables import fill_draft, why_dbt_keeps
-from reconciler.importers.drafts import Destination, Draft
+from reconciler.importers.drafts import Destination, ImportedTable
 from reconciler.model.errors import CannotRun
 from reconciler.model.findings import Finding, has_errors
 from reconciler.model.tables import TableName
@@ -18,7 +18,7 @@ from reconciler.sql.names import quote_table
 _HAVE_ROWS = ("model", "seed", "snapshot", "source")  # a source last, as it may name the table of another
 
 
-def convert_project(project: Project, destination: Destination) -> tuple[list[Draft], list[Finding]]:
+def convert_project(project: DbtProject, destination: Destination) -> tuple[list[ImportedTable], list[Finding]]:
     if project.adapter and dialect_named(project.adapter) != destination.dialect:
         raise CannotRun(
             f"dbt compiled this project for {project.adapter}, and the connection here is {destination.dialect}",
@@ -29,23 +29,23 @@ def convert_project(project: Project, destination: Destination) -> tuple[list[Dr
 
 
 class _Conversion:
-    def __init__(self, project: Project, destination: Destination) -> None:
+    def __init__(self, project: DbtProject, destination: Destination) -> None:
         self.findings: list[Finding] = []
         self._project, self._destination = project, destination
         everything = dict(sorted((project.manifest.nodes | project.manifest.sources).items()))
         self._nodes = {id: node for id, node in everything.items() if node.resource_type in _HAVE_ROWS}
         self._tests = [node for node in everything.values() if node.resource_type == "test"]
         self._relations = Relations(self._nodes.values(), destination)
-        self._tables: dict[str, Draft] = {}  # these two by dbt's id
-        self._tasks: dict[str, Draft] = {}  # a model's own, or one that holds another node's tests
+        self._tables: dict[str, ImportedTable] = {}  # these two by dbt's id
+        self._tasks: dict[str, ImportedTable] = {}  # a model's own, or one that holds another node's tests
         self._same_as: dict[str, str] = {}
 
-    def drafts(self) -> list[Draft]:
+    def drafts(self) -> list[ImportedTable]:
         models = [node for node in self._nodes.values() if node.resource_type == "model"]
         models = [node for node in models if not why_dbt_keeps(node, self._project.adapter)]
         _refuse_uncompiled([node for node in (*models, *self._tests) if node.materialized != "ephemeral"])
         self._add_tables()
-        order = Order({id: self._parents(node) for id, node in self._nodes.items()})
+        order = RunOrder({id: self._parents(node) for id, node in self._nodes.items()})
         unchanged = data_tests.unchanged_tests(self._project.manifest)
         for test in self._tests:
             self._add_test(test, order, unchanged)
@@ -79,10 +79,10 @@ class _Conversion:
                     self._tables[id] = draft
         self._tasks = {id: draft for id, draft in self._tables.items() if draft.mode}
 
-    def _parents(self, node: Node) -> list[str]:
+    def _parents(self, node: DbtNode) -> list[str]:
         return list(dict.fromkeys(self._same_as.get(id, id) for id in node.parents if id in self._nodes))
 
-    def _add_test(self, test: Node, order: Order, unchanged: set[str]) -> None:
+    def _add_test(self, test: DbtNode, order: RunOrder, unchanged: set[str]) -> None:
         parents = sorted(self._parents(test), key=lambda id: (id != test.attached_node, id not in self._tasks))
         if self._is_settled(test):
             what = f"a test of the kind {test.test_metadata.name}" if test.test_metadata else "the test"
@@ -96,23 +96,23 @@ class _Conversion:
             short = data_tests.short_form(test, host, self._nodes, self._relations)
         task.tests += data_tests.entries_of(test, short, self._relations)
 
-    def _is_settled(self, test: Node) -> bool:
+    def _is_settled(self, test: DbtNode) -> bool:
         names = [self._relations.table_of(self._nodes[id]) for id in self._parents(test)]
         sql = (test.compiled_code or "").lower()
         return bool(names) and all(table and table.name.lower() not in sql for table in names)
 
-    def _add_tester(self, node: Node) -> Draft:
-        """Only a task has tests, so those of anything else get a task that writes nothing."""
+    def _add_tester(self, node: DbtNode) -> ImportedTable:
+        """Add a task that writes nothing, to hold the tests of something that is not a task."""
         table = self._relations.table_of(node)
         name = node.name if node.resource_type == "test" else f"{table.name if table else node.name}_tests"
         schema = table.schema if table else node.schema or self._destination.default_schema
-        task = Draft(self._project.origin_of(node), TableName(schema, name), "", "script")
+        task = ImportedTable(self._project.origin_of(node), TableName(schema, name), "", "script")
         task.sql = f"select 1 from {quote_table(table, self._destination.dialect)} where 1 = 0" if table else "select 1"
         self._tasks[node.unique_id] = task
         return task
 
-    def _unseen_parents(self, id: str, order: Order) -> Iterator[Draft]:
-        """The tasks to wait for that its SQL does not show."""
+    def _unseen_parents(self, id: str, order: RunOrder) -> Iterator[ImportedTable]:
+        """Yield the tasks that a node must wait for, and that its SQL does not show."""
         task, node = self._tasks[id], self._nodes.get(id)
         referenced = {test["references"]["table"] for test in task.tests if "references" in test}
         waiting = [(each, True) for each in order.added.get(id, ())]
@@ -130,7 +130,7 @@ class _Conversion:
                 waiting += [(each, is_hidden) for each in self._parents(self._nodes[parent])]
 
 
-def _refuse_uncompiled(nodes: list[Node]) -> None:
+def _refuse_uncompiled(nodes: list[DbtNode]) -> None:
     if missing := [node.name for node in nodes if node.compiled_code is None]:
         raise CannotRun(
             f"{len(missing)} of {len(nodes)} models and tests are not compiled, such as {missing[0]}",

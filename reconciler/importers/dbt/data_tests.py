@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reconciler.importers.dbt.manifest import Manifest, Node
+from reconciler.importers.dbt.manifest import DbtManifest, DbtNode
 from reconciler.importers.dbt.relations import Relations
 from reconciler.sql.outline import outline_sql
 
@@ -13,15 +13,17 @@ _COLUMN = re.compile(r'[^\W\d]\w*|"[^"{]+"|`[^`{]+`')
 _ANY = "!=0"
 
 
-def unchanged_tests(manifest: Manifest) -> set[str]:
-    """dbt's own generic tests, less those that the project or a package defines anew."""
+def unchanged_tests(manifest: DbtManifest) -> set[str]:
+    """Return the names of dbt's own generic tests, without those that the project or a package redefines."""
     own = ("dbt", f"dbt_{manifest.metadata.adapter_type}")
     replaced = {macro.name.rpartition("__")[2] for macro in manifest.macros.values() if macro.package_name not in own}
     return {name for name in _BUILT_IN if f"test_{name}" not in replaced}
 
 
-def short_form(test: Node, subject: Node, nodes: Mapping[str, Node], relations: Relations) -> dict[str, Any] | None:
-    """For one of dbt's own generic tests, on the model whose task will hold it."""
+def short_form(
+    test: DbtNode, subject: DbtNode, nodes: Mapping[str, DbtNode], relations: Relations
+) -> dict[str, Any] | None:
+    """Return one of dbt's own generic tests as a built-in test on `subject`, if that asks exactly the same."""
     assert test.test_metadata
     kind, given = test.test_metadata.name, test.test_metadata.kwargs
     column, others = str(given.get("column_name")), [id for id in test.parents if id != subject.unique_id]
@@ -42,14 +44,14 @@ def short_form(test: Node, subject: Node, nodes: Mapping[str, Node], relations: 
 
 
 def _is_literal(value: object, quoted: bool) -> bool:
-    """dbt puts a value into SQL with no escaping, and may render it first."""
+    """Whether a value reaches dbt's SQL as it is. dbt does not escape it, and may render it first."""
     if isinstance(value, str):
         return quoted and bool(re.fullmatch(r"[^'\\{]+", value))
     return type(value) is int
 
 
-def entries_of(test: Node, short: dict[str, Any] | None, relations: Relations) -> Iterator[dict[str, Any]]:
-    """One for each level at which it can fail."""
+def entries_of(test: DbtNode, short: dict[str, Any] | None, relations: Relations) -> Iterator[dict[str, Any]]:
+    """Yield an entry of `tests` for each severity at which a dbt test can fail."""
     config = test.config
     measure = str(config.get("fail_calc") or "count(*)")
     error_if, warn_if = (str(config.get(key) or _ANY).strip() for key in ("error_if", "warn_if"))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from reconciler.importers.dbt.manifest import Node
-from reconciler.importers.drafts import Draft
+from reconciler.importers.dbt.manifest import DbtNode
+from reconciler.importers.drafts import ImportedTable
 from reconciler.model.findings import Finding
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.names import quote_table
@@ -32,8 +32,8 @@ class Unsupported(ValueError):
     """No mode would leave the rows that dbt does."""
 
 
-def mode_of(model: Node, adapter: str) -> tuple[str, tuple[str, ...]]:
-    """With the columns that it matches rows on."""
+def mode_of(model: DbtNode, adapter: str) -> tuple[str, tuple[str, ...]]:
+    """Return the load mode that leaves dbt's rows, and the columns that it matches rows on."""
     strategy = model.config.get("incremental_strategy") or "default"
     if strategy == "default":
         strategy = _DEFAULT_STRATEGIES.get(adapter, "delete+insert")
@@ -60,8 +60,8 @@ def _columns(entries: list[object], setting: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def fit_every_run(draft: Draft, model: Node, dialect: str) -> Iterator[Finding]:
-    """For a model that asks `is_incremental()`. It edits the draft's SQL or mode."""
+def fit_every_run(draft: ImportedTable, model: DbtNode, dialect: str) -> Iterator[Finding]:
+    """Edit the SQL or the mode of a model that asks `is_incremental()`, so that one query suits all its runs."""
     raw = re.sub(r"\{#.*?#\}", "", model.raw_code or "", flags=re.DOTALL)
     if _is_first_build(raw, model.compiled_code or ""):
         becomes = "is given every row at each run"
@@ -86,7 +86,7 @@ def fit_every_run(draft: Draft, model: Node, dialect: str) -> Iterator[Finding]:
 
 
 def _is_first_build(raw: str, compiled: str) -> bool:
-    """Only where that is certain: to rebuild a table from its newest rows alone would lose the others."""
+    """Whether the SQL was certainly compiled for a full build. Rebuilding from the newest rows would lose the rest."""
     openings = _OPENING.findall(raw)
     is_all_in_sight = 0 < len(openings) == raw.count("is_incremental")
     return is_all_in_sight and not any(re.search(_loosely(text.strip()), compiled) for text in openings)
@@ -97,7 +97,7 @@ def _loosely(text: str) -> str:
 
 
 def _found_in(compiled: str, branch: str, raw: str) -> re.Match[str] | None:
-    """Where a branch of the template came out, if that is certain. One that ends in Jinja has no clear end."""
+    """Find where a branch of the template came out, if that is certain. One that ends in Jinja has no clear end."""
     branch = branch.strip()
     if not branch or branch.startswith("{{") or branch.endswith("}}") or raw.count(branch) > 1:
         return None
@@ -108,7 +108,7 @@ def _found_in(compiled: str, branch: str, raw: str) -> re.Match[str] | None:
 
 
 def _unless_empty(clause: str, target: str, dialect: str) -> str | None:
-    """`where x > (select max(x) from target)` lets no row into an empty target, so it is waived for one."""
+    """Waive a filter such as `x > (select max(x) from target)` for an empty target, which it would keep empty."""
     rules = rules_of(dialect)
     try:
         tokens = tokenize(clause, rules)

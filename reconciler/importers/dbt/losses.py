@@ -1,10 +1,10 @@
-"""What a dbt project has, and its definitions will not."""
+"""Reports what a dbt project has, and its imported definitions will not."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from reconciler.importers.dbt.manifest import Manifest, Node, Project, Resource
+from reconciler.importers.dbt.manifest import DbtManifest, DbtNode, DbtProject, Resource
 from reconciler.model.findings import Finding
 
 _SETTINGS = (
@@ -21,7 +21,7 @@ _CONTEXT = re.compile(
 _INSTEAD = {"metric": "; write it as a Metric", "semantic_model": "; write it as a Fact or a Dimension"}
 
 
-def lost_settings(node: Node) -> Iterator[str]:
+def lost_settings(node: DbtNode) -> Iterator[str]:
     config = node.config
     names = [name for name in _SETTINGS if config.get(name)]
     if node.materialized == "incremental" and config.get("on_schema_change") == "fail":
@@ -38,7 +38,7 @@ def lost_settings(node: Node) -> Iterator[str]:
         yield f"`{name}` of {node.name} is left out"
 
 
-def other_resources(project: Project) -> Iterator[Finding]:
+def other_resources(project: DbtProject) -> Iterator[Finding]:
     manifest = project.manifest
     others: list[Resource] = [node for node in manifest.nodes.values() if node.resource_type == "analysis"]
     for group in (manifest.exposures, manifest.functions, manifest.metrics, manifest.saved_queries):
@@ -54,9 +54,9 @@ def other_resources(project: Project) -> Iterator[Finding]:
             yield project.origin_of(first).skipped(f"the {first.resource_type} {first.name} is disabled")
 
 
-def frozen_jinja(project: Project, nodes: list[Node]) -> Iterator[Finding]:
-    """Each macro and each value once, at the first model that uses it."""
-    users: dict[str, list[Node]] = defaultdict(list)
+def frozen_jinja(project: DbtProject, nodes: list[DbtNode]) -> Iterator[Finding]:
+    """Report each macro and each value that the import freezes, once, at the first model that uses it."""
+    users: dict[str, list[DbtNode]] = defaultdict(list)
     for node in nodes:
         jinja = " ".join(_JINJA.findall(node.raw_code or ""))
         words = set(re.findall(r"\w+", jinja))
@@ -71,8 +71,8 @@ def frozen_jinja(project: Project, nodes: list[Node]) -> Iterator[Finding]:
         yield project.origin_of(first).not_carried(f"{name} is frozen as it was compiled{also}")
 
 
-def uses_macro(node: Node, name: str, manifest: Manifest) -> bool:
-    """Itself, or through the macros that it calls."""
+def uses_macro(node: DbtNode, name: str, manifest: DbtManifest) -> bool:
+    """Whether a node uses a macro, itself or through the macros that it calls."""
     seen, waiting = set(node.macros), list(node.macros)
     while waiting:
         if macro := manifest.macros.get(waiting.pop()):

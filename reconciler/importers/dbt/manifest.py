@@ -13,7 +13,7 @@ class DependsOn(Struct):
     macros: list[str] = []
 
 
-class Column(Struct):
+class DbtColumn(Struct):
     name: str
     description: str | None = None
     quote: bool | None = None
@@ -42,7 +42,7 @@ class Resource(Struct):
         return self.depends_on.macros if self.depends_on else []
 
 
-class Node(Resource):
+class DbtNode(Resource):
     """A model, seed, snapshot, source or test."""
 
     database: str | None = None
@@ -54,7 +54,7 @@ class Node(Resource):
     tags: list[str] = []
     config: dict[str, Any] = {}
     meta: dict[str, Any] = {}
-    columns: dict[str, Column] = {}
+    columns: dict[str, DbtColumn] = {}
     constraints: list[Any] | None = None
     language: str | None = None
     raw_code: str | None = None
@@ -69,7 +69,7 @@ class Node(Resource):
         return str(self.config.get("materialized"))
 
     def listed(self, setting: str) -> list[Any]:
-        """A setting that takes one value or several."""
+        """Return a setting that takes one value or several, as a list."""
         value = self.config.get(setting)
         return value if isinstance(value, list) else [value] if value else []
 
@@ -80,10 +80,10 @@ class Metadata(Struct):
     project_name: str | None = None
 
 
-class Manifest(Struct):
+class DbtManifest(Struct):
     metadata: Metadata
-    nodes: dict[str, Node]
-    sources: dict[str, Node] = {}
+    nodes: dict[str, DbtNode]
+    sources: dict[str, DbtNode] = {}
     macros: dict[str, Resource] = {}
     disabled: dict[str, list[Resource]] | None = None
     exposures: dict[str, Resource] = {}
@@ -94,11 +94,11 @@ class Manifest(Struct):
     unit_tests: dict[str, Resource] = {}
 
 
-class Project(NamedTuple):
-    manifest: Manifest
+class DbtProject(NamedTuple):
+    manifest: DbtManifest
     types: dict[str, dict[str, str]]  # by node and column, where dbt has written a catalog
     origin_of: Callable[[Resource], Origin]
-    read_seed: Callable[[Node], str]  # raises OSError or UnicodeDecodeError
+    read_seed: Callable[[DbtNode], str]  # raises OSError or UnicodeDecodeError
 
     @property
     def adapter(self) -> str:

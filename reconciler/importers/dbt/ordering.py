@@ -1,9 +1,9 @@
-"""Which task holds a test. dbt runs one after all that it reads; here it is a part of one task's run."""
+"""Chooses the task that holds a test. dbt runs a test after all that it reads; here it is part of one task's run."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 
-class Order:
+class RunOrder:
     """What runs before what, by dbt's ids. It never gains a cycle."""
 
     def __init__(self, parents: Mapping[str, Iterable[str]]) -> None:
@@ -11,7 +11,7 @@ class Order:
         self.added: dict[str, set[str]] = {}
 
     def last_of(self, ids: Sequence[str]) -> str:
-        """The first that none of the others waits for. From now on it waits for them all."""
+        """Return the first of these ids that none of the others waits for, and make it wait for them all."""
         if len(ids) == 1:
             return ids[0]
         before = {id: self._ancestors(id) for id in ids}

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import msgspec
 
-from reconciler.importers.dbt.manifest import Manifest, Metadata, Node, Project, Resource
+from reconciler.importers.dbt.manifest import DbtManifest, DbtNode, DbtProject, Metadata, Resource
 from reconciler.importers.drafts import Origin
-from reconciler.importers.files import shown
+from reconciler.importers.files import shown_path
 from reconciler.model.errors import CannotRun
 
 Content = TypeVar("Content")
@@ -36,11 +36,11 @@ class _Catalog(msgspec.Struct):
     sources: dict[str, _CatalogTable]
 
 
-def read_project(path: Path, start: Path) -> Project:
-    """`path` is the project's folder, its target folder, or the manifest itself."""
+def read_project(path: Path, start: Path) -> DbtProject:
+    """Read a compiled dbt project. `path` is its folder, its target folder, or the manifest itself."""
     file = _manifest_at(start / path)
     _refuse_unknown_version(_decoded(file, _Head, "dbt compile").metadata, file)
-    manifest = _decoded(file, Manifest, "dbt compile")
+    manifest = _decoded(file, DbtManifest, "dbt compile")
     root = next((folder for folder in file.parents if (folder / _PROJECT_FILE).is_file()), file.parent.parent)
 
     def file_of(resource: Resource) -> Path:
@@ -48,14 +48,14 @@ def read_project(path: Path, start: Path) -> Project:
         is_own = resource.package_name == manifest.metadata.project_name or not package.is_dir()
         return (root if is_own else package) / resource.original_file_path.replace("\\", "/")
 
-    def read_seed(seed: Node) -> str:
+    def read_seed(seed: DbtNode) -> str:
         found = file_of(seed)
         if not found.exists() and seed.root_path:  # where it was when dbt ran
             found = Path(seed.root_path, seed.original_file_path)
         return found.read_text(encoding="utf-8-sig")
 
     types = _types_in(file.with_name("catalog.json"))
-    return Project(manifest, types, lambda resource: Origin(shown(file_of(resource), start), 0), read_seed)
+    return DbtProject(manifest, types, lambda resource: Origin(shown_path(file_of(resource), start), 0), read_seed)
 
 
 def _manifest_at(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""dbt names a relation with its database. Here the Connection chooses that, so it is left out."""
+"""Translates dbt's relation names. dbt includes the database, which here the Connection chooses, so it is left out."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,8 +6,8 @@ from textwrap import dedent
 
 from sqlglot.tokenizer_core import TokenType
 
-from reconciler.importers.dbt.manifest import Node
-from reconciler.importers.drafts import Destination, Draft, Origin, spelled
+from reconciler.importers.dbt.manifest import DbtNode
+from reconciler.importers.drafts import Destination, ImportedTable, Origin, definition_name
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.quoting import spans
 from reconciler.sql.dialects.rules import rules_of
@@ -16,7 +16,7 @@ from reconciler.sql.parsing import UnreadableSql, tokenize
 
 
 class Relations:
-    def __init__(self, nodes: Iterable[Node], destination: Destination) -> None:
+    def __init__(self, nodes: Iterable[DbtNode], destination: Destination) -> None:
         nodes = [node for node in nodes if node.database]
         built = [node for node in nodes if node.resource_type != "source"] or nodes
         databases = Counter(str(node.database).lower() for node in built)
@@ -24,8 +24,8 @@ class Relations:
         self._schemas = {str(node.schema).lower() for node in nodes}
         self.dialect, self._default_schema = destination.dialect, destination.default_schema
 
-    def table_of(self, node: Node) -> TableName | None:
-        """None where dbt puts something else in its place, such as a subquery or a file."""
+    def table_of(self, node: DbtNode) -> TableName | None:
+        """Return a node's table, or None if dbt puts something else in its place, such as a subquery or a file."""
         text = self._without_database(node.relation_name or "")
         try:
             return table_name(text, self.dialect, self._default_schema)
@@ -33,13 +33,15 @@ class Relations:
             return None
 
     def spelling(self, table: TableName) -> str:
-        return ".".join(spelled(part, self.dialect) for part in (table.catalog, table.schema, table.name) if part)
+        return ".".join(
+            definition_name(part, self.dialect) for part in (table.catalog, table.schema, table.name) if part
+        )
 
-    def draft(self, table: TableName, origin: Origin) -> Draft:
-        return Draft(origin, table, self.spelling(table))
+    def draft(self, table: TableName, origin: Origin) -> ImportedTable:
+        return ImportedTable(origin, table, self.spelling(table))
 
     def query(self, compiled: str) -> str:
-        """With its layout and comments, less the blank space that Jinja leaves around it."""
+        """Return compiled SQL with its layout and comments, without the blank space that Jinja leaves around it."""
         text = self._without_database(compiled.replace("\r\n", "\n"))
         quoted = (text[span.start : span.end] for span in spans(text, self.dialect) if span.quote.kind != "comment")
         if any("\n" in inside for inside in quoted):  # there, space is part of a value
@@ -49,7 +51,10 @@ class Relations:
         return dedent("\n".join(kept)).strip()
 
     def _without_database(self, text: str) -> str:
-        """It goes by tokens, so strings and comments stay, and the SQL need not parse."""
+        """Take the database out of each name.
+
+        It goes by tokens, so strings and comments stay, and SQL need not parse.
+        """
         try:
             tokens = tokenize(text, rules_of(self.dialect))
         except UnreadableSql as error:

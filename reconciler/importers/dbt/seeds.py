@@ -12,8 +12,8 @@ from sqlglot.errors import SqlglotError
 
 from reconciler.engines.base.data_file import read_rows
 from reconciler.engines.base.table_schema import TableSchema
-from reconciler.importers.dbt.manifest import Node
-from reconciler.importers.drafts import Draft, spelled
+from reconciler.importers.dbt.manifest import DbtNode
+from reconciler.importers.drafts import ImportedTable, definition_name
 from reconciler.model.findings import Finding
 from reconciler.model.operations import LoadRows, WorkFailed
 from reconciler.model.tables import ColumnSpec
@@ -26,8 +26,8 @@ Cells = Sequence[str]  # an empty one is NULL
 _WIDE = Context(prec=1000, rounding=ROUND_HALF_UP)
 
 
-def fill_seed(draft: Draft, seed: Node, text: str, dialect: str) -> Iterator[Finding]:
-    """Raises ValueError if the text is no table."""
+def fill_seed(draft: ImportedTable, seed: DbtNode, text: str, dialect: str) -> Iterator[Finding]:
+    """Give a draft the seed's columns and rows. It raises ValueError if the text is not a table."""
     header, *rows = _records(text, seed.config.get("delimiter") or ",")
     declared = seed.config.get("column_types") or {}
     is_copied = dialect == EMBEDDED_DIALECT and seed.config.get(
@@ -45,7 +45,7 @@ def fill_seed(draft: Draft, seed: Node, text: str, dialect: str) -> Iterator[Fin
         else:
             type_, cells = _inferred(cells, ignores_zones=is_copied)
             type_ = exp.DataType.build(type_, EMBEDDED_DIALECT).sql(dialect).lower()
-        name = spelled(heading, dialect) if quoted else heading
+        name = definition_name(heading, dialect) if quoted else heading
         draft.columns[column_name(name, dialect)] = {"name": name, "type": type_}
         columns.append(cells)
     if len(draft.columns) < len(header):
@@ -80,7 +80,7 @@ def _looks_null(cell: str) -> bool:
 
 
 def _inferred(cells: Cells, ignores_zones: bool) -> tuple[str, Cells]:
-    """The first type that fits every value, in dbt's order."""
+    """Return the first type, in dbt's order, that fits every value, and the values in its plain form."""
     values = ["" if _looks_null(cell) else cell.strip() for cell in cells]
 
     def each(read: Callable[[str], object]) -> Cells:
@@ -104,7 +104,7 @@ def _inferred(cells: Cells, ignores_zones: bool) -> tuple[str, Cells]:
 
 
 def _number(text: str) -> str:
-    """dbt passes over a currency sign, a percent sign and thousands separators."""
+    """Return a number without a currency sign, a percent sign or thousands separators, which dbt ignores."""
     sign = "-" * text.startswith("-")
     return format(Decimal(sign + text.removeprefix("-").strip("%$€£¥").replace(",", "")).normalize(_WIDE), "f")
 
@@ -117,7 +117,7 @@ def _iso_moment(text: str, ignores_zones: bool) -> datetime:
 
 
 def _rounded(cells: Cells, type_: str, dialect: str) -> Cells:
-    """A database rounds dbt's values to a decimal's scale, where a data file would be refused."""
+    """Round values to a decimal's scale. A database does that to dbt's values, where a data file would be refused."""
     with suppress(SqlglotError, ValueError, ArithmeticError):
         parsed = exp.DataType.build(normal_type(type_, dialect), dialect=dialect)
         if parsed.this is exp.DataType.Type.DECIMAL and parsed.expressions:
@@ -126,8 +126,8 @@ def _rounded(cells: Cells, type_: str, dialect: str) -> Cells:
     return cells
 
 
-def _refusal(draft: Draft, dialect: str) -> str | None:
-    """A database takes more forms of a declared type than a data file's reader does."""
+def _refusal(draft: ImportedTable, dialect: str) -> str | None:
+    """Say why a data file's reader would refuse the rows, if it would. A database takes more forms of a type."""
     work = LoadRows(draft.table, "its data file", (draft.rows or "").encode(), draft.rows_format)
     try:
         written = draft.columns.values()
@@ -141,6 +141,6 @@ def _refusal(draft: Draft, dialect: str) -> str | None:
 
 
 def _written(cell: str) -> str:
-    """A data file's reader passes over the spaces around a value that has no quotes."""
+    """Return a cell for the data file, in quotes if it has spaces around it, which the reader would drop."""
     needs_quotes = cell != cell.strip() or any(mark in cell for mark in ',;|\t"\n')
     return '"' + cell.replace('"', '""') + '"' if needs_quotes else cell

@@ -1,12 +1,12 @@
-"""The draft of one model, seed, snapshot or source."""
+"""Fills in the draft of one model, seed, snapshot or source."""
 
 from collections.abc import Iterator
 
 from reconciler.importers.dbt import incremental
 from reconciler.importers.dbt.losses import uses_macro
-from reconciler.importers.dbt.manifest import Node, Project
+from reconciler.importers.dbt.manifest import DbtNode, DbtProject
 from reconciler.importers.dbt.seeds import fill_seed
-from reconciler.importers.drafts import Draft, spelled
+from reconciler.importers.drafts import ImportedTable, definition_name
 from reconciler.model.findings import Finding
 from reconciler.model.tables import Index
 from reconciler.sql.dialects.types import normal_type
@@ -15,8 +15,8 @@ from reconciler.sql.names import column_name
 _PRIVILEGES = ("select", "insert", "update", "delete", "truncate", "references", "trigger", "all")
 
 
-def why_dbt_keeps(node: Node, adapter: str) -> str | None:
-    """For what dbt builds and no task can."""
+def why_dbt_keeps(node: DbtNode, adapter: str) -> str | None:
+    """Say why no task can build a node, which must then stay with dbt. None means that one can."""
     if node.resource_type == "snapshot":
         return "it is a snapshot"
     if node.resource_type == "model" and node.language == "python":
@@ -29,8 +29,8 @@ def why_dbt_keeps(node: Node, adapter: str) -> str | None:
     return None
 
 
-def fill_draft(draft: Draft, node: Node, project: Project, dialect: str) -> Iterator[Finding]:
-    """A model's draft comes with its SQL."""
+def fill_draft(draft: ImportedTable, node: DbtNode, project: DbtProject, dialect: str) -> Iterator[Finding]:
+    """Fill in a draft, and yield what is lost. A model's draft has its SQL already."""
     if reason := why_dbt_keeps(node, project.adapter):
         yield draft.origin.skipped(f"{node.name} becomes an external Table, which nothing here fills: {reason}")
     if reason or node.resource_type == "source":
@@ -53,17 +53,19 @@ def fill_draft(draft: Draft, node: Node, project: Project, dialect: str) -> Iter
                 yield draft.origin.not_carried(f"an index of {node.name} is not on plain columns, and is left out")
 
 
-def _fill_external(draft: Draft, types: dict[str, str], dialect: str) -> None:
-    """All its columns or none: a reader of one that is not listed would count as broken."""
+def _fill_external(draft: ImportedTable, types: dict[str, str], dialect: str) -> None:
+    """List all of a table's columns or none, since a reader of an unlisted one would count as broken."""
     draft.external, draft.sql = True, ""
     try:
-        columns = [{"name": spelled(name, dialect), "type": normal_type(types[name], dialect)} for name in types]
+        columns = [
+            {"name": definition_name(name, dialect), "type": normal_type(types[name], dialect)} for name in types
+        ]
     except ValueError:
         return
     draft.columns = {column_name(column["name"], dialect): column for column in columns}
 
 
-def _fill_seed(draft: Draft, seed: Node, project: Project, dialect: str) -> Iterator[Finding]:
+def _fill_seed(draft: ImportedTable, seed: DbtNode, project: DbtProject, dialect: str) -> Iterator[Finding]:
     try:
         yield from fill_seed(draft, seed, project.read_seed(seed), dialect)
     except OSError as error:
@@ -74,7 +76,7 @@ def _fill_seed(draft: Draft, seed: Node, project: Project, dialect: str) -> Iter
         yield draft.origin.unreadable(f"the file is not a table: {error}", "correct it, so that `dbt seed` loads it")
 
 
-def _fill_task(draft: Draft, model: Node, project: Project, dialect: str) -> Iterator[Finding]:
+def _fill_task(draft: ImportedTable, model: DbtNode, project: DbtProject, dialect: str) -> Iterator[Finding]:
     if model.materialized == "incremental":
         draft.mode, draft.key = incremental.mode_of(model, project.adapter)
         if uses_macro(model, "is_incremental", project.manifest):
@@ -86,7 +88,7 @@ def _fill_task(draft: Draft, model: Node, project: Project, dialect: str) -> Ite
         yield draft.origin.not_carried(f"it is materialized as {model.materialized}, and becomes a plain table")
 
 
-def _describe(draft: Draft, node: Node, dialect: str) -> Iterator[Finding]:
+def _describe(draft: ImportedTable, node: DbtNode, dialect: str) -> Iterator[Finding]:
     draft.description = (node.description or "").strip() or None
     draft.tags = tuple(dict.fromkeys(tag.strip() for tags in node.tags for tag in tags.split(",") if tag.strip()))
     owner = node.meta.get("owner")
@@ -97,7 +99,7 @@ def _describe(draft: Draft, node: Node, dialect: str) -> Iterator[Finding]:
         if not (text := (column.description or "").strip()):
             continue
         if draft.mode:
-            name = spelled(column.name, dialect) if column.quote else column.name
+            name = definition_name(column.name, dialect) if column.quote else column.name
             draft.columns[column_name(name, dialect)] = {"name": name, "description": text}
         elif known := declared.get(column_name(column.name, dialect).lower()):
             known["description"] = text
@@ -109,7 +111,7 @@ def _describe(draft: Draft, node: Node, dialect: str) -> Iterator[Finding]:
         yield draft.origin.not_carried(f"descriptions of columns with no known type are kept as comments{hint}")
 
 
-def _copy_privileges(draft: Draft, node: Node) -> Iterator[Finding]:
+def _copy_privileges(draft: ImportedTable, node: DbtNode) -> Iterator[Finding]:
     for written, roles in (node.config.get("grants") or {}).items():
         if (privilege := written.lstrip("+").lower()) not in _PRIVILEGES:
             yield draft.origin.not_carried(f"the grant of {written} on {node.name} is left out")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from reconciler.expressions.parameters import names_in, names_in_sql
-from reconciler.importers.drafts import Destination, Draft, Origin, underscored
+from reconciler.importers.drafts import Destination, ImportedTable, Origin, underscored
 from reconciler.importers.sql.queries import (
     Parts,
     qualified,
@@ -21,7 +21,7 @@ from reconciler.importers.sql.queries import (
     with_column_names,
     without_options,
 )
-from reconciler.importers.sql.sessions import SearchPath, Step, play
+from reconciler.importers.sql.sessions import PlayedStatement, SearchPath, play
 from reconciler.importers.sql.sorting import label_of, role_of
 from reconciler.importers.sql.structure import Structure
 from reconciler.importers.sql.translation import Translation
@@ -36,15 +36,15 @@ _IMPLIED = (exp.MaterializedProperty, exp.EngineProperty, exp.AlgorithmProperty)
 
 
 class _Query(NamedTuple):
-    step: Step
+    step: PlayedStatement
     text: str
     column_names: list[str]
 
 
 def convert_scripts(
     scripts: Mapping[str, str], destination: Destination, dialect: str | None = None, schema: str | None = None
-) -> tuple[list[Draft], list[Finding]]:
-    """`scripts` are texts by file name, in `dialect`. `schema` is for names that have none."""
+) -> tuple[list[ImportedTable], list[Finding]]:
+    """Turn SQL texts, by file name, into drafts. `schema` is for names that have none."""
     translation = Translation(dialect or destination.dialect, destination.dialect)
     conversion = _Conversion(destination, translation)
     conversion.run(play(scripts, (_stored(schema, destination.dialect),) if schema else (), translation))
@@ -66,14 +66,16 @@ def _stored(schema: str, dialect: str) -> str:
 
 class _Conversion:
     def __init__(self, destination: Destination, translation: Translation) -> None:
-        self.drafts: dict[TableName, Draft] = {}
+        self.drafts: dict[TableName, ImportedTable] = {}
         self.findings: list[Finding] = []
         self._destination = destination
         self._translation = translation
         self._queries: dict[TableName, _Query] = {}
-        self._drops: dict[TableName | str, list[Step]] = {}  # by table, or name of a key, until it is made again
+        self._drops: dict[
+            TableName | str, list[PlayedStatement]
+        ] = {}  # by table, or name of a key, until it is made again
 
-    def run(self, steps: Iterator[Step]) -> None:
+    def run(self, steps: Iterator[PlayedStatement]) -> None:
         selects, amendments, comments = [], [], ("", "")
         for step in steps:
             statement = step.statement
@@ -106,7 +108,7 @@ class _Conversion:
         for step in dict.fromkeys(step for steps in self._drops.values() for step in steps):
             self._skip(step, "is not followed by a statement that makes it again")
 
-    def _create(self, step: Step, parts: Parts | None) -> None:
+    def _create(self, step: PlayedStatement, parts: Parts | None) -> None:
         origin = _origin(step)
         tree, lost = self._parse_create(step.statement.text, parts)
         name, clauses = (
@@ -137,7 +139,7 @@ class _Conversion:
         self.findings += Structure(draft, origin, self._translation).add(clauses)
 
     def _parse_create(self, text: str, parts: Parts | None) -> tuple[exp.Expr, str]:
-        """The statement without its query, and what else the tree lacks."""
+        """Parse a CREATE statement without its query, and say what else the tree lacks."""
         if parts:
             lost = "" if parts.trailer in ("", "WITH DATA") else f"{parts.trailer} is left out"
             return self._translation.parse(f"{parts.head}AS SELECT 1"), lost
@@ -157,7 +159,7 @@ class _Conversion:
             return f"is already made at {self.drafts[table].origin}"
         return None
 
-    def _select(self, step: Step) -> None:
+    def _select(self, step: PlayedStatement) -> None:
         statement = step.statement
         try:
             tree = self._translation.parse(statement.text)
@@ -176,7 +178,7 @@ class _Conversion:
         self._keep(draft)
         self._queries[draft.table] = _Query(step, statement.text, [])
 
-    def _resolve(self, draft: Draft, query: _Query) -> None:
+    def _resolve(self, draft: ImportedTable, query: _Query) -> None:
         text = f"{query.step.statement.comments}\n{query.text}".lstrip("\n")
         notes: list[str] = []
 
@@ -203,7 +205,7 @@ class _Conversion:
             notes.append(f"${{{name}}} is now a parameter: unless it is built in or a project, set it under `params`")
         self.findings += [draft.origin.not_carried(f"{draft.table}: {note}") for note in dict.fromkeys(notes)]
 
-    def _amend(self, step: Step) -> None:
+    def _amend(self, step: PlayedStatement) -> None:
         try:
             tree = self._translation.parse(step.statement.text)
         except UnreadableSql:
@@ -226,26 +228,26 @@ class _Conversion:
                     self._drops.pop(key.name.lower(), None)
         self.findings += Structure(draft, _origin(step), self._translation).add(clauses)
 
-    def _drop(self, step: Step) -> None:
+    def _drop(self, step: PlayedStatement) -> None:
         try:
             self._remember_drop(self._translation.parse(step.statement.text), step)
         except UnreadableSql:
             self._skip(step, "defines no table")
 
-    def _remember_drop(self, drop: exp.Expr, step: Step) -> None:
+    def _remember_drop(self, drop: exp.Expr, step: PlayedStatement) -> None:
         for name in drop.args.get("tables") or ():
             is_table = drop.args["kind"] in ("TABLE", "VIEW") and isinstance(name.this, exp.Identifier)
             table = is_table and self._placed(self._table(name, step.path[0] if step.path else ""))
             self._drops.setdefault(table or name.name.lower(), []).append(step)
 
-    def _keep(self, draft: Draft) -> None:
+    def _keep(self, draft: ImportedTable) -> None:
         if earlier := self.drafts.pop(draft.table, None):
             self.findings.append(earlier.origin.skipped(f"{draft.table} is made again at {draft.origin}"))
             self._queries.pop(draft.table, None)
         self.drafts[draft.table] = draft
 
-    def _draft(self, origin: Origin, table: TableName) -> Draft:
-        return Draft(origin, self._placed(table), self._translation.spelling(table))
+    def _draft(self, origin: Origin, table: TableName) -> ImportedTable:
+        return ImportedTable(origin, self._placed(table), self._translation.spelling(table))
 
     def _table(self, name: exp.Table, schema: str) -> TableName:
         catalog, own = (self._translation.part(name.args[key]) if name.text(key) else "" for key in ("catalog", "db"))
@@ -258,21 +260,24 @@ class _Conversion:
         return self._placed(self._table(name, self._schema_of(self._translation.part(name.this), path) or ""))
 
     def _schema_of(self, name: str, path: SearchPath, reader: TableName | None = None) -> str | None:
-        """Where a bare name is defined: "" if in the connection's default schema, which it need not say."""
+        """Return the schema in which a bare name is defined.
+
+        It is "" for the default schema, which need not be said.
+        """
         for schema in (*path, "", default_schema(self._translation.source.name) or ""):
             table = self._placed(TableName(schema, name))
             if table != reader and (table in self.drafts or self._destination.owner_of(table)):
                 return schema
         return None
 
-    def _skip(self, step: Step, reason: str) -> None:
+    def _skip(self, step: PlayedStatement, reason: str) -> None:
         self.findings.append(_origin(step).skipped(f"{label_of(step.statement)} {reason}"))
 
-    def _fail(self, step: Step, error: UnreadableSql) -> None:
+    def _fail(self, step: PlayedStatement, error: UnreadableSql) -> None:
         origin = Origin(step.statement.file, step.statement.line + error.line)
         message = f"the statement cannot be read as {self._translation.source.name} SQL: {error}"
         self.findings.append(origin.unreadable(message, "correct it, or name the files' dialect with --dialect"))
 
 
-def _origin(step: Step) -> Origin:
+def _origin(step: PlayedStatement) -> Origin:
     return Origin(step.statement.file, step.statement.line)

@@ -21,7 +21,7 @@ _TRAILERS = (
 
 
 class Parts(NamedTuple):
-    """`head AS query trailer`"""
+    """A statement of the form `head AS query trailer`."""
 
     head: str
     query: str
@@ -29,7 +29,7 @@ class Parts(NamedTuple):
 
 
 def split_create(text: str, translation: Translation) -> Parts | None:
-    """None if it has no query. It goes by tokens alone, so it also works where the query cannot be parsed."""
+    """Split a CREATE statement, or return None if it has no query. It goes by tokens, so the query need not parse."""
     tokens = translation.tokens(text)
     words = [text[token.start : token.end + 1].upper() for token in tokens]
     for at in _top_level(tokens):
@@ -48,7 +48,7 @@ def split_create(text: str, translation: Translation) -> Parts | None:
 
 
 def without_options(text: str, translation: Translation) -> str:
-    """A CREATE TABLE up to the end of its columns."""
+    """Return a CREATE TABLE up to the end of its columns."""
     tokens = translation.tokens(text)
     after = next((at for at in _top_level(tokens) if at and tokens[at - 1].token_type is TokenType.R_PAREN), None)
     if after is None or any(token.token_type is TokenType.CREATE for token in tokens[after:]):  # a missing semicolon
@@ -57,7 +57,7 @@ def without_options(text: str, translation: Translation) -> str:
 
 
 def split_select_into(text: str, translation: Translation) -> Parts | None:
-    """`SELECT … INTO t FROM …`, as the CREATE TABLE that it stands for."""
+    """Split `SELECT … INTO t FROM …` as the CREATE TABLE that it stands for."""
     tokens = translation.tokens(text)
     outer = [tokens[at] for at in _top_level(tokens)]
     into = next((token for token in outer if token.token_type is TokenType.INTO), None)
@@ -72,7 +72,7 @@ def split_select_into(text: str, translation: Translation) -> Parts | None:
 def qualified(
     text: str, tree: exp.Expr, translation: Translation, schema_of: Callable[[str], str | None]
 ) -> tuple[str, list[str]]:
-    """The query for the connection, with a schema wherever `schema_of` gives one, and what could not be translated."""
+    """Return the query for the Connection, with the schemas from `schema_of`, and what could not be translated."""
     names = sorted(_bare_tables(tree, translation), key=lambda name: int(name.meta["start"]))
     schemas = [(name, schema) for name in names if (schema := schema_of(translation.part(name)))]
     if translation.transpiles:
@@ -86,7 +86,7 @@ def qualified(
 
 
 def with_column_names(query: str, names: list[str]) -> str:
-    """For `CREATE VIEW v (a, b) AS`. A CTE can name columns in more dialects than a subquery can."""
+    """Name a query's columns, for `CREATE VIEW v (a, b) AS`. A CTE can do that in more dialects than a subquery."""
     return f"with named_columns ({', '.join(names)}) as (\n{query}\n)\nselect * from named_columns"
 
 

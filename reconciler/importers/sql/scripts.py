@@ -13,7 +13,7 @@ _END_OF_ROWS = re.compile(r"^\\\.$|\Z", re.MULTILINE)
 _COMMENT_TO_LINE_END = re.compile(r"[ \t]*--.*")
 
 
-class Statement(NamedTuple):
+class ScriptStatement(NamedTuple):
     file: str
     line: int  # where `text` starts
     comments: str  # those before it
@@ -21,8 +21,8 @@ class Statement(NamedTuple):
     is_for_client: bool = False  # such as psql's \copy or DuckDB's .read
 
 
-def split_script(file: str, script: str, dialect: str) -> list[Statement]:
-    statements: list[Statement] = []
+def split_script(file: str, script: str, dialect: str) -> list[ScriptStatement]:
+    statements: list[ScriptStatement] = []
     line, counted = 1, 0
     for begin, first, end, is_for_client in _bounds(script, dialect):
         comments, text = script[begin:first].strip(), script[first:end].rstrip()
@@ -31,14 +31,16 @@ def split_script(file: str, script: str, dialect: str) -> list[Statement]:
         line, counted = line + script.count("\n", counted, first), first
         if text:
             remark = _COMMENT_TO_LINE_END.match(script, end + 1) if script.startswith(";", end) else None
-            statements.append(Statement(file, line, comments, text + (remark[0] if remark else ""), is_for_client))
+            statements.append(
+                ScriptStatement(file, line, comments, text + (remark[0] if remark else ""), is_for_client)
+            )
         elif comments and statements and not statements[-1].is_for_client:
             statements[-1] = statements[-1]._replace(text=f"{statements[-1].text}\n{comments}")
     return statements
 
 
 def _bounds(script: str, dialect: str) -> Iterator[tuple[int, int, int, bool]]:
-    """For each statement, where its comments begin, where its code begins and ends, and whether it is the client's."""
+    """Yield where each statement's comments begin, where its code begins and ends, and whether it is the client's."""
     ending = _ending(";")
     upcoming = spans(script, dialect)
     span = next(upcoming, None)
@@ -74,7 +76,7 @@ def _bounds(script: str, dialect: str) -> Iterator[tuple[int, int, int, bool]]:
 
 
 def _ending(delimiter: str) -> re.Pattern[str]:
-    """The delimiter, SQL Server's GO, or a backslash command that takes the statement, such as psql's \\gset."""
+    """Match the end of a statement: the delimiter, SQL Server's GO, or a backslash command of psql that sends it."""
     return re.compile(rf"{re.escape(delimiter)}|^go[ \t]*$|\\g$|(?P<client>\\)", re.IGNORECASE | re.MULTILINE)
 
 

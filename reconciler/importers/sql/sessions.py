@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlglot.tokenizer_core import TokenType
 
-from reconciler.importers.sql.scripts import Statement, split_script
+from reconciler.importers.sql.scripts import ScriptStatement, split_script
 from reconciler.importers.sql.translation import Translation
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.parsing import UnreadableSql
@@ -23,13 +23,15 @@ _INCLUDES = re.compile(r"""(?:\\(?:ir?|include|include_relative)|\.read|source)\
 _NO_SCHEMAS = {"", "$user", "pg_catalog", "pg_temp"}
 
 
-class Step(NamedTuple):
-    statement: Statement
+class PlayedStatement(NamedTuple):
+    """A statement, and the search path that it runs under."""
+
+    statement: ScriptStatement
     path: SearchPath
 
 
-def play(scripts: Mapping[str, str], start: SearchPath, translation: Translation) -> Iterator[Step]:
-    """Every statement but those that set the path, once. A script that another includes is played at that point."""
+def play(scripts: Mapping[str, str], start: SearchPath, translation: Translation) -> Iterator[PlayedStatement]:
+    """Yield every statement once, but those that set the path. A script that another includes is played there."""
     waiting = {
         posixpath.normpath(file): split_script(file, text, translation.source.name) for file, text in scripts.items()
     }
@@ -43,17 +45,17 @@ def play(scripts: Mapping[str, str], start: SearchPath, translation: Translation
             if (schemas := _path_set_by(statement, translation)) is not None:
                 path = schemas or start
                 continue
-            yield Step(statement._replace(comments=comments), path)
+            yield PlayedStatement(statement._replace(comments=comments), path)
             comments = ""
             stack += waiting.pop(_included(statement), [])[::-1]
 
 
-def _included(statement: Statement) -> str:
+def _included(statement: ScriptStatement) -> str:
     found = statement.is_for_client and _INCLUDES.match(statement.text)
     return posixpath.normpath(posixpath.join(posixpath.dirname(statement.file), found[1].strip())) if found else ""
 
 
-def _path_set_by(statement: Statement, translation: Translation) -> SearchPath | None:
+def _path_set_by(statement: ScriptStatement, translation: Translation) -> SearchPath | None:
     found = _SETS_PATH.match(statement.text)
     if not found:
         return None

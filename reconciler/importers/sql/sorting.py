@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from reconciler.importers.sql.scripts import Statement
+from reconciler.importers.sql.scripts import ScriptStatement
 
 Role = Literal["client", "create", "select", "amend", "drop", "other"]
 
@@ -22,13 +22,13 @@ _ROLES: list[tuple[re.Pattern[str], Role]] = [
 ]
 
 
-def role_of(statement: Statement) -> Role:
+def role_of(statement: ScriptStatement) -> Role:
     if statement.is_for_client:
         return "client"
     return next((role for pattern, role in _ROLES if pattern.match(statement.text)), "other")
 
 
-def label_of(statement: Statement) -> str:
-    """Its first words alone, since the rest may hold a password."""
+def label_of(statement: ScriptStatement) -> str:
+    """Return a statement's first words, for a message. The rest may hold a password."""
     found = _LABEL.match(statement.text)
     return f"`{' '.join(found[0].split())}`" if found else "text that is not SQL"

@@ -1,28 +1,28 @@
-"""Columns, keys, indexes and descriptions, whether CREATE TABLE gives them or a later statement does."""
+"""Reads columns, keys, indexes and descriptions, whether CREATE TABLE gives them or a later statement does."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sqlglot import exp
 
-from reconciler.importers.drafts import Draft, Origin
+from reconciler.importers.drafts import ImportedTable, Origin
 from reconciler.importers.sql.translation import Translation
 from reconciler.model.findings import Finding
 from reconciler.model.tables import Index
-from reconciler.sql.dialects.imported_types import SERIALS, carried_type
+from reconciler.sql.dialects.imported_types import SERIALS, imported_type
 from reconciler.sql.dialects.types import normal_expression
 
 _SHOWN = 70  # characters of a clause
 
 
 class _NoPlace(Exception):
-    """A definition cannot say this. The argument is why."""
+    """A definition cannot express this clause. The argument says why."""
 
 
 class Structure:
     """Adds the clauses of one statement to a draft, and lists those that it cannot."""
 
-    def __init__(self, draft: Draft, origin: Origin, translation: Translation) -> None:
+    def __init__(self, draft: ImportedTable, origin: Origin, translation: Translation) -> None:
         self._draft = draft
         self._origin = origin
         self._translation = translation
@@ -76,7 +76,7 @@ class Structure:
         if self._draft.mode or not written:
             raise _NoPlace("the query gives the columns" if self._draft.mode else "it has no type")
         stored, spelling = self._translation.column(name)
-        type_, is_stand_in = carried_type(written, self._translation)
+        type_, is_stand_in = imported_type(written, self._translation)
         remarks = " ".join(word for node in definition.walk() for text in node.comments or () for word in text.split())
         self._draft.columns[stored] = {"name": spelling, "type": type_, "nullable": None, "default": None}
         self._draft.columns[stored]["description"] = remarks or None
@@ -168,5 +168,5 @@ class Structure:
 
 
 def _is_dumped(cast: exp.Cast) -> bool:
-    """pg_dump writes `'a'::its_type`, and the column may have been given another."""
+    """Whether a cast is pg_dump's `'a'::its_type`, which must go, since the column may have got another type."""
     return cast.this.is_string or isinstance(cast.this, exp.Null)

@@ -28,7 +28,7 @@ class Translation:
         return tokenize(_disguised(text), self.source)
 
     def parse(self, text: str) -> exp.Expr:
-        """Raises UnreadableSql, also for what sqlglot would only pass through."""
+        """Parse a statement. It raises UnreadableSql, also for what sqlglot would only pass through."""
         trees = parse(_disguised(text), self.tokens(text), self.source)
         if len(trees) != 1 or isinstance(trees[0], exp.Command):
             raise UnreadableSql("its syntax is not supported")
@@ -38,7 +38,7 @@ class Translation:
         return trees[0]
 
     def generate(self, tree: exp.Expr, *, pretty: bool = False) -> tuple[str, list[str]]:
-        """The SQL for the connection, and what of it could not be translated."""
+        """Return the SQL for the Connection, and the parts of it that could not be translated."""
         generator = self.target.parser.generator(pretty=pretty, comments=pretty, unsupported_level=ErrorLevel.IGNORE)
         try:
             return _revealed(generator.generate(tree)), list(dict.fromkeys(generator.unsupported_messages))
@@ -46,7 +46,7 @@ class Translation:
             raise UnreadableSql(f"it cannot be written for {self.target.name}") from error
 
     def part(self, name: exp.Expr) -> str:
-        """One part of a table's name, as the connection stores it."""
+        """Return one part of a table's name, as the Connection stores it."""
         return self.target.fold_table(_revealed(name.name), bool(name.args.get("quoted")))
 
     def schema_named(self, token: Token) -> str:
@@ -56,13 +56,13 @@ class Translation:
         return self.part(name)
 
     def column(self, name: exp.Expr) -> tuple[str, str]:
-        """As the connection stores it, and as a definition spells it."""
+        """Return a column's name as the Connection stores it, and as a definition spells it."""
         stored = self.target.fold_column(name.name, bool(name.args.get("quoted")))
         is_clear = column_name(name.name, self.target.name) == stored
         return stored, name.name if is_clear else quote_name(stored, self.target.name)
 
     def spelling(self, table: TableName) -> str:
-        """For a definition, where a keyword needs no quotes."""
+        """Return a table's name for a definition, in which a keyword needs no quotes."""
         return ".".join(self._spelled(part) for part in (table.catalog, table.schema, table.name) if part)
 
     def in_sql(self, name: str) -> str:

@@ -14,7 +14,7 @@ from reconciler.model.hashing import short_hash
 from reconciler.model.keys import table_key
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import type_family
-from reconciler.sql.facts import Output, Shape, SqlFacts, SqlOutline
+from reconciler.sql.facts import QueryOutput, SqlFacts, SqlOutline, TableColumns
 from reconciler.sql.resolve import resolve_sql
 
 
@@ -53,7 +53,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
     def key_of(table: TableName) -> str:
         return table_key(detail.connection, table)
 
-    def shape_of(table: TableName) -> Shape | None:
+    def shape_of(table: TableName) -> TableColumns | None:
         return shape_in(upstream(key_of(table))) if key_of(table) in needs else None
 
     def account_for(sql: SqlFacts, field: str, decides_rows: bool) -> Iterator[Unresolved]:
@@ -114,7 +114,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
     )
 
 
-def _may_read_instants(sql: SqlFacts, shapes: Mapping[TableName, Shape | None], dialect: str) -> bool:
+def _may_read_instants(sql: SqlFacts, shapes: Mapping[TableName, TableColumns | None], dialect: str) -> bool:
     """Whether the SQL names a column that is a timestamp with a time zone, or whose type is unknown."""
     types = (
         dict(shape.columns).get(name) if (shape := shapes.get(table)) else None
@@ -131,13 +131,13 @@ def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
     return (Fault("lineage-limit", message, "split it into smaller tasks to get lineage by column", "warning", "sql"),)
 
 
-def shape_in(provision: Provision | None) -> Shape | None:
+def shape_in(provision: Provision | None) -> TableColumns | None:
     if provision is None or provision.columns is None:
         return None
-    return Shape([(column.name, column.type) for column in provision.columns], provision.open)
+    return TableColumns([(column.name, column.type) for column in provision.columns], provision.open)
 
 
-def _filled(provision: Provision, output: Output, connection: str, whole: bool) -> Provision:
+def _filled(provision: Provision, output: QueryOutput, connection: str, whole: bool) -> Provision:
     columns = tuple(
         Column(
             c.name, c.type, c.expression, tuple((table_key(connection, t), n) for t, n in c.sources), is_copy=c.is_copy

@@ -26,7 +26,7 @@ from reconciler.model.runs import Job
 from reconciler.model.specs import spec_of
 from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import DIALECTS_WITH_TYPES, carried_type
+from reconciler.sql.dialects.portable_types import DIALECTS_WITH_TYPES, translate_type
 
 
 def _work(builder: FactsBuilder, parser: ExportParser, settings: Settings) -> Export:
@@ -86,7 +86,7 @@ def _publish(obj: Object, settings: Settings, context: PublishContext) -> Public
         for entity, (_, table) in zip(work.entities, work.tables(), strict=True)
     ]
     with builder.checking("target", f"export to one of {', '.join(DIALECTS_WITH_TYPES)}", "missing-engine"):
-        text = carried_type("TEXT", EMBEDDED_DIALECT, placement.dialect)
+        text = translate_type("TEXT", EMBEDDED_DIALECT, placement.dialect)
     builder.raise_errors()
     owned = (
         replace(ensure, columns=tuple(ColumnSpec(name, text) for name in _made_text(entity)))

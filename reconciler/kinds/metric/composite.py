@@ -11,7 +11,7 @@ from reconciler.kinds.metric import result_table
 from reconciler.kinds.metric.star_schema import formula_of
 from reconciler.model.facts import Provision
 from reconciler.model.keys import metric_key
-from reconciler.sql.formulas import Formula, Name, same_or_null
+from reconciler.sql.formulas import Formula, FormulaName, same_or_null
 from reconciler.sql.names import quote_name, quote_table
 
 _FIELD = "expression"
@@ -41,7 +41,7 @@ def compile_composite(context: CompileContext) -> CompiledQuery:
     return result_table.with_history(context, day, query._replace(covers=(_FIELD,)))
 
 
-def _id_of(context: CompileContext, name: Name) -> str:
+def _id_of(context: CompileContext, name: FormulaName) -> str:
     return f"{name.qualifier or context.builder.obj.project}/{name.name}"
 
 

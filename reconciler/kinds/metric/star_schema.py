@@ -17,7 +17,7 @@ from reconciler.model.facts import Dependency
 from reconciler.model.findings import Fault
 from reconciler.model.keys import join_key
 from reconciler.model.tables import TableName
-from reconciler.sql.formulas import Formula, Name
+from reconciler.sql.formulas import Formula, FormulaName
 from reconciler.sql.names import quote_name, quote_table
 
 _COMPARED_BY_A_CAST = (("text", "number"), ("number", "text"))
@@ -92,7 +92,7 @@ class StarSchema:
             type_rules=tuple(self._type_rules),
         )
 
-    def _bound(self, name: Name, field: str) -> tuple[str, str]:
+    def _bound(self, name: FormulaName, field: str) -> tuple[str, str]:
         role = name.qualifier.lower()
         self._origins.setdefault(name.column, field)
         if not role or role == self._alias:

@@ -23,7 +23,7 @@ from reconciler.model.objects import Object
 from reconciler.model.pipelines import REJECT_COLUMNS, Copy, ReadFiles, WriteFile, WriteTable
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import carried_type
+from reconciler.sql.dialects.portable_types import translate_type
 from reconciler.sql.names import column_name
 
 _OWNERS_KEYS = ("primary_key", "indexes")
@@ -52,7 +52,7 @@ def storage_of(target: OutputTable) -> Storage:
 
 def reject_columns(dialect: str) -> tuple[ColumnSpec, ...]:
     types = ("TIMESTAMPTZ", "TEXT", "TEXT", "TEXT", "TEXT")
-    return tuple(map(ColumnSpec, REJECT_COLUMNS, (carried_type(type, EMBEDDED_DIALECT, dialect) for type in types)))
+    return tuple(map(ColumnSpec, REJECT_COLUMNS, (translate_type(type, EMBEDDED_DIALECT, dialect) for type in types)))
 
 
 def parse_pipeline(builder: FactsBuilder, parser: PipelineParser) -> tuple[Copy, dict[str, str]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.expressions.steps import Source, is_named, own_text, sites_of, step_sql
+from reconciler.expressions.steps import StepInput, connections_of_steps, is_named, own_text, step_sql
 from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.common.sql_resolution import shape_in
 from reconciler.kinds.protocol import Upstream
@@ -16,8 +16,8 @@ from reconciler.model.keys import table_key
 from reconciler.model.pipelines import Derive, Filter, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Transform
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import carried_type
-from reconciler.sql.facts import Shape, SqlFacts
+from reconciler.sql.dialects.portable_types import translate_type
+from reconciler.sql.facts import SqlFacts, TableColumns
 from reconciler.sql.names import quote_table, stored_name
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.resolve import resolve_sql
@@ -68,7 +68,7 @@ class StepTracer:
     def trace(
         self, steps: Mapping[str, PipelineStep], fields: Mapping[str, str], matches: Mapping[str, list[TableName]]
     ) -> None:
-        sites = sites_of(steps)
+        sites = connections_of_steps(steps)
         for name, step in steps.items():
             if isinstance(step, ReadFiles):
                 columns = tuple(
@@ -102,7 +102,7 @@ class StepTracer:
 
     def _matching(self, step: ReadTables, tables: list[TableName]) -> TracedStep:
         keys = [table_key(step.connection, table) for table in tables]
-        shapes = [self._shape(key) or Shape((), True) for key in keys]
+        shapes = [self._shape(key) or TableColumns((), True) for key in keys]
         types: dict[str, str | None] = {}
         for name, type in (column for shape in shapes for column in shape.columns):
             types[name] = type if types.get(name, type) == type else None
@@ -118,7 +118,7 @@ class StepTracer:
         dialect = self._sites[site].dialect
         above = {TableName("_steps", f"s{n}"): self.traced[name].carried(dialect) for n, name in enumerate(step.of)}
         sources = [
-            Source(quote_table(table, dialect), None if each.open else [column.name for column in each.columns])
+            StepInput(quote_table(table, dialect), None if each.open else [column.name for column in each.columns])
             for table, each in above.items()
         ]
         try:
@@ -144,10 +144,10 @@ class StepTracer:
     ) -> tuple[TracedStep, SqlFacts]:
         """Resolve a step's SQL. `steps` are the earlier steps that stand behind some of its table names."""
 
-        def shape_of(table: TableName) -> Shape | None:
+        def shape_of(table: TableName) -> TableColumns | None:
             if table not in steps:
                 return self._shape(table_key(site, table))
-            return Shape([(column.name, column.type) for column in steps[table].columns], steps[table].open)
+            return TableColumns([(column.name, column.type) for column in steps[table].columns], steps[table].open)
 
         def origin(table: TableName, name: str) -> Column:
             stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
@@ -179,7 +179,7 @@ class StepTracer:
         rows = short_hash(output.rows, [each.rows for each in steps.values()], [c.expression for c in deciding])
         return TracedStep(dialect, tuple(columns.values()), output.open, rows=rows, inputs=inputs), sql
 
-    def _shape(self, key: str) -> Shape | None:
+    def _shape(self, key: str) -> TableColumns | None:
         return shape_in(self._upstream(key)) if key in self._needs else None
 
 
@@ -191,6 +191,6 @@ def first_of_each(unresolved: list[Unresolved]) -> tuple[Unresolved, ...]:
 def _carried(type: str | None, source: str, target: str) -> str | None:
     """Return a type in another dialect, or None. Only publishing refuses a type, as only the database is sure of it."""
     try:
-        return type and carried_type(type, source, target)
+        return type and translate_type(type, source, target)
     except ValueError:
         return None

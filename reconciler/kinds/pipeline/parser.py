@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.environments import PROD
-from reconciler.expressions.steps import EMBEDDED, sites_of
+from reconciler.expressions.steps import EMBEDDED, connections_of_steps
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.data_tests import compile_tests
 from reconciler.kinds.common.facts_builder import FactsBuilder
@@ -174,7 +174,7 @@ class PipelineParser:
         return replace(step, schema=renderer.located(within).schema, queries=queries, excluded=tuple(own))
 
     def _transform(self, action: str, spec: Any, of: tuple[str, ...], field: str) -> PipelineStep:
-        placement = self.places[sites_of({**self.steps, "": Union(of)})[""]]
+        placement = self.places[connections_of_steps({**self.steps, "": Union(of)})[""]]
         if action in ROW_ACTIONS:
             return row_step(action, spec, of[0], placement, field, partial(self._expression, placement))
         if action == "union":

@@ -12,7 +12,7 @@ from reconciler.scaffold.doctor.repository import check_git, check_remote
 
 
 def diagnose(workspace: Workspace, *, of_worktree: bool) -> list[Diagnosis]:
-    """A group of checks that cannot go on is one failure, and the other groups still run."""
+    """Run all checks. A group of checks that cannot go on is one failure, and the other groups still run."""
     groups: dict[str, Callable[[Workspace], Iterator[Diagnosis]]] = {
         "git": check_git,
         "remote": check_remote,

@@ -9,7 +9,7 @@ from reconciler.engines.base.introspection import clocks_agree
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.registry import open_engine
 from reconciler.environments import PROD
-from reconciler.index.index import live_snapshot, working_state
+from reconciler.index.index import live_state, working_state
 from reconciler.index.latest_ledger import open_ledger
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger
@@ -29,7 +29,7 @@ def check_connections(workspace: Workspace, *, of_worktree: bool) -> Iterator[Di
     if of_worktree or not workspace.refs.last_seen(ledger.REF):
         snapshot = working_state(workspace).snapshot
     else:
-        snapshot = live_snapshot(workspace, open_ledger(workspace, fetch=False))
+        snapshot = live_state(workspace, open_ledger(workspace, fetch=False))
     for id in sorted(id for id in snapshot.ids() if id.startswith(connection_key(""))):
         connection = snapshot.object(id)
         if connection and connection.problems:
@@ -60,7 +60,7 @@ def _check(connection: Object, snapshot: RepoState, workspace: Workspace) -> Ite
 
 
 def _check_file(subject: str, file: Path) -> Diagnosis:
-    """The file is not opened, since that would create it."""
+    """Check that a database file can be written. It is not opened, since that would create it."""
     folder = next(parent for parent in file.parents if parent.exists())
     is_writable = all(os.access(path, os.W_OK) for path in (folder, file) if path.exists())
     fix = f"let this user write to it, and to {folder}"

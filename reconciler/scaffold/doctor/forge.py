@@ -1,4 +1,4 @@
-"""Checks the token, and holds the branch protections against those of docs/ci.md."""
+"""Checks the token, and compares the branch protections with those that docs/ci.md asks for."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -48,7 +48,7 @@ def check_forge(workspace: Workspace) -> Iterator[Diagnosis]:
 
 
 def _check_token(forge: Forge, settings: Mapping[str, Any]) -> Iterator[Diagnosis]:
-    """A read that the forge refuses raises, with the forge's reason."""
+    """Check that the token can read. A read that the forge refuses raises, with the forge's reason."""
     for pull in forge.pulls(only_open=True)[:1]:
         forge.verdicts(pull)
     yield Diagnosis("token", "passed", "it can read pull requests")
@@ -60,7 +60,7 @@ def _check_token(forge: Forge, settings: Mapping[str, Any]) -> Iterator[Diagnosi
 
 
 def _check_default_branch(type: str, protections: Protections, prod: str) -> Diagnosis:
-    """GitHub runs `pull_request_target` from the default branch, and GitLab protects it."""
+    """Check that prod is the default branch. GitHub runs `pull_request_target` from that, and GitLab protects it."""
     name = protections.default_branch
     is_safe = name == prod if type in ("github", "gitlab") else name not in _STATE_BRANCHES
     message, fix = f"the default branch is {name or 'not set'}", f"make {prod} the default branch"

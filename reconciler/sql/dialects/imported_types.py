@@ -1,11 +1,11 @@
-"""A column's type for the connection: its own spelling, or the nearest type that it has."""
+"""Chooses an imported column's type for the Connection: its own spelling, or the nearest type that the dialect has."""
 
 import re
 from typing import Protocol
 
 from sqlglot import exp
 
-from reconciler.sql.dialects.rules import Rules
+from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.dialects.types import normal_type
 
 Type = exp.DataType.Type
@@ -14,8 +14,8 @@ Type = exp.DataType.Type
 class TypeTranslation(Protocol):
     """The two dialects of an import, and the way from one to the other."""
 
-    source: Rules
-    target: Rules
+    source: DialectRules
+    target: DialectRules
     transpiles: bool
 
     def generate(self, node: exp.Expr, /) -> tuple[str, object]: ...
@@ -55,8 +55,8 @@ _NEAREST = {
 }
 
 
-def carried_type(written: exp.Expr, translation: TypeTranslation) -> tuple[str, bool]:
-    """The type, and whether it is a stand-in."""
+def imported_type(written: exp.Expr, translation: TypeTranslation) -> tuple[str, bool]:
+    """Return the type, and whether it is only the nearest one."""
     dialect = translation.target.name
     if written.this in SERIALS:
         return SERIALS[written.this], False
@@ -71,12 +71,12 @@ def carried_type(written: exp.Expr, translation: TypeTranslation) -> tuple[str, 
 
 
 def _lacks_any_precision(translation: TypeTranslation) -> bool:
-    """PostgreSQL's bare `numeric` holds any number, where the others round it to few places or none."""
+    """Whether a bare `numeric` would lose digits: PostgreSQL's holds any number, where others round it."""
     return translation.source.name == "postgres" and translation.target.name in _MOST_DIGITS
 
 
 def _without_idle_sizes(written: exp.Expr, translation: TypeTranslation) -> exp.Expr:
-    """Such as `tinyint(1)` and `varchar(max)`: they limit nothing that matters, and other databases refuse them."""
+    """Drop sizes such as in `tinyint(1)` and `varchar(max)`, which limit nothing, and which other databases refuse."""
     dialect = translation.target.name
     if dialect not in _NATIVE:
         return written
@@ -115,5 +115,5 @@ def _is_native(part: exp.DataType, dialect: str) -> bool:
 
 
 def _tidy(text: str) -> str:
-    """In lower case, unless it holds names or values."""
+    """Return a type in lower case, unless it holds names or values."""
     return text.lower() if re.fullmatch(r"[A-Z_ 0-9]+(\([0-9, ]+\))?[\[\]0-9]*", text) else text

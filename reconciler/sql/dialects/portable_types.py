@@ -7,7 +7,9 @@ from typing import NamedTuple
 from reconciler.sql.dialects.types import normal_type
 
 
-class Portable(NamedTuple):
+class PortableType(NamedTuple):
+    """A type in a form that belongs to no dialect."""
+
     kind: str  # one of `_NAMES`
     size: int = 0  # a decimal's digits or a text's characters; 0 where there is no limit
     scale: int = 0
@@ -66,15 +68,15 @@ _KINDS = {
     "json": "jsonb?",
 }
 _EXCEPTIONS = {
-    ("mysql", "tinyint(1)"): Portable("bool"),
-    ("duckdb", "hugeint"): Portable("decimal", 38),  # which is what `sum` gives
-    ("duckdb", "int128"): Portable("decimal", 38),
+    ("mysql", "tinyint(1)"): PortableType("bool"),
+    ("duckdb", "hugeint"): PortableType("decimal", 38),  # which is what `sum` gives
+    ("duckdb", "int128"): PortableType("decimal", 38),
 }
 
 
 @cache
-def portable(type: str, dialect: str) -> Portable | None:
-    """Of a type as a database reports it, or as `normal_type` writes it."""
+def portable_type(type: str, dialect: str) -> PortableType | None:
+    """Classify a type as a database reports it, or as `normal_type` writes it. None is a type that only it knows."""
     plain = type.lower().strip()
     if (dialect, plain) in _EXCEPTIONS:
         return _EXCEPTIONS[dialect, plain]
@@ -83,20 +85,20 @@ def portable(type: str, dialect: str) -> Portable | None:
     sizes = [int(size) for size in re.findall(r"-?\d+", plain.partition("(")[2])]
     if kind == "decimal" and sizes:
         digits, scale = [*sizes, 0][:2]
-        return Portable(kind, digits, scale) if 0 <= scale <= digits <= 76 else Portable(kind)
+        return PortableType(kind, digits, scale) if 0 <= scale <= digits <= 76 else PortableType(kind)
     if kind == "text" and sizes and words not in ("enum", "set"):
-        return Portable(kind, sizes[0])
+        return PortableType(kind, sizes[0])
     if kind == "timestamp" and (dialect, words) == ("mysql", "timestamp"):
-        return Portable("timestamptz")
-    return Portable(kind) if kind else None
+        return PortableType("timestamptz")
+    return PortableType(kind) if kind else None
 
 
 @cache
-def carried_type(type: str, source: str, target: str) -> str:
-    """The type that holds a column's values in another dialect. Raises ValueError where there is none."""
+def translate_type(type: str, source: str, target: str) -> str:
+    """Return the type that holds a column's values in another dialect, or raise ValueError if there is none."""
     if source == target:
         return type
-    found = portable(type, source)
+    found = portable_type(type, source)
     name = _NAMES[found.kind][DIALECTS_WITH_TYPES.index(target)] if found and target in DIALECTS_WITH_TYPES else None
     if found and name and found.kind == "decimal" and found.size:
         digits, scale = _MOST_DIGITS[target]

@@ -56,7 +56,7 @@ def plain_string(text: str, dialect: str) -> str:
 
 
 def spans(text: str, dialect: str, position: int = 0) -> Iterator[Span]:
-    """Everything that is not plain code, in order. What is never closed runs to the end."""
+    """Yield each string, quoted name and comment, in order. One that is never closed runs to the end."""
     lexicon = _lexicon(dialect)
     previous = None
     while found := lexicon.opening.search(text, position):
@@ -130,7 +130,7 @@ def _pairs(delimiters: Iterable[str | tuple[str, str]]) -> Iterator[tuple[str, s
 
 
 def stray_space(text: str, dialect: str) -> int | None:
-    """Where code has a space that is not ASCII. PostgreSQL and MySQL take it for a letter of the name beside it."""
+    """Find a non-ASCII space in code, which PostgreSQL and MySQL take for a letter of the name beside it."""
     if dialect not in ("postgres", "mysql") or text.isascii() or not _ODD_SPACE.search(text):
         return None
     start = 0
@@ -142,7 +142,7 @@ def stray_space(text: str, dialect: str) -> int | None:
 
 
 def without_layout(text: str) -> list[list[str]]:
-    """Equal for texts that differ only in comments and spacing, in whichever dialect they will be read."""
+    """Return a value that is equal for texts that differ only in comments and spacing, in any dialect."""
     readings = []
     for dialect in ("postgres", "mysql"):  # between them, they have both ways to escape a quote and to start a comment
         words, position = list[str](), 0

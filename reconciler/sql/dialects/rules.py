@@ -1,4 +1,4 @@
-"""How dialects differ in folding and finding names. The defaults are lenient, so they raise no false alarm."""
+"""A table of how the dialects differ. The defaults are lenient, so an unknown dialect raises no false alarm."""
 
 import logging
 import string
@@ -14,7 +14,7 @@ logging.getLogger("sqlglot").addHandler(logging.NullHandler())
 Fold = Callable[[str, bool], str]  # a name, and whether it was quoted
 
 
-class Rules(NamedTuple):
+class DialectRules(NamedTuple):
     name: str
     parser: Dialect
     fold_table: Fold
@@ -92,7 +92,7 @@ def _keep(name: str, quoted: bool) -> str:
 
 
 def _as_postgres_cuts(name: str, quoted: bool) -> str:
-    """Two names that differ only after 63 bytes are one name. One with a `${value}` has no length yet."""
+    """Cut a name to 63 bytes, as PostgreSQL does. One with a `${value}` has no length yet."""
     name = name if quoted else _ascii_lower(name, quoted)
     return name if "${" in name else name.encode()[:63].decode(errors="ignore")
 
@@ -218,11 +218,11 @@ _KNOWN: dict[str, dict[str, Any]] = {
 
 
 @cache
-def rules_of(dialect: str) -> Rules:
-    """Raises ValueError for a dialect that sqlglot does not know."""
+def rules_of(dialect: str) -> DialectRules:
+    """Return a dialect's rules, or raise ValueError if sqlglot does not know it."""
     parser = Dialect.get_or_raise(dialect)
     fold = _FOLDS.get(parser.normalization_strategy, _lower)  # sqlglot adds ways to ignore case
-    return Rules(dialect, parser, fold, fold)._replace(**_KNOWN.get(dialect, _NOT_KNOWN))
+    return DialectRules(dialect, parser, fold, fold)._replace(**_KNOWN.get(dialect, _NOT_KNOWN))
 
 
 def dialects_with_change_log() -> list[str]:

@@ -23,7 +23,7 @@ _SUMS = {
 
 @cache
 def is_scalar(type: str | None) -> bool:
-    """Whether it is known to have no fields."""
+    """Whether a type is known to have no fields."""
     return bool(_SCALAR.fullmatch(type or ""))
 
 

@@ -51,7 +51,7 @@ _BARE_TIME_DIGITS = {"postgres": 6, "mysql": 0}
 
 @cache
 def normal_type(text: str, dialect: str) -> str:
-    """One spelling per type, valid in that dialect."""
+    """Return the one spelling of a type that is valid in that dialect."""
     plain = " ".join(text.lower().split())
     if dialect in _MORE_TYPES and re.fullmatch(rf"({_MORE_TYPES[dialect]})(\[\])*", plain, re.ASCII):
         return plain
@@ -79,7 +79,7 @@ def normal_expression(text: str, dialect: str) -> str:
 
 
 def looks_beyond_its_row(text: str, dialect: str) -> bool:
-    """Of a normal expression: whether it has an aggregate or a window, or makes several rows of one."""
+    """Whether an expression has an aggregate or a window, or makes several rows of one."""
     tree = parse_fragment(text, rules_of(dialect), exp.Condition)
     return bool(tree.find(exp.AggFunc, exp.Window, exp.Explode, exp.Unnest, exp.GenerateSeries))
 
@@ -97,7 +97,7 @@ def widens(old: str, new: str, dialect: str) -> bool:
 
 @cache
 def type_family(type_: str | None, dialect: str) -> str:
-    """`text`, `number`, `date` or `instant`; nothing for any other type, or one that is not known."""
+    """Return `text`, `number`, `date` or `instant`, or nothing for any other type."""
     try:
         kind = _parse_type(type_, dialect).this if type_ else None
     except ValueError:
@@ -112,7 +112,7 @@ def type_family(type_: str | None, dialect: str) -> str:
 
 
 def _is_a_name_of_its_own(plain: str) -> bool:
-    """An enum, a domain or an extension's type, unless it looks like a slip of the hand."""
+    """Whether a name may be an enum, a domain or an extension's type, and does not look like a typo."""
     found = re.fullmatch(r"([a-z_]\w*)(\[\])*", plain, re.ASCII)
     return found is not None and not get_close_matches(found[1], _OFTEN_MISTYPED, n=1, cutoff=0.8)
 

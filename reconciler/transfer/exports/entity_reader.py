@@ -24,7 +24,7 @@ from reconciler.model.masks import Mask
 from reconciler.model.operations import WorkFailed
 from reconciler.model.pipelines import ReadQuery
 from reconciler.model.tables import ColumnSpec
-from reconciler.sql.dialects.portable_types import portable, value_limits
+from reconciler.sql.dialects.portable_types import portable_type, value_limits
 from reconciler.storage.formats import write_batches
 from reconciler.storage.formulas import FormulaGuard
 from reconciler.transfer.endpoints import Endpoints
@@ -61,7 +61,7 @@ class EntityReader:
         self.masks = {c.name: entity.masks[c.name.lower()] for c in self.columns if c.name.lower() in entity.masks}
         self._refuse_unknown_marks()
         self._load = self._column(entity.load_column) if entity.load_column else None
-        if self._load and (portable(self._load.type, self._transfer.dialect) or _INEXACT)[0] in _INEXACT:
+        if self._load and (portable_type(self._load.type, self._transfer.dialect) or _INEXACT)[0] in _INEXACT:
             message = f"The load column {self._load.name} of {entity.table} is of type {self._load.type}."
             raise WorkFailed("unsupported-type", f"{message} Choose a date, a time, text or an exact number.")
 
@@ -83,7 +83,7 @@ class EntityReader:
 
     def keep_types_of(self, target: Iterable[ColumnSpec], dialect: str) -> None:
         """Give NULL where a rule gives text and the target's column takes none, as with a mask of old rows."""
-        types = {column.name.lower(): portable(column.type, dialect) for column in target}
+        types = {column.name.lower(): portable_type(column.type, dialect) for column in target}
         for name, mask in self.masks.items():
             if mask.gives_text and (type := types.get(name.lower())) and type.kind != "text":
                 self.masks[name] = Mask("nullify", "nullify")
@@ -145,7 +145,7 @@ class EntityReader:
 
     def _value(self, column: ColumnSpec) -> str:
         name, dialect = self._database.name(column.name), self._transfer.dialect
-        is_foreign = value_limits(dialect).exports_own_types_as_text and portable(column.type, dialect) is None
+        is_foreign = value_limits(dialect).exports_own_types_as_text and portable_type(column.type, dialect) is None
         return f"{self._as_text(name)} AS {name}" if is_foreign else name
 
     @cached_property

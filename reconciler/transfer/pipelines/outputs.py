@@ -29,7 +29,7 @@ from reconciler.model.pipelines import (
 )
 from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import carried_type, portable
+from reconciler.sql.dialects.portable_types import portable_type, translate_type
 from reconciler.storage import Store
 from reconciler.storage.formats import read_batches, write_batches
 from reconciler.storage.formulas import FormulaGuard
@@ -114,12 +114,12 @@ def _target_columns(output: Write, endpoints: Endpoints) -> list[ColumnSpec]:
     database, columns = endpoints.transfer(output.connection).database, []
     with as_invalid_sql(f"the target {output.table}"):
         for column in database.columns(database.resolve(output.table)):
-            kind, type = portable(column.type, database.dialect), "TEXT"
+            kind, type = portable_type(column.type, database.dialect), "TEXT"
             with suppress(ValueError):
                 type = (
                     type
                     if kind and kind.kind == "text"
-                    else carried_type(column.type, database.dialect, EMBEDDED_DIALECT)
+                    else translate_type(column.type, database.dialect, EMBEDDED_DIALECT)
                 )
             columns.append(ColumnSpec(column.name, type))
     return columns

@@ -15,12 +15,12 @@ from reconciler.engines.base.arrow_types import (
     unsupported,
 )
 from reconciler.engines.base.database import as_invalid_sql, unique_name
-from reconciler.expressions.steps import Source, mentions, sites_of, step_sql, used_columns
+from reconciler.expressions.steps import StepInput, connections_of_steps, mentions, step_sql, used_columns
 from reconciler.model.operations import WorkFailed
 from reconciler.model.pipelines import Derive, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Union
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import portable
+from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_name
 from reconciler.storage.rows import plain_heading
 from reconciler.transfer.endpoints import Endpoints
@@ -56,7 +56,7 @@ class StepReader:
     ) -> None:
         """`target` has the output table's columns, in the embedded dialect, to type files that state no columns."""
         self._steps, self._endpoints, self._reject = steps, endpoints, reject
-        self._sites, self._mentions = sites_of(steps), mentions(steps, last)
+        self._sites, self._mentions = connections_of_steps(steps), mentions(steps, last)
         self._queries: dict[tuple[str, str], _Query] = {}
         self._unloaded: list[tuple[str, str, Sequence[ColumnSpec]]] = []  # a step, and its embedded table
         self._last, self._target = last, target
@@ -85,7 +85,7 @@ class StepReader:
     def refuse_foreign_types(self) -> None:
         """Refuse types that only the source knows. Call it unless the rows go to a database of the same type."""
         for column in self.columns:
-            if portable(column.type, self.transfer.dialect) is None:
+            if portable_type(column.type, self.transfer.dialect) is None:
                 raise unsupported(column, self.label, f"has the type {column.type}, which only its database knows")
 
     def query(self) -> str:
@@ -153,7 +153,7 @@ class StepReader:
             return self._matching(name, step, own)
         above = [self._query(each, site) for each in step.of]
         try:
-            sql, columns = step_sql(step, [Source(q.name, q.columns) for q in above], self._endpoints.dialect(site))
+            sql, columns = step_sql(step, [StepInput(q.name, q.columns) for q in above], self._endpoints.dialect(site))
         except ValueError as error:
             raise WorkFailed("missing-column", f"In step {name}, {error}.", "conditions") from None
         parts = {part: text for query in above for part, text in query.parts.items()}
@@ -186,7 +186,7 @@ class StepReader:
             message = f"No table in {step.connection} matches {self._label(name)}. Correct the pattern, or create one."
             raise WorkFailed("missing-table", message, "conditions")
         sources = [
-            Source(f"({query})", used_columns(self._names(step.connection, query, table), self._mentions[name]))
+            StepInput(f"({query})", used_columns(self._names(step.connection, query, table), self._mentions[name]))
             for table, query in queries.items()
         ]
         try:

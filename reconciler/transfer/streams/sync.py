@@ -17,7 +17,7 @@ from reconciler.engines.base.change_log import ChangedKey, ChangeLog, Key, Posit
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.registry import bulk_transfer_of
-from reconciler.expressions.steps import Source, chain_sql
+from reconciler.expressions.steps import StepInput, chain_sql
 from reconciler.model.operations import WorkFailed
 from reconciler.model.pipelines import Derive
 from reconciler.model.streams import Replication, StreamedTable
@@ -45,7 +45,7 @@ class SourceQuery:
         """Return the query for the rows that meet a condition. It names each column, so it fails if one has gone."""
         names = [column.name for column in self.shape.columns]
         rows = f"(SELECT {self._database.names(names)} FROM (\n{self.table.query}\n) AS followed WHERE {condition})"
-        return chain_sql(self.table.steps, Source(rows, names), self._dialect)[0]
+        return chain_sql(self.table.steps, StepInput(rows, names), self._dialect)[0]
 
     def carried(self, dialect: str) -> tuple[ColumnSpec, ...]:
         return translate_columns(self.columns, self._dialect, dialect, str(self.table.source))

@@ -14,7 +14,7 @@ from reconciler.model.errors import CannotRun
 from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.web.paging import paged
 from reconciler.web.subject import Subject
-from reconciler.web.visit import console, let_go
+from reconciler.web.visit import console, release_cache
 
 blueprint = Blueprint("exports", __name__)
 
@@ -52,7 +52,7 @@ def folders(id: str) -> str:
 
 
 def _envs(subject: Subject) -> list[str]:
-    """The working tree is unreviewed, so it gets a host's secrets only where the visitor owns both."""
+    """Return the environments on offer. The unreviewed working tree gets secrets only on the visitor's own machine."""
     access = console().access
     envs: list[str] = ["prod"] if "live" in subject.settings else []
     return [*envs, "dev"] if access.may_act() and not access.is_shared else envs
@@ -66,7 +66,7 @@ def _chosen(envs: list[str]) -> str | None:
 def _tasks(id: str, envs: list[str]) -> Iterator[TaskSet]:
     from reconciler.running.dev import DevTasks
 
-    let_go()
+    release_cache()
     with console().reader.workspace() as workspace:
         if not envs:
             raise CannotRun(f"{id} is not live", "publish it, or try it with `reconcile ui` in a clone of your own")

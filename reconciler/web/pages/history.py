@@ -11,14 +11,14 @@ from reconciler.publishing.apply import ApplyOptions, apply
 from reconciler.publishing.history import result_filter
 from reconciler.views.words import counted
 from reconciler.web.paging import paged
-from reconciler.web.visit import Missing, acting, books, filters_in, moment, notify
+from reconciler.web.visit import NotFound, acting, cached_repo, filters_in, ledger_view, notify
 
 blueprint = Blueprint("history", __name__)
 
 
 @blueprint.get("/history")
 def index() -> str:
-    found, given = moment().books, request.args
+    found, given = cached_repo().books, request.args
     if found is None:
         return render_template("history.html", books=None)
     filters = filters_in(given, "project", "kind", "change", "person", "release")
@@ -37,9 +37,9 @@ def index() -> str:
 
 @blueprint.get("/history/<int:number>")
 def result(number: int) -> str:
-    found = books()
+    found = ledger_view()
     if not 0 < number <= len(found.results):
-        raise Missing(f"the history has no result {number}")
+        raise NotFound(f"the history has no result {number}")
     shown = found.result(number)
     reached = {stage.stage: stage for stage in shown.stages}
     return render_template(
@@ -67,5 +67,5 @@ def republish() -> ResponseReturnValue:
         notify(said, "bad" if stuck else "info")
     if release:
         return redirect(url_for("releases.release", name=release), 303)
-    number = books().latest.get(ids[0])
+    number = ledger_view().latest.get(ids[0])
     return redirect(url_for(".result", number=number) if number else url_for(".index"), 303)

@@ -8,7 +8,7 @@ from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.web.diffs import side_by_side
 from reconciler.web.paging import paged
 from reconciler.web.subject import Subject, known_ids
-from reconciler.web.visit import Missing, console
+from reconciler.web.visit import NotFound, console
 
 blueprint = Blueprint("objects", __name__)
 _DIFF_ROWS = 5000
@@ -57,5 +57,5 @@ def runs(id: str) -> str:
                 shown = next((run for run in found if run.number == number), None)
                 log = store.log(shown.number or 0) if shown else ""
     if "run" in request.args and not shown:
-        raise Missing(f"{id} has no such run on this machine", "old runs are forgotten after `serve --keep-days`")
+        raise NotFound(f"{id} has no such run on this machine", "old runs are forgotten after `serve --keep-days`")
     return render_template("runs.html", subject=Subject(id), page=paged(found, 20), shown=shown, log=log)

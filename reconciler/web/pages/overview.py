@@ -10,7 +10,7 @@ from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.serving.stream_status import stream_statuses
 from reconciler.web.paging import paged
 from reconciler.web.subject import known_ids
-from reconciler.web.visit import console, moment
+from reconciler.web.visit import cached_repo, console
 
 blueprint = Blueprint("overview", __name__)
 _RECENT = 6
@@ -23,7 +23,7 @@ def index() -> str:
         if run_store_path(workspace).exists():
             with open_run_store(workspace) as store:
                 failed_runs = store.runs(_RECENT, status=["failed"], env=["prod"])
-    _, branches, books = moment()
+    _, branches, books = cached_repo()
     snapshot = books.live if books else branches.prod.snapshot if branches.prod else None
     uses = uses_in(snapshot, known_ids()) if snapshot else []
     numbered = enumerate(books.results if books else (), 1)

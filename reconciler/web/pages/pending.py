@@ -9,11 +9,11 @@ from flask.typing import ResponseReturnValue
 from reconciler.model.errors import CannotRun, Refused
 from reconciler.model.plans import Pending, Scope
 from reconciler.releasing.dismiss import propose_dismissal
-from reconciler.releasing.plan import Wish
+from reconciler.releasing.plan import PlanOptions
 from reconciler.releasing.propose import propose
 from reconciler.web.pages.releases import announce, plan_context
 from reconciler.web.paging import paged
-from reconciler.web.visit import Arguments, acting, filters_in, moment, notify, why_no_pulls
+from reconciler.web.visit import Arguments, acting, cached_repo, filters_in, notify, why_no_pulls
 
 blueprint = Blueprint("pending", __name__)
 _LISTS = ("project", "kind", "change", "person")
@@ -22,7 +22,7 @@ _FILTERS = (*_LISTS, "q", "state", "since", "until", "mine", "today")
 
 @blueprint.get("/")
 def index() -> str:
-    branches, state = moment().branches, request.args.get("state", "")
+    branches, state = cached_repo().branches, request.args.get("state", "")
     everything, matching = branches.pending.values(), _matching(request.args)
     rows = [each for each in matching if _in_tab(each, state)]
     return render_template(
@@ -46,11 +46,11 @@ def index() -> str:
 @blueprint.get("/publish")
 def publish_form(error: CannotRun | None = None) -> str:
     given = request.values
-    wish, pending = _wish(given), moment().branches.pending
+    wish, pending = _wish(given), cached_repo().branches.pending
     return render_template(
         "publish.html",
         wish=wish,
-        preview=moment().branches.preview(_as_me(wish), with_reach=False),
+        preview=cached_repo().branches.preview(_as_me(wish), with_reach=False),
         pending=pending,
         selection=_carried(given, (*_FILTERS, "id", "all")),
         kept=_carried(given, ("keep", "exempt")),
@@ -72,7 +72,7 @@ def publish() -> ResponseReturnValue:
 
 @blueprint.get("/plan")
 def plan() -> str:
-    preview = moment().branches.preview(_as_me(_wish(request.args)), with_reach=True)
+    preview = cached_repo().branches.preview(_as_me(_wish(request.args)), with_reach=True)
     return render_template("plan.html", **plan_context(preview.plan))
 
 
@@ -83,7 +83,7 @@ def dismiss_form() -> str:
         ids=_selected(request.args),
         undo=request.args.get("state") == "dismissed",
         selection=_carried(request.args, (*_FILTERS, "id", "all")),
-        dev=moment().branches.workspace.dev,
+        dev=cached_repo().branches.workspace.dev,
     )
 
 
@@ -98,7 +98,7 @@ def dismiss() -> ResponseReturnValue:
 
 
 def _matching(given: Arguments) -> list[Pending]:
-    branches, text = moment().branches, given.get("q", "").strip().lower()
+    branches, text = cached_repo().branches, given.get("q", "").strip().lower()
     filters = filters_in(given, *_LISTS)
     return [
         each
@@ -114,7 +114,7 @@ def _in_tab(each: Pending, state: str) -> bool:
 
 
 def _can_select(each: Pending, state: str) -> bool:
-    """Where prod is ahead, publishing would undo it, so that takes asking for that very object."""
+    """Whether a row can be ticked. If prod is ahead, publishing would undo that, so it takes the right tab."""
     return _in_tab(each, state) and each.state != "prod-ahead"
 
 
@@ -125,21 +125,21 @@ def _selected(given: Arguments) -> tuple[str, ...]:
         ids = given.getlist("id")
     if not ids:  # to a plan, no selector would mean all
         raise Refused("nothing is selected", "tick at least one object on the list")
-    if gone := sorted(set(ids) - moment().branches.pending.keys()):
+    if gone := sorted(set(ids) - cached_repo().branches.pending.keys()):
         raise Refused(f"{gone[0]} is no longer pending", "reload the list")
     return tuple(sorted(set(ids)))
 
 
-def _wish(given: Arguments) -> Wish:
+def _wish(given: Arguments) -> PlanOptions:
     scope = given.get("scope", "all")
     if scope not in get_args(Scope):
         raise CannotRun(f"there is no scope {scope!r}", "choose all, required or selected")
     kept = tuple(sorted(given.getlist("keep")))
-    return Wish(_selected(given), scope=cast(Scope, scope), keep_dev=kept, exempting=bool(given.get("exempt")))
+    return PlanOptions(_selected(given), scope=cast(Scope, scope), keep_dev=kept, exempting=bool(given.get("exempt")))
 
 
-def _as_me(wish: Wish) -> Wish:
-    return wish if why_no_pulls() else wish._replace(publisher=moment().branches.login)
+def _as_me(wish: PlanOptions) -> PlanOptions:
+    return wish if why_no_pulls() else wish._replace(publisher=cached_repo().branches.login)
 
 
 def _carried(given: Arguments, names: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -15,11 +15,11 @@ from reconciler.model.pulls import PullRequest
 from reconciler.releasing.past import released_edit, replanned
 from reconciler.releasing.propose import Proposal
 from reconciler.releasing.rollback import rollback as propose_rollback
-from reconciler.web.books import Books
+from reconciler.web.books import LedgerView
 from reconciler.web.diffs import side_by_side
 from reconciler.web.paging import paged
 from reconciler.web.plan_graph import plan_graph
-from reconciler.web.visit import Missing, acting, books, console, here, moment, notify
+from reconciler.web.visit import NotFound, acting, cached_repo, console, here, ledger_view, notify
 
 blueprint = Blueprint("releases", __name__)
 _PER_PAGE = 20  # changes, each with its diff
@@ -37,7 +37,7 @@ def index() -> str:
             pulls = [pull for pull in forge_of(workspace, fetch=False).pulls(only_open=True) if pull.base == prod]
     except CannotRun as error:
         problem = error
-    _, branches, found = moment()
+    _, branches, found = cached_repo()
     text = request.args.get("q", "").strip().lower()
     records = [each for each in (found.releases if found else ()) if text in each.release.name.lower()]
     tip = branches.readings.get("prod")
@@ -58,7 +58,7 @@ def pull(number: int) -> ResponseReturnValue:
         found = forge.pull(number)
         is_release = found.state == "open" and found.base == prod_of(workspace, fetch=False)
         verdicts = tuple(forge.verdicts(found)) if is_release else ()
-    _, branches, ledger = moment()
+    _, branches, ledger = cached_repo()
     if not is_release:
         for record in ledger.releases if ledger and found.state == "merged" else ():
             if record.release.commit == found.merge_commit:
@@ -70,7 +70,7 @@ def pull(number: int) -> ResponseReturnValue:
 
 @blueprint.get("/releases/<path:name>")
 def release(name: str) -> str:
-    found, record = books(), _record(name)
+    found, record = ledger_view(), _record(name)
     results = found.outcomes[record.release.number]
 
     def is_fine(change: ReleasedChange) -> bool:
@@ -80,7 +80,7 @@ def release(name: str) -> str:
         return [released_edit(found.workspace, found.ledger, record.release.commit, change) for change in changes]
 
     if 0 < len(record.changes) <= _LARGEST_REPLANNED:
-        prod = moment().branches.prod
+        prod = cached_repo().branches.prod
         context = plan_context(replanned(prod.snapshot if prod else found.live, edits(record.changes)))
     else:
         page = paged(sorted(record.changes, key=is_fine), _PER_PAGE)
@@ -142,7 +142,7 @@ def plan_context(plan: Plan) -> dict[str, Any]:
 
 
 def summary(record: ReleaseRecord) -> dict[str, Any]:
-    found: Books = books()
+    found: LedgerView = ledger_view()
     results = list(map(found.result, found.outcomes[record.release.number].values()))
     counts = Counter(result.status for result in results)
     worst = next((status for status in ("unapproved", "failed", "cancelled", "published") if counts[status]), None)
@@ -159,9 +159,11 @@ def summary(record: ReleaseRecord) -> dict[str, Any]:
 
 
 def _record(name: str) -> ReleaseRecord:
-    """The last of that name, unless the request gives a number."""
+    """Return the last release of that name, unless the request gives a number."""
     number = request.args.get("number", type=int)
-    records = [each for each in books().ledger.releases.parts(name).values() if number in (None, each.release.number)]
+    records = [
+        each for each in ledger_view().ledger.releases.parts(name).values() if number in (None, each.release.number)
+    ]
     if not records:
-        raise Missing(f"there is no release {name!r}", "see Releases for their names")
+        raise NotFound(f"there is no release {name!r}", "see Releases for their names")
     return records[-1]

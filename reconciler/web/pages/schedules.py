@@ -16,8 +16,8 @@ from reconciler.model.runs import Timing
 from reconciler.running.previews import job_of, timing_of
 from reconciler.views.previews import params_json, schedule_json
 from reconciler.web import picker
-from reconciler.web.subject import Setting, Subject
-from reconciler.web.visit import moment
+from reconciler.web.subject import Subject, VersionInState
+from reconciler.web.visit import cached_repo
 
 blueprint = Blueprint("schedules", __name__)
 _NEXT_TIMES = 8
@@ -60,7 +60,7 @@ def schedule(id: str) -> str:
 
 @blueprint.get("/objects/<path:id>/-/calendar")
 def calendar(id: str) -> str:
-    subject, given, branches = Subject(id), request.args, moment().branches
+    subject, given, branches = Subject(id), request.args, cached_repo().branches
     try:
         current = _timing(subject, subject.setting())
     except CannotRun:
@@ -84,7 +84,7 @@ def calendar(id: str) -> str:
     )
 
 
-def _timing(subject: Subject, setting: Setting | None) -> Timing:
+def _timing(subject: Subject, setting: VersionInState | None) -> Timing:
     if setting is None:
         raise CannotRun(f"{subject.id} was deleted, so it no longer runs")
     for problem in setting.object.problems:
@@ -92,7 +92,7 @@ def _timing(subject: Subject, setting: Setting | None) -> Timing:
     return timing_of(setting.object, setting.snapshot)
 
 
-def _parameters(setting: Setting, at: datetime) -> dict[str, Any]:
+def _parameters(setting: VersionInState, at: datetime) -> dict[str, Any]:
     context = RunContext(at, read=setting.read, is_preview=True)
     job = job_of(setting.object, setting.snapshot, context)
     heading, texts = job.work.shown() if job.work else ("", [])

@@ -6,7 +6,7 @@ from flask import Blueprint, render_template, request, url_for
 
 from reconciler.model.repo_state import facts_in, providers_for
 from reconciler.web.lineage_graph import Links, lineage_graph
-from reconciler.web.subject import Setting, Subject
+from reconciler.web.subject import Subject, VersionInState
 from reconciler.web.visit import here
 
 blueprint = Blueprint("tracing", __name__)
@@ -24,8 +24,8 @@ def lineage(id: str) -> str:
     return render_template("lineage.html", subject=subject, setting=setting, graph=graph, **_neighbours(setting))
 
 
-def _neighbours(setting: Setting) -> dict[str, list[str]]:
-    """By anything that objects provide: also variables, templates, grants and outputs."""
+def _neighbours(setting: VersionInState) -> dict[str, list[str]]:
+    """Return the objects that this one needs and that need it, by any key: variables, templates and outputs too."""
     snapshot, id = setting.snapshot, setting.object.id
     facts = facts_in(snapshot, id)
     needs = {other for key, need in facts.needs.items() for other in providers_for(snapshot, id, key, need)}

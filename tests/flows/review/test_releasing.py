@@ -7,7 +7,7 @@ import pytest
 from reconciler.model.plans import Plan
 from reconciler.model.pulls import PullRequest
 from reconciler.releasing.comment import MARKER
-from reconciler.releasing.pull_plan import tell_forge
+from reconciler.releasing.pull_plan import post_plan
 from tests.support.crew import daily, view
 from tests.support.team import table, task
 from tests.views import samples
@@ -155,7 +155,7 @@ def test_a_comment_on_five_thousand_changes_fits_with_its_marker():
     plan = Plan("sha256:0", tuple(samples.change(None, samples.task(f"sales/t{n}")) for n in range(5000)))
     forge, pull = Mock(comment_limit=60_000), PullRequest(1, "Big", "ana", "big", "prod", "a" * 40, "open")
     forge.comment.return_value = None
-    tell_forge(forge, pull, pull.head, plan, pytest.fail)
+    post_plan(forge, pull, pull.head, plan, pytest.fail)
     (number, marker, body), (commit, state, summary) = forge.keep_comment.call_args[0], forge.set_status.call_args[0]
     assert (number, marker, commit, state) == (1, MARKER, pull.head, "success")
     assert body.startswith(MARKER) and 30_000 < len(body) <= 60_000 and "5,000" in summary

@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.model import limits
 from reconciler.model.tables import TableName
-from reconciler.sql.facts import Shape
+from reconciler.sql.facts import TableColumns
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.resolve import resolve_sql
 from tests.language.sql.generator import Generator
@@ -97,7 +97,7 @@ def test_mangled_sql_never_raises():
         words = Generator(seed).query(depth=1)[0].replace("(", " ( ").replace(")", " ) ").split()
         words[chance.randrange(len(words))] = chance.choice([*words, "", ";", "*", "()"])
         result = outline(" ".join(words))
-        facts = resolve_sql(result, lambda table: Shape([("a", None)], False))
+        facts = resolve_sql(result, lambda table: TableColumns([("a", None)], False))
         assert facts.opaque or not result.error
 
 
@@ -117,7 +117,7 @@ def test_an_unknown_table_may_have_any_column():
 
 
 def test_an_open_table_may_have_more_columns():
-    facts = resolve_sql(outline("select a, more from t"), lambda table: Shape([("a", "INT")], True))
+    facts = resolve_sql(outline("select a, more from t"), lambda table: TableColumns([("a", "INT")], True))
     assert not facts.problems
     assert [column.type for column in facts.outputs[None].columns] == ["INT", None]
 

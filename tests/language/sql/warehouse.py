@@ -2,7 +2,7 @@
 
 import duckdb
 
-from reconciler.sql.facts import Shape
+from reconciler.sql.facts import TableColumns
 from reconciler.sql.names import default_schema
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.resolve import resolve_sql
@@ -21,7 +21,7 @@ def analyse(sql, dialect="duckdb", tables=TABLES):
         if columns is None:
             return None
         pairs = [column.partition(" ") for column in columns]
-        return Shape([(fold(name), type or "INT") for name, _, type in pairs], False)
+        return TableColumns([(fold(name), type or "INT") for name, _, type in pairs], False)
 
     return resolve_sql(outline, shape_of)
 
