@@ -14,8 +14,7 @@ from benchmarks.repository import AUTHOR, REVIEWER, Hub
 from reconciler.forges.local import store
 from reconciler.git.commits import write_commit
 from reconciler.git.repository import Git
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, open_ledger
 
 RECONCILE = (sys.executable, "-m", "reconciler")
 PER_RELEASE = 3

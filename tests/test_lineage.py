@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 from reconciler.cli import main
 from reconciler.index.graph import Graph
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import Dependency, Facts, Provision
 from reconciler.model.plans import Edit
 from reconciler.planning.impact import impact_of
-from reconciler.planning.lineage import LineageNode, lineage_of, source, target, with_columns
-from reconciler.planning.subjects import subjects_named
+from reconciler.planning.lineage import LineageNode, lineage_of, source, subjects_named, target, with_columns
 from reconciler.views.lineage import lineage_json, lineage_mermaid, lineage_text, openlineage_events
 from tests.support.definitions import parse
 

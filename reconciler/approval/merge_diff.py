@@ -6,7 +6,7 @@ from reconciler.git.commands import GitFailed
 from reconciler.git.trees import Tree
 from reconciler.index.id_lists import ADOPTED, ListedVersion, read_listed
 from reconciler.index.sources import Sources
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_ID, digest_of
 from reconciler.model.plans import Edit
 from reconciler.planning.edits import doubtful_deletes

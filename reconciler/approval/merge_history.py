@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reconciler.approval.merge_diff import diff_to
 from reconciler.approval.review import Review
-from reconciler.git.log import Commit, commits_between
+from reconciler.git.commits import Commit, commits_between
 from reconciler.index.sources import Sources
 from reconciler.model.graphs import reachable
 

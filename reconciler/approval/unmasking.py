@@ -8,8 +8,7 @@ from reconciler.approval.backlog import waiting_edits
 from reconciler.index.graph import Graph
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import Head
-from reconciler.model.facts import UNMASKED
-from reconciler.model.keys import mask_key
+from reconciler.model.facts import UNMASKED, mask_key
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
 from reconciler.planning.decision import with_edits_applied

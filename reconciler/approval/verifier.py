@@ -12,14 +12,14 @@ from reconciler.approval.review import Review, is_own_edit
 from reconciler.approval.unmasking import UnmaskingCheck
 from reconciler.forges import open_forge
 from reconciler.forges.protocol import Forge
-from reconciler.git.log import Commit, commits_between, descending_line
+from reconciler.git.commits import Commit, commits_between, descending_line
 from reconciler.git.refs import HEADS
 from reconciler.index.index import no_sources
 from reconciler.index.sources import SourceMaps, Sources
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import ReleasedChange, ReleaseRecord, Unapproved, Waiting, to_store
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Directives, Object, digest_of
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest

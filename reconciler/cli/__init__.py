@@ -10,22 +10,19 @@ from typing import Any
 import click
 
 from reconciler import __version__
-from reconciler.cli.airflow import airflow
-from reconciler.cli.exporting import export_group
-from reconciler.cli.importing import import_group
+from reconciler.cli.apply import apply, drift, history, republish, show
+from reconciler.cli.common import chosen_format, report
+from reconciler.cli.imports import import_group
 from reconciler.cli.lineage import lineage
-from reconciler.cli.planning import pending, plan, quota
-from reconciler.cli.previews import params, schedule
-from reconciler.cli.publishing import apply, drift, history, republish, show
+from reconciler.cli.plan import pending, plan, quota, rehearse
+from reconciler.cli.previews import export_group, params, schedule
+from reconciler.cli.propose import propose, rollback
 from reconciler.cli.pulls import pr
-from reconciler.cli.rehearsing import rehearse
-from reconciler.cli.releasing import propose, rollback
-from reconciler.cli.running import backfill, run, runs
-from reconciler.cli.serving import serve, ui
-from reconciler.cli.shell import chosen_format, report
-from reconciler.cli.starting import completion, demo, doctor, init, schema
-from reconciler.cli.submitting import backport, check, dismiss, submit
-from reconciler.model.errors import CannotRun
+from reconciler.cli.run import airflow, backfill, run, runs
+from reconciler.cli.serve import serve, ui
+from reconciler.cli.setup import completion, demo, doctor, init, schema
+from reconciler.cli.submit import backport, check, dismiss, submit
+from reconciler.model.diagnostics import CannotRun
 
 TOPICS: dict[str, tuple[click.Command, ...]] = {
     "Starting": (demo, init, doctor, import_group, schema, completion),

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from reconciler import __version__
-from reconciler.cli.options import env_option
-from reconciler.cli.shell import format_option, pass_workspace, report
+from reconciler.cli.common import env_option, format_option, pass_workspace, report
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
@@ -29,8 +28,7 @@ def lineage(
 
     An object's id stands for the tables that it writes.
     """
-    from reconciler.planning.lineage import lineage_of, with_columns
-    from reconciler.planning.subjects import subjects_named
+    from reconciler.planning.lineage import lineage_of, subjects_named, with_columns
     from reconciler.releasing.states import repo_state_of
     from reconciler.views.lineage import lineage_json, lineage_mermaid, lineage_text, openlineage_events
     from reconciler.views.words import iso_time

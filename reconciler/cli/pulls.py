@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.cli.shell import format_option, pass_workspace, report
+from reconciler.cli.common import format_option, pass_workspace, report
 
 if TYPE_CHECKING:
     from reconciler.forges.protocol import Forge
@@ -36,7 +36,7 @@ def _forge(workspace: "Workspace") -> "Forge":
 @pass_workspace
 def open_pull(workspace: "Workspace", branch: str, base: str | None, title: str | None) -> None:
     """Open a pull request from BRANCH."""
-    from reconciler.git.branches import push_if_ahead
+    from reconciler.git.refs import push_if_ahead
     from reconciler.views.pulls import opened_text, pull_json
 
     base, forge = base or workspace.prod, _forge(workspace)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
@@ -24,7 +24,7 @@ def stop_cleanly_on_sigterm() -> None:
 
 
 def tasks_in(workspace: "Workspace", env: str) -> "TaskSet":
-    from reconciler.index.latest_ledger import latest_ledger
+    from reconciler.index.workspace import latest_ledger
     from reconciler.running.task_set import LiveTasks
 
     stop_cleanly_on_sigterm()
@@ -38,10 +38,9 @@ def tasks_in(workspace: "Workspace", env: str) -> "TaskSet":
 
 def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> datetime:
     """Parse `--at` in the zone of those tasks' schedules or, if they differ, in the repo's."""
-    from reconciler.expressions.periods import parse_moment
+    from reconciler.expressions.periods import parse_moment, zone_named
     from reconciler.expressions.scheduled_times import now
-    from reconciler.expressions.zones import zone_named
-    from reconciler.model.keys import REPO_DEFAULTS
+    from reconciler.model.facts import REPO_DEFAULTS
     from reconciler.model.operations import WorkFailed
 
     if text is None:

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
+from reconciler.model.connections import redacted, spellings_of
 from reconciler.model.operations import Unreachable, WorkFailed
-from reconciler.model.redaction import redacted, spellings_of
 
 
 class ConnectionSettings(Struct, frozen=True):

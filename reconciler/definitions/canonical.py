@@ -4,9 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from reconciler.definitions.schemas import kind_named
-from reconciler.definitions.shapes import FREE, SchemaShape, shape_of
-from reconciler.model.violations import FieldPath
+from reconciler.definitions.schemas import FREE, SchemaShape, kind_named, shape_of
+from reconciler.model.diagnostics import FieldPath
 
 Spec = dict[str, Any]
 

@@ -5,11 +5,10 @@ import re
 from typing import Any
 
 from reconciler.definitions.identity import ObjectIdentity
-from reconciler.definitions.nodes import YamlNode
-from reconciler.definitions.problems import PASTED_SPACE, PASTED_SPACES
-from reconciler.definitions.shapes import SchemaShape
+from reconciler.definitions.schemas import SchemaShape
+from reconciler.definitions.yaml_tree import PASTED_SPACE, PASTED_SPACES, YamlNode
+from reconciler.model.diagnostics import FieldPath, Violation, field_label
 from reconciler.model.objects import normalized_name
-from reconciler.model.violations import FieldPath, Violation, field_label
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,17}")

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-from reconciler.definitions.nodes import YamlNode
-from reconciler.definitions.problems import PASTED_SPACE, PASTED_SPACES, Unreadable
-from reconciler.definitions.schemas import CONFIG_KIND, kind_named, kind_names
-from reconciler.definitions.shapes import shape_of
+from reconciler.definitions.schemas import CONFIG_KIND, kind_named, kind_names, shape_of
 from reconciler.definitions.validation import name_problem
+from reconciler.definitions.yaml_tree import PASTED_SPACE, PASTED_SPACES, Unreadable, YamlNode
+from reconciler.model.diagnostics import nearest, quoted_key
 from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, DEFAULT_PROJECT, normalized_name
-from reconciler.model.violations import nearest, quoted_key
 
 
 class ObjectIdentity(NamedTuple):

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-from reconciler.definitions.nodes import decode
-from reconciler.definitions.problems import Unreadable
+from reconciler.definitions.yaml_tree import Unreadable, decode
 from reconciler.model import limits
-from reconciler.model.violations import Violation
+from reconciler.model.diagnostics import Violation
 
 FileReader = Callable[[str], bytes | None]
 """Gives the content at a posix path from the root, or None where there is no such file."""

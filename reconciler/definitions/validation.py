@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jsonschema_rs
 
 from reconciler.definitions.schemas import Schema, schema_of
-from reconciler.model.violations import FieldPath, Violation, field_label, nearest, quoted_key
+from reconciler.model.diagnostics import FieldPath, Violation, field_label, nearest, quoted_key
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

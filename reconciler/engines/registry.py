@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reconciler.engines.base.protocol import Engine, EngineSpec, Tell
+from reconciler.model.connections import STORE_TYPES
 from reconciler.model.operations import WorkFailed
-from reconciler.model.stores import STORE_TYPES
 
 if TYPE_CHECKING:
     from reconciler.engines.base.bulk_transfer import BulkTransfer

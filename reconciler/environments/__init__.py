@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconciler.model.keys import schema_map_key
+from reconciler.model.facts import schema_map_key
 from reconciler.model.objects import Object
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import rules_of

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from reconciler.model import limits
-from reconciler.model.keys import variable_key
+from reconciler.model.facts import variable_key
 from reconciler.model.objects import Object
 from reconciler.sql.dialects import STANDARD_DIALECT
 from reconciler.sql.dialects.quoting import spans

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice, takewhile
 
 from reconciler.expressions.cron import parse_cron
-from reconciler.expressions.zones import zone_named
-from reconciler.model.runs import Timing
+from reconciler.expressions.periods import zone_named
+from reconciler.model.work import Timing
 
 SECOND = timedelta(seconds=1)
 DAY = timedelta(days=1)

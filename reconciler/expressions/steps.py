@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
 
-from reconciler.model.pipelines import Derive, Filter, Join, PipelineStep, Read, ReadFiles, Select, Transform, Union
+from reconciler.model.transfers import Derive, Filter, Join, PipelineStep, Read, ReadFiles, Select, Transform, Union
 from reconciler.sql.names import quote_name, stored_name
 
 EMBEDDED = ""  # the site of the steps that no one source can run

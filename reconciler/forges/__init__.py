@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from reconciler.forges.protocol import Forge
 from reconciler.git.refs import SharedRefs
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 ENTRY_POINTS = "reconcile.forges"
 _BUILT_IN = {"local": "local", "github": "github", "gitlab": "gitlab", "gitea": "gitea", "forgejo": "gitea"}

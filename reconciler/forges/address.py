@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 _WEB_ROOT = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~/-]*)?", re.ASCII | re.IGNORECASE)
 _SEGMENT = re.compile(r"(?!\.+$)[\w.-]+", re.ASCII)

@@ -15,8 +15,8 @@ import msgspec
 from reconciler import __version__
 from reconciler.forges.address import read_token
 from reconciler.forges.protocol import Forbidden
-from reconciler.model.errors import CannotRun
-from reconciler.model.redaction import redacted, spellings_of
+from reconciler.model.connections import redacted, spellings_of
+from reconciler.model.diagnostics import CannotRun
 
 T = TypeVar("T")
 UrlQuery = Mapping[str, str | int]

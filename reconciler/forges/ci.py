@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 
 class CiJob(Struct, frozen=True):

@@ -13,10 +13,9 @@ from reconciler.forges.api import Api, RequestDeclined
 from reconciler.forges.hosted import polling
 from reconciler.forges.hublike import ApiComment, ApiCommit, ApiPull, ApiReview, HubLikeForge, authors_of, login_of
 from reconciler.forges.protections import Protections, of_gitea
-from reconciler.forges.protocol import Forge
-from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, effective_reviews, utc
+from reconciler.forges.protocol import DISMISSED, RETARGETED, UNKNOWN_COMMIT, Forge, effective_reviews, utc
 from reconciler.git.refs import SharedRefs
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
 
 _TURNS_FOR_A_CHECK = 20  # about half a minute

@@ -13,8 +13,7 @@ from reconciler.forges.hosted import polling
 from reconciler.forges.hublike import ApiComment, ApiCommit, ApiPull, ApiReview, HubLikeForge, authors_of, login_of
 from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protections import Protections, of_github
-from reconciler.forges.protocol import Forge
-from reconciler.forges.verdicts import DISMISSED, RETARGETED, UNKNOWN_COMMIT, effective_reviews, utc
+from reconciler.forges.protocol import DISMISSED, RETARGETED, UNKNOWN_COMMIT, Forge, effective_reviews, utc
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from reconciler.forges.api import ATTEMPTS, Api, Denied, OutcomeUnknown, RequestDeclined
 from reconciler.forges.protocol import Forbidden
 from reconciler.git.repository import Git
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest
 
 STATUS_CONTEXT = "reconcile/plan"

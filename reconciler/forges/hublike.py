@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from reconciler.forges.api import Api
 from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge
-from reconciler.forges.verdicts import utc
+from reconciler.forges.protocol import utc
 from reconciler.git.repository import Git
 from reconciler.model.pulls import PullRequest
 

@@ -1,10 +1,15 @@
-"""The interface of a forge. Every method raises CannotRun when the forge cannot answer."""
+"""The interface of a forge, and the rules for which reviews still count. Every method raises CannotRun on failure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Literal, Protocol
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
+
+DISMISSED = "it was dismissed"
+RETARGETED = "it was given before the base branch was changed"
+UNKNOWN_COMMIT = "the forge cannot tell which commit it was given for"
 
 
 class Forbidden(CannotRun):
@@ -50,3 +55,18 @@ class Forge(Protocol):
         """Edit our own comment that starts with `marker`, or add it. `body` starts with the marker."""
 
     def set_status(self, commit: str, state: Literal["success", "failure"], description: str) -> None: ...
+
+
+def utc(moment: str | datetime) -> str:
+    """Spell a time in the one way that lets times be compared as text."""
+    parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return parsed.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def effective_reviews(reviews: Iterable[Verdict], merged_at: str | None = None) -> list[Verdict]:
+    """Return each reviewer's last review up to the merge. `reviews` are oldest first.
+
+    A last review that was dismissed leaves nothing: it does not bring back the one that it replaced.
+    """
+    latest = {review.reviewer: review for review in reviews if merged_at is None or review.at <= merged_at}
+    return [latest[reviewer] for reviewer in sorted(latest) if latest[reviewer].void != DISMISSED]

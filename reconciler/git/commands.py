@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 # Messages are matched in English, a prompt would hang CI, and replace refs could show approval another history.
 _ENVIRONMENT = {

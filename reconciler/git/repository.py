@@ -1,14 +1,19 @@
-"""Git's plumbing. Nothing here touches the working tree, the index or the checked-out branch."""
+"""Git's plumbing. Nothing here touches the working tree, the index or the checked-out branch.
+
+One `git cat-file` stays open, since starting git takes longer than reading an object.
+"""
 
 import re
 import subprocess
+import threading
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from reconciler.git.batch_reader import BatchReader, Process, Question
 from reconciler.git.commands import (
     TRY_AGAIN,
     GitCommands,
@@ -20,9 +25,61 @@ from reconciler.git.commands import (
 )
 from reconciler.git.porcelain import Porcelain
 
+Process = subprocess.Popen[bytes]
+Question = Literal["info", "contents"]
 TREE, FILE, SYMLINK, SUBMODULE = "40000", "100644", "120000", "160000"
 
 _SEARCHES = 8  # in one tree, after which it pays to list it
+
+
+class BatchReader:
+    def __init__(self, start: Callable[..., Process]) -> None:
+        self._start = start
+        self._process: Process | None = None
+        self._turn = threading.RLock()
+
+    def ask(self, question: Question, names: Sequence[str]) -> list[bytes | None]:
+        """Return each named object's id or contents, or None if it is missing. The list ends early if git dies."""
+        request = "".join(f"{question} {name}\n" for name in names) + "flush\n"
+        answers: list[bytes | None] = []
+        with self._turn:
+            process = self._process or self._open()
+            assert process.stdin and process.stdout
+            try:
+                with suppress(BrokenPipeError):
+                    # Git says nothing before `flush`, so however long the request, neither pipe can block the other.
+                    process.stdin.write(request.encode(errors="surrogateescape"))
+                    process.stdin.flush()
+                while len(answers) < len(names) and (header := process.stdout.readline().split()):
+                    if not header[-1].isdigit():
+                        answers.append(None)
+                    elif question == "info":
+                        answers.append(header[0])
+                    else:
+                        content = process.stdout.read(int(header[-1]))
+                        if not process.stdout.read(1):
+                            break
+                        answers.append(content)
+            finally:
+                if len(answers) < len(names):
+                    self.close()
+        return answers
+
+    def close(self) -> None:
+        with self._turn:
+            if self._process:
+                self._process = None
+                self._stop()
+
+    def _open(self) -> Process:
+        self._process = self._start(["cat-file", "--batch-command", "--buffer"], stderr=subprocess.DEVNULL)
+        self._stop = weakref.finalize(self, _stop, self._process)
+        return self._process
+
+
+def _stop(process: Process) -> None:
+    with suppress(BrokenPipeError), process:  # leaving the block closes the pipes and waits
+        process.kill()
 
 
 class TreeEntry(NamedTuple):

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Raw
 
 from reconciler.git.repository import TREE, Git, MissingObject, TreeEntry
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 Value = TypeVar("Value")
 

@@ -7,12 +7,11 @@ from reconciler.engines.registry import open_engine
 from reconciler.environments import ENVIRONMENTS
 from reconciler.importers.drafts import Destination, ImportedTable, Origin, definition_name
 from reconciler.index.workspace import Workspace
-from reconciler.model.drift import RelationInfo
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding
-from reconciler.model.keys import connection_key
+from reconciler.model.diagnostics import CannotRun, Finding
+from reconciler.model.facts import connection_key
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState
+from reconciler.model.results import RelationInfo
 from reconciler.model.tables import ColumnSpec, Index, TableName
 from reconciler.sql.dialects.types import normal_expression, normal_type
 from reconciler.sql.names import column_name

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import DEFAULT_PROJECT, normalized_name
 from reconciler.model.tables import Index, TableName
 from reconciler.sql.names import column_name, quote_name

@@ -1,14 +1,17 @@
-"""Reads the files to import, and writes the new definitions."""
+"""Reads the files to import, learns from the repo where their definitions will live, and writes those."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from reconciler.importers.drafts import Origin
-from reconciler.importers.placing import NewFile
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding
-from reconciler.model.objects import DEFAULT_PROJECT
+from reconciler.expressions.parameters import names_in
+from reconciler.importers.drafts import Destination, Origin
+from reconciler.importers.placing import NewFile, problems_in, project_file
+from reconciler.model import facts
+from reconciler.model.diagnostics import CannotRun, Finding
+from reconciler.model.objects import CONFIG_FILE, DEFAULT_PROJECT, normalized_name
+from reconciler.model.repo_state import RepoState, value_of
+from reconciler.model.tables import TableName
 
 
 def read_scripts(paths: Iterable[Path], start: Path) -> tuple[dict[str, str], list[Finding]]:
@@ -74,3 +77,36 @@ def shown_path(path: Path, start: Path) -> str:
     whole, base = Path(os.path.normpath(path.absolute())), start.absolute()
     name = (whole.relative_to(base) if whole.is_relative_to(base) else whole).as_posix()
     return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def destination_in(snapshot: RepoState, project: str, other: str | None = None) -> Destination:
+    """Return where a project's definitions go. `other` names a Connection in place of the project's own."""
+    project = normalized_name(project)
+    for problem in problems_in(project_file(project).text):
+        raise CannotRun(f"--project {project!r}: {problem.message}", problem.fix)
+    if existing := snapshot.object(facts.project_key(project)):
+        project = existing.name
+    settings = (value_of(snapshot, key) or {} for key in (facts.project_key(project), facts.REPO_DEFAULTS))
+    usual = next((each["connection"] for each in settings if each.get("connection")), None)
+    name = other.lower() if other else usual
+    connection = name and value_of(snapshot, facts.connection_key(name))
+    if not name or not connection:
+        raise CannotRun(
+            f"there is no valid Connection named {name}" if name else f"the project {project} has no connection",
+            f"define a Connection, name it as `connection` in {CONFIG_FILE} or the Project, and run `reconcile check`",
+        )
+
+    def owner_of(table: TableName) -> str | None:
+        for namespace in names_in(table.schema):
+            if schemas := value_of(snapshot, facts.namespace_key(namespace)):
+                table = table._replace(schema=table.schema.replace(f"${{{namespace}}}", schemas["prod"]))
+        return next((id for id, owns in snapshot.providers(facts.table_key(name, table)).items() if owns), None)
+
+    return Destination(
+        DEFAULT_PROJECT if project.lower() == DEFAULT_PROJECT else project,
+        connection["dialect"],
+        connection["default_schema"],
+        {id.lower() for id in snapshot.ids()},
+        owner_of,
+        None if name == usual else name,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from reconciler.importers.placing import NewFile
-from reconciler.model.findings import Finding, has_errors
+from reconciler.model.diagnostics import Finding, has_errors
 from reconciler.views.words import counted, printable
 
 _HEADINGS = {"skipped": "Skipped", "not-carried-over": "Not carried over", "unreadable": "Could not be read"}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reconciler.definitions import dump_definition, read_file
 from reconciler.importers.drafts import Destination, ImportedTable, Origin, underscored
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import DEFAULT_PROJECT
 
 _LONGEST_NAME = 60  # characters of up to four bytes, in a file name of up to 255

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import msgspec
 import sqlglot
 
-from reconciler.definitions import shipped
+from reconciler.definitions import schemas
 from reconciler.git.commands import GitFailed
 from reconciler.git.commits import FileEdits, write_commit, write_tree
 from reconciler.git.repository import TREE, TreeEntry
 from reconciler.git.sharded_map import ShardedMap
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger
-from reconciler.model.hashing import short_hash
+from reconciler.model.objects import short_hash
 
 About = TypeVar("About")
 LEDGER_FOLDER = "index"
@@ -86,6 +86,6 @@ def _analyser() -> str:
     package = Path(__file__).parent.parent
     files = [file for folder in _ANALYSIS for file in sorted((package / folder).rglob("*.py"))]
     digest = blake2b(sqlglot.__version__.encode(), digest_size=12)  # type: ignore[attr-defined]
-    for file in (*files, *sorted(shipped.SCHEMAS.glob("*.json"))):
+    for file in (*files, *sorted(schemas.SCHEMAS.glob("*.json"))):
         digest.update(file.read_bytes())
     return digest.hexdigest()

@@ -8,7 +8,7 @@ import msgspec
 
 from reconciler.definitions import UnsafePath, read_yaml
 from reconciler.git.trees import Tree
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 FOLDER = ".reconcile"
 DISMISSED, ADOPTED, BACKPORTED = f"{FOLDER}/dismissed.yaml", f"{FOLDER}/adopted.yaml", f"{FOLDER}/backported"

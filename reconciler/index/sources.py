@@ -12,12 +12,10 @@ from reconciler.definitions import ParsedFile
 from reconciler.git.repository import SYMLINK, Git
 from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.git.trees import GONE, CommitTree, Tree, WorkingTree
-from reconciler.index.parsing import content_of, parse_all, parse_or_last_readable
+from reconciler.index.definition_files import content_of, parse_all, parse_or_last_readable
 from reconciler.model import limits
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding
-from reconciler.model.hashing import short_hash
-from reconciler.model.objects import CONFIG_FILE, Object
+from reconciler.model.diagnostics import CannotRun, Finding
+from reconciler.model.objects import CONFIG_FILE, Object, short_hash
 from reconciler.model.plans import Edit
 
 

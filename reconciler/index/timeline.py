@@ -5,15 +5,15 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from reconciler.git.log import Commit, changed_files, commits_between, descending_line, first_parent_line
+from reconciler.git.commits import Commit, changed_files, commits_between, descending_line, first_parent_line
 from reconciler.git.repository import TreeEntry
 from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.index import cache
 from reconciler.index.id_lists import BACKPORTED, read_backported
-from reconciler.index.progress import tracked
 from reconciler.index.sources import Sources
+from reconciler.index.workers import tracked
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.graphs import reachable
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Submission

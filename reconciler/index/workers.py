@@ -3,9 +3,10 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ _CHUNK = 100  # items
 _QUEUED = 3  # chunks for each worker
 _WORTH_A_WORKER = 500  # items; starting one takes about as long as that many
 _shared: Any = None  # in a worker
+_LONG = 1000  # items
 
 
 def in_chunks(
@@ -84,3 +86,17 @@ def _end_with_parent() -> None:
 
 def _work_on(work: Callable[[Any, Sequence[Item]], list[Answer]], chunk: Sequence[Item]) -> list[Answer]:
     return work(_shared, chunk)
+
+
+def tracked(items: Iterable[Item], total: int, doing: str) -> Iterable[Item]:
+    """Yield the items, with a bar at a terminal and one line in a log. `doing` has a `{}` for the total."""
+    if total < _LONG:
+        return items
+    description = doing.format(f"{total:,}")
+    if not sys.stderr.isatty():
+        print(description, file=sys.stderr, flush=True)
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, description, total, console=Console(stderr=True), transient=True)

@@ -1,4 +1,4 @@
-"""The repository that a command works in."""
+"""The repository that a command works in, and its latest ledger."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.definitions import ParsedFile, with_defaults
+from reconciler.git.commands import GitFailed
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
 from reconciler.git.trees import CommitTree, WorkingTree
-from reconciler.index.parsing import parse_or_last_readable
-from reconciler.model.errors import CannotRun
+from reconciler.index.definition_files import parse_or_last_readable
+from reconciler.ledger import ledger as ledger_branch
+from reconciler.ledger.ledger import Ledger
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE
 
 
@@ -75,3 +78,23 @@ def repository_top(folder: Path) -> Path | None:
     if output.status and "not a git repository" not in output.stderr:
         raise CannotRun(f"git cannot work in {folder}: {output.stderr}", "run the command in a checkout of your repo")
     return None if output.status else Path(output.stdout.decode(errors="surrogateescape").rstrip("\n")).resolve()
+
+
+def open_ledger(workspace: Workspace, *, fetch: bool) -> Ledger:
+    refs = workspace.refs
+    commit = refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF)
+    if ledger := Ledger.at(refs, commit or refs.current(ledger_branch.REF), workspace.prefix):
+        return ledger
+    raise CannotRun(
+        f"there is no ledger (the branch {ledger_branch.BRANCH}), so nothing is known to be approved",
+        f"the first time, run `reconcile apply --bootstrap COMMIT` with the id from `git rev-parse {workspace.prod}`;"
+        " if the branch was deleted, push it again from a clone that has it",
+    )
+
+
+def latest_ledger(workspace: Workspace) -> Ledger:
+    try:
+        return open_ledger(workspace, fetch=True)
+    except GitFailed as error:
+        workspace.tell(f"warning: this is the ledger as last fetched: {error.message}")
+        return open_ledger(workspace, fetch=False)

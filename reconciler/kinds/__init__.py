@@ -5,8 +5,7 @@ from functools import cache
 from importlib import import_module
 
 from reconciler.kinds.protocol import Kind, Outline
-from reconciler.model.facts import Facts, Provision
-from reconciler.model.keys import object_key
+from reconciler.model.facts import Facts, Provision, object_key
 from reconciler.model.objects import Object
 
 _FAULTY = Kind(

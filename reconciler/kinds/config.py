@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from reconciler.expressions.zones import zone_named
+from reconciler.expressions.periods import zone_named
 from reconciler.kinds.common.checks import Data
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.placement import default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model import keys
+from reconciler.model import facts
+from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.facts import Provision
 from reconciler.model.objects import Object
 from reconciler.model.specs import ConfigSpec, spec_of
-from reconciler.model.violations import DefinitionCheck, Violation
 
 
 def _outline(obj: Object, settings: Settings) -> Outline:
@@ -20,9 +20,9 @@ def _outline(obj: Object, settings: Settings) -> Outline:
         zone = zone_named(spec["timezone"]).key
     # A setting holds only what other objects' facts depend on, so that a new admin refreshes nothing.
     defaults = {"connection": default_connection(builder), "timezone": zone}
-    builder.provides[keys.REPO_DEFAULTS] = Provision(value=defaults, owns=True)
+    builder.provides[facts.REPO_DEFAULTS] = Provision(value=defaults, owns=True)
     if "sample_probability" in spec:
-        builder.provides[keys.sampling_key()] = Provision(value=spec["sample_probability"])
+        builder.provides[facts.sampling_key()] = Provision(value=spec["sample_probability"])
     return Outline(builder.facts())
 
 

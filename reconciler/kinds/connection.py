@@ -8,14 +8,12 @@ from reconciler.kinds.common.checks import Data
 from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.parameters import guard_secret_variables
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model import keys
+from reconciler.model import facts
+from reconciler.model.connections import STORE_TYPES, compression_of
+from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
 from reconciler.model.facts import Dependency, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.objects import Object
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.specs import Mapped, ObjectSpec, spec_of
-from reconciler.model.stores import STORE_TYPES, compression_of
-from reconciler.model.violations import DefinitionCheck, Violation
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.names import default_schema, quote_name, schema_name
 
@@ -56,12 +54,12 @@ def _database(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
     }
     if isinstance(catalog := prod.get(rules_of(dialect).catalog_setting), str):
         value["catalog"] = schema_name(quote_name(catalog, dialect) if "-" in catalog else catalog, dialect)
-    builder.provides[keys.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
+    builder.provides[facts.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
     guard_secret_variables(builder)
     _provide_database(builder, spec)
     if "sample_probability" in spec:
-        builder.provides[keys.sampling_key(obj.name)] = Provision(value=spec["sample_probability"])
-    builder.provides[keys.schema_map_key(obj.name)] = Provision(value=_schemas_in_dev(spec, value["default_schema"]))
+        builder.provides[facts.sampling_key(obj.name)] = Provision(value=spec["sample_probability"])
+    builder.provides[facts.schema_map_key(obj.name)] = Provision(value=_schemas_in_dev(spec, value["default_schema"]))
     return Outline(builder.facts())
 
 
@@ -69,11 +67,13 @@ def _provide_database(builder: FactsBuilder, spec: ConnectionSpec) -> None:
     """Say which database a Connection leads to, as far as its definition tells."""
     names = [builder.obj.name, *filter(None, [spec.get("same_database_as")])]
     for name in names[1:]:
-        builder.need(keys.connection_key(name), Dependency(field="same_database_as"))
-    labels = [keys.connection_key(name) for name in names]
+        builder.need(facts.connection_key(name), Dependency(field="same_database_as"))
+    labels = [facts.connection_key(name) for name in names]
     if address := written_address(spec["type"], spec.get("prod", {})):
         labels.append(short_hash(address))
-    builder.provides |= {key: Provision() for key in (keys.DATABASES, *(f"{keys.DATABASE}{label}" for label in labels))}
+    builder.provides |= {
+        key: Provision() for key in (facts.DATABASES, *(f"{facts.DATABASE}{label}" for label in labels))
+    }
 
 
 def _store(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
@@ -83,7 +83,7 @@ def _store(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
             compression_of(preset)
     address = short_hash([spec["type"], *(prod.get(part) for part in _STORE_ADDRESS)])
     value = {"store": spec["type"], "format": preset, "address": address}
-    builder.provides[keys.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
+    builder.provides[facts.connection_key(obj.name)] = Provision(value=value, owns=True, grants=grants_in(spec))
     guard_secret_variables(builder)
     return Outline(builder.facts())
 

@@ -6,13 +6,11 @@ from typing import Literal, NotRequired, TypedDict
 from msgspec.structs import replace
 
 from reconciler.kinds.common.facts_builder import FactsBuilder
-from reconciler.kinds.common.placement import placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.protocol import Kind, Outline, Settings, Upstream
-from reconciler.model.facts import Dependency, Facts, Provision, Unresolved
-from reconciler.model.findings import Fault
-from reconciler.model.keys import dataset_key, table_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Dependency, Facts, Provision, Unresolved, dataset_key, table_key
 from reconciler.model.objects import Object
 from reconciler.model.specs import ObjectSpec, spec_of
 from reconciler.sql.names import column_name

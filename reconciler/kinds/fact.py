@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NotRequired
 
-from reconciler.expressions.zones import zone_named
+from reconciler.expressions.periods import zone_named
 from reconciler.kinds.common.dimensional_models import (
     DIMENSION,
     FACT,
@@ -20,9 +20,8 @@ from reconciler.kinds.common.dimensional_models import (
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.common.sql_resolution import TypeRule
-from reconciler.model.facts import Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import join_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Provision, join_key
 from reconciler.model.specs import spec_of
 
 

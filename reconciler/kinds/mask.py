@@ -6,9 +6,8 @@ from typing import Required
 
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model.facts import UNMASKED, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import mask_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import UNMASKED, Provision, mask_key
 from reconciler.model.masks import BUILT_IN, Method
 from reconciler.model.objects import Object
 from reconciler.model.specs import ObjectSpec, spec_of

@@ -3,10 +3,9 @@
 from typing import NotRequired
 
 from reconciler.kinds.common.facts_builder import FactsBuilder
-from reconciler.kinds.common.placement import default_connection
-from reconciler.kinds.common.scheduling import check_schedule
+from reconciler.kinds.common.placement import check_schedule, default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model import keys
+from reconciler.model import facts
 from reconciler.model.facts import Provision
 from reconciler.model.objects import Object
 from reconciler.model.specs import Mapped, ObjectSpec, spec_of
@@ -28,10 +27,10 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     defaults = {**spec["defaults"], "connection": default_connection(builder)}
     if isinstance(schedule := defaults.get("schedule"), dict):
         check_schedule(builder, {"timezone": "UTC", **schedule}, "defaults.schedule")
-    builder.provides[keys.project_key(obj.name)] = Provision(value=defaults, owns=True)
+    builder.provides[facts.project_key(obj.name)] = Provision(value=defaults, owns=True)
     if unit := spec.get("unit"):
-        builder.provides[keys.namespace_key(unit)] = Provision(value={"dev": f"{unit}_dev", "prod": unit})
-    builder.provides[keys.namespace_key(obj.name)] = Provision(value=spec["schema"], owns=True)
+        builder.provides[facts.namespace_key(unit)] = Provision(value={"dev": f"{unit}_dev", "prod": unit})
+    builder.provides[facts.namespace_key(obj.name)] = Provision(value=spec["schema"], owns=True)
     return Outline(builder.facts())
 
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from reconciler.environments import PROD, Environment
+from reconciler.model.diagnostics import DefinitionCheck
 from reconciler.model.facts import Facts, Provision
+from reconciler.model.masks import Retained
 from reconciler.model.objects import Directives, Object
-from reconciler.model.publication import Operation, Publication
-from reconciler.model.retained_marks import Retained
-from reconciler.model.runs import Job, Timing
-from reconciler.model.streams import Replication
 from reconciler.model.tables import Relation
-from reconciler.model.violations import DefinitionCheck
+from reconciler.model.transfers import Replication
+from reconciler.model.work import Job, Operation, Publication, Timing
 
 Settings = Callable[[str], Any]
 """Gives the value that some object provides for a key, or None."""

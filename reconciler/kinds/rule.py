@@ -7,11 +7,11 @@ from reconciler.expressions.freezes import parse_freeze
 from reconciler.kinds.common.checks import Data
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model import keys
+from reconciler.model import facts
+from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.facts import Provision
 from reconciler.model.objects import Object
 from reconciler.model.specs import RuleSpec, spec_of
-from reconciler.model.violations import DefinitionCheck, Violation
 
 
 def _outline(obj: Object, settings: Settings) -> Outline:
@@ -19,7 +19,7 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     if "freeze" in spec:
         with builder.checking("freeze"):
             parse_freeze(spec["freeze"], "UTC")
-    builder.provides[keys.RULES] = Provision(value=obj.name)
+    builder.provides[facts.RULES] = Provision(value=obj.name)
     return Outline(builder.facts())
 
 

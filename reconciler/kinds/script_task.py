@@ -8,20 +8,16 @@ from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import TASK_CHECKS, Data, exactly_one_of
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.parameters import BUILT_IN_PARAMETERS, ParameterValues, need_environment_variable
-from reconciler.kinds.common.placement import Placement, placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.protocol import Kind, Outline, RunContext, Settings
-from reconciler.model.facts import Dependency
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import file_key, variable_key
-from reconciler.model.objects import Object, script_file_name
+from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
+from reconciler.model.facts import Dependency, file_key, variable_key
+from reconciler.model.objects import Object, script_file_name, short_hash
 from reconciler.model.operations import RunScript
-from reconciler.model.runs import Job
 from reconciler.model.specs import TaskSpec, spec_of
 from reconciler.model.tables import TableName
-from reconciler.model.violations import DefinitionCheck, Violation
+from reconciler.model.work import Job
 
 _PROGRAM = "__main__.py"  # it hides no module, and the name of its file in the repo is no part of a version
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -7,9 +7,9 @@ from reconciler.expressions.templates import fill_sql
 from reconciler.kinds.common.checks import Data, key_fits_mode, with_has_a_template
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.template import use_template
+from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.modes import MODES, Mode
 from reconciler.model.specs import QuerySpec, TemplateValues, spec_of
-from reconciler.model.violations import DefinitionCheck, Violation
 
 _SOURCES_OF_SQL = ("sql", "sql_file", "template")
 _ABOUT_THE_TARGET = ("columns", "primary_key", "indexes", "privileges", "allow_data_loss")

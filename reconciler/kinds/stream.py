@@ -12,23 +12,29 @@ from reconciler.kinds.common.checks import Data, columns_are_distinct, one_of, r
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.masking import set_masks
 from reconciler.kinds.common.owned_relations import ensure_tables, meaningful_notes, provide_table, relation_of
-from reconciler.kinds.common.placement import placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, first_of_each
 from reconciler.kinds.pipeline.parser import row_step
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings, Upstream
 from reconciler.kinds.template import filled_steps, use_template
-from reconciler.model.facts import Facts
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import table_key
-from reconciler.model.objects import Object
-from reconciler.model.pipelines import Derive, Filter, PipelineStep, ReadQuery, Select
-from reconciler.model.publication import Publication
+from reconciler.model.diagnostics import DefinitionCheck, Violation
+from reconciler.model.facts import Facts, table_key
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.specs import ColumnNote, IndexSpec, Mapped, ObjectSpec, OwnerSpec, TemplateValues, spec_of
-from reconciler.model.streams import DetachStream, PrepareStream, Replication, StreamedTable
 from reconciler.model.tables import TableName
-from reconciler.model.violations import DefinitionCheck, Violation
+from reconciler.model.transfers import (
+    Derive,
+    DetachStream,
+    Filter,
+    PipelineStep,
+    PrepareStream,
+    ReadQuery,
+    Replication,
+    Select,
+    StreamedTable,
+)
+from reconciler.model.work import Publication
 from reconciler.sql.dialects.rules import dialects_with_change_log, rules_of
 from reconciler.sql.dialects.types import looks_beyond_its_row, normal_expression
 from reconciler.sql.names import quote_table

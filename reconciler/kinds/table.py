@@ -6,19 +6,16 @@ from typing import NamedTuple, NotRequired
 from reconciler.kinds.common.checks import COLUMNS_CHECK, Data
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.owned_relations import ensure_relation, provide_table, relation_of, without_descriptions
-from reconciler.kinds.common.placement import Placement, placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
-from reconciler.model.facts import Column, Provision, Storage
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import declaration_key
-from reconciler.model.objects import Object
+from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation, field_label, nearest
+from reconciler.model.facts import Column, Provision, Storage, declaration_key
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import DatabaseOperation, LoadRows, VerifyTable
-from reconciler.model.publication import Publication
 from reconciler.model.specs import ColumnNote, IndexSpec, Mapped, ObjectSpec, OwnerSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.model.violations import DefinitionCheck, FieldPath, Violation, field_label, nearest
+from reconciler.model.work import Publication
 from reconciler.sql.dialects.types import normal_expression, normal_type
 from reconciler.sql.names import column_spelling, stored_name
 

@@ -12,12 +12,10 @@ from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.placement import inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import limits
-from reconciler.model.facts import Dependency, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import slot_key, template_key
+from reconciler.model.diagnostics import DefinitionCheck, Fault
+from reconciler.model.facts import Dependency, Provision, slot_key, template_key
 from reconciler.model.objects import Object
 from reconciler.model.specs import Mapped, ObjectSpec, spec_of
-from reconciler.model.violations import DefinitionCheck
 from reconciler.sql.dialects.quoting import without_layout
 
 

@@ -6,14 +6,12 @@ from reconciler.expressions.dates import expand_dates
 from reconciler.kinds.common.checks import Data
 from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.parameters import BUILT_IN_PARAMETERS, check_name
-from reconciler.kinds.common.scheduling import PLAN_TIME
+from reconciler.kinds.common.placement import PLAN_TIME
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model.facts import Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import variable_key
+from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
+from reconciler.model.facts import Provision, variable_key
 from reconciler.model.objects import Object
 from reconciler.model.specs import Mapped, ObjectSpec
-from reconciler.model.violations import DefinitionCheck, Violation
 
 
 class VariableSpec(ObjectSpec, total=False):

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from reconciler.git.commits import write_shared_commit
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.repository import Git
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 REF = HEADS + "reconcile/lease"
 FORMAT = 1

@@ -11,10 +11,10 @@ from reconciler.git.commits import FileEdits, write_shared_commit
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.sharded_map import DamagedData, ShardedMap, subtree
 from reconciler.ledger.records import FORMAT, Head, Header, Published, ReleaseRecord, Unapproved, Waiting, from_store
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.masks import Retained
 from reconciler.model.objects import Object
 from reconciler.model.results import Release, Result
-from reconciler.model.retained_marks import Retained
 
 BRANCH = "reconcile/ledger"
 REF = HEADS + BRANCH

@@ -6,7 +6,7 @@ import secrets
 from typing import NamedTuple
 
 from reconciler.git.repository import Git
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.sessions.atomic_files import create_private
 
 KEY_VARIABLE = "RECONCILE_MASK_KEY"

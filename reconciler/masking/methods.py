@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reconciler.masking.key import MaskKey
-from reconciler.model.keys import without_catalog
+from reconciler.model.facts import without_catalog
 from reconciler.model.mask_propagation import marked_table
 from reconciler.model.masks import Mask, masks_for
 from reconciler.model.repo_state import RepoState, value_of

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from reconciler.model.aliases import Aliases
-from reconciler.model.keys import (
+from reconciler.model.facts import (
     DATABASES,
     TABLE,
     connection_key,

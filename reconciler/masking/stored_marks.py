@@ -7,13 +7,10 @@ from functools import partial
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.environments import PROD
-from reconciler.model.facts import UNLISTED
+from reconciler.model.facts import MASKING, TABLE, UNLISTED, split_table_key
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import MASKING, TABLE, split_table_key
 from reconciler.model.mask_propagation import marked_table, marks_on
-from reconciler.model.operations import WorkFailed
-from reconciler.model.repo_state import RepoState, facts_in, upstream
-from reconciler.model.retained_marks import (
+from reconciler.model.masks import (
     Retained,
     RowsFound,
     StoredMarks,
@@ -22,6 +19,8 @@ from reconciler.model.retained_marks import (
     marks_of,
     still_retained,
 )
+from reconciler.model.operations import WorkFailed
+from reconciler.model.repo_state import RepoState, facts_in, upstream
 from reconciler.sessions.addresses import address_of
 from reconciler.sessions.pool import SessionPool
 

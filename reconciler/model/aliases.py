@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from reconciler.model.facts import Facts
+from reconciler.model.facts import DATABASE, DATABASES, LISTING, Facts, connection_in, connection_key, on_connection
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import DATABASE, DATABASES, LISTING, connection_in, connection_key, on_connection
 from reconciler.model.repo_state import RepoState, facts_in, value_of
 
 

@@ -4,9 +4,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from reconciler.model.facts import UNLISTED, UNMASKED, Column, Dependency, Facts, Mark, Marks, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import TABLE, describe_key, without_catalog
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import (
+    TABLE,
+    UNLISTED,
+    UNMASKED,
+    Column,
+    Dependency,
+    Facts,
+    Mark,
+    Marks,
+    Provision,
+    describe_key,
+    without_catalog,
+)
 from reconciler.model.repo_state import RepoState, facts_in, provision_of
 
 

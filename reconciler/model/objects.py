@@ -1,18 +1,25 @@
-"""A definition, as read from YAML."""
+"""A definition, as read from YAML, and the digest of its content."""
 
 import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from hashlib import blake2b
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import Fault, Finding
 
 CONFIG_FILE = "reconcile.yaml"
 CONFIG_ID = "config:reconcile"
 DEFAULT_PROJECT = "default"
+
+
+def short_hash(*parts: object) -> str:
+    """Hash some values, to tell whether they changed. Stream positions are stored under these, so never alter it."""
+    return blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=6).hexdigest()
 
 
 def normalized_name(name: str) -> str:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from reconciler.model.masks import StoredMarks
 from reconciler.model.modes import Mode
-from reconciler.model.retained_marks import StoredMarks
 from reconciler.model.tables import ColumnSpec, Relation, TableName
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from reconciler.model.findings import Finding, has_errors
+from reconciler.model.diagnostics import Finding, has_errors
 from reconciler.model.objects import Edits, Object
 
 ChangeType = Literal["new", "changed", "delete"]

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from reconciler.model.facts import Dependency, Facts, Marks, Provision
-from reconciler.model.keys import LISTING, TABLE
+from reconciler.model.facts import LISTING, TABLE, Dependency, Facts, Marks, Provision
 from reconciler.model.objects import Edits, Object
 
 

@@ -1,12 +1,26 @@
-"""What `apply` and runs did. The ledger stores these, so fields are only ever added, with defaults."""
+"""What `apply` and runs did, and what `drift` found. The ledger stores results, so their fields are only added."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+
+from reconciler.model.tables import ColumnSpec, Index, TableName
 
 Status = Literal["published", "failed", "cancelled", "unapproved"]
 StageName = Literal["approval", "rules", "conditions", "quota", "publish"]
 STAGES: tuple[StageName, ...] = ("approval", "rules", "conditions", "quota", "publish")
+DriftCode = Literal[
+    "missing-table",
+    "wrong-kind",
+    "missing-column",
+    "extra-column",
+    "changed-type",
+    "missing-constraint",
+    "missing-privilege",
+    "changed-view",
+    "new-source-column",
+    "changed-source-type",
+]
 
 
 class Stage(Struct, frozen=True, omit_defaults=True):
@@ -70,3 +84,28 @@ class VersionReport(Struct, frozen=True):
     file: str
     definition: dict[str, Any]  # as it would be written, less its defaults
     runs: tuple[Run, ...] = ()
+
+
+class RelationInfo(Struct, frozen=True):
+    """A table or view as the database has it."""
+
+    table: TableName
+    columns: tuple[ColumnSpec, ...]
+    primary_key: tuple[str, ...] = ()
+    indexes: tuple[Index, ...] = ()
+    other_indexes: tuple[str, ...] = ()  # the names of those on expressions or on some rows
+    query: str | None = None  # of a view, as the database spells it
+
+
+class Drift(Struct, frozen=True):
+    table: TableName
+    code: DriftCode
+    message: str
+    repairable: bool  # without losing data
+    column: str | None = None
+
+
+class Drifted(NamedTuple):
+    id: str
+    drift: Drift
+    repaired: bool = False

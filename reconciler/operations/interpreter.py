@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from uuid import uuid4
 
 from reconciler.engines.base.protocol import Engine
-from reconciler.model.drift import Drift
 from reconciler.model.operations import (
     DatabaseOperation,
     EnsureTable,
@@ -15,8 +14,8 @@ from reconciler.model.operations import (
     VerifyTable,
     WorkFailed,
 )
-from reconciler.model.pipelines import PrepareCopy
-from reconciler.model.streams import DetachStream, PrepareStream
+from reconciler.model.results import Drift
+from reconciler.model.transfers import DetachStream, PrepareCopy, PrepareStream
 from reconciler.operations.planner import OperationFailed, PlannedOperation, blaming
 
 _Batches = dict[str, list[tuple[str, DatabaseOperation]]]  # by Connection, each operation with its object's id

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from reconciler.environments import Environment
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import PublishContext, Settings
-from reconciler.model.keys import table_key
+from reconciler.model.facts import table_key
 from reconciler.model.objects import Directives, Object
 from reconciler.model.operations import DropRelation, WorkFailed
 from reconciler.model.plans import Edit
-from reconciler.model.publication import Operation, Publication
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, value_of
 from reconciler.model.tables import Relation
+from reconciler.model.work import Operation, Publication
 from reconciler.planning.edits import all_table_directives
 
 

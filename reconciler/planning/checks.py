@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import Fault, Finding
 from reconciler.model.graphs import memoized_closure
 from reconciler.model.mask_propagation import marked_table
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in
-from reconciler.planning.explanations import EXPLAIN, ReleaseStates
-from reconciler.planning.gaps import UnmetDependency, unmet_dependencies
+from reconciler.planning.explanations import EXPLAIN, ReleaseStates, UnmetDependency, unmet_dependencies
 from reconciler.planning.guards import data_loss, guard_findings
-from reconciler.planning.relations import Difference, Requirements
+from reconciler.planning.scope import Difference, Requirements
 
 
 def findings_of(trial: ReleaseStates, requires: Requirements, stale: Mapping[str, Collection[str]]) -> list[Finding]:

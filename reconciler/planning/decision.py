@@ -1,18 +1,112 @@
-"""What a release would do. `plan` describes this value, and `apply` carries it out."""
+"""What a release would do, and in what order. `plan` describes this value, and `apply` carries it out."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from reconciler.model.findings import Finding
-from reconciler.model.keys import describe_key
+from reconciler.model.diagnostics import Finding
+from reconciler.model.facts import Dependency, describe_key
+from reconciler.model.graphs import reachable, shortest_path, strong_components
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Scope
-from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.model.repo_state import RepoState, downstream_graph, facts_in, providers_for, provision_of
 from reconciler.planning.checks import findings_of, inputs_that_differ
 from reconciler.planning.explanations import ReleaseStates
-from reconciler.planning.order import PublishOrder, publish_order
-from reconciler.planning.relations import Requirements, requirements
-from reconciler.planning.scope import Selection, select_with_requirements
+from reconciler.planning.scope import Requirements, Selection, requirements, select_with_requirements
+
+Edges = dict[str, set[str]]
+
+
+class PublishOrder(NamedTuple):
+    steps: list[tuple[str, ...]]  # each is published whole or not at all; refreshed objects are among them
+    waves: dict[str, int]
+    following: Edges
+
+
+def publish_order(
+    base: RepoState, candidate: RepoState, edits: Mapping[str, Edit], refreshed: Collection[str], requires: Requirements
+) -> PublishOrder:
+    active = {*edits, *refreshed}
+    flow: Edges = defaultdict(set, downstream_graph(candidate, active) if len(active) > 1 else {})
+    firm: Edges = defaultdict(set)  # these give way to nothing: a cycle of them is a group
+    for id in active:
+        for key, need in facts_in(candidate, id).needs.items():
+            for supplier in active.intersection(providers_for(candidate, id, key, need)):
+                flow[supplier].add(id)
+                if _shapes_it(base, candidate, key, need):
+                    firm[supplier].add(id)
+        for other, requirement in requires.get(id, {}).items():
+            if other in active:
+                firm[other].add(id)
+                if requirement.provides:
+                    flow[other].add(id)
+
+    following = _yielding(flow, firm)
+    groups = list(strong_components(sorted(active), lambda id: sorted(following[id])))[::-1]
+    deletes = {id for id, edit in edits.items() if edit.type == "delete"}
+    # Deletes that wait for nothing else come first, so that the room they free is there for the rest.
+    early = deletes - reachable(active - deletes, lambda id: following[id])
+    waves: dict[str, int] = {}
+    ready: dict[str, int] = defaultdict(int)
+    steps = []
+    for is_early in (True, False):
+        floor = max(waves.values(), default=0)
+        for position, group in enumerate(groups):
+            if (group[0] in early) == is_early:
+                members = _within_group(group, flow, deletes)
+                last = _number(members, max(floor, *(ready[id] for id in group)), flow, edits, waves)
+                for successor in (successor for id in group for successor in following[id]):
+                    ready[successor] = max(ready[successor], last)
+                rank = (0, min(group)) if edits.keys() & group else (1, position)
+                steps.append((last, rank, tuple(id for id in members if id in active)))
+    return PublishOrder([members for _, _, members in sorted(steps) if members], waves, following)
+
+
+def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency) -> bool:
+    """Whether the dependent object would come out differently if it were published before the key's provider."""
+    old, new = provision_of(base, key), provision_of(candidate, key)
+    if old is None or new is None or need.star or new.value is not None:
+        return (old and old.visible_to_readers()) != (new and new.visible_to_readers())
+    old_types, new_types = old.types(), new.types()
+    return any(old_types.get(column) != new_types.get(column) for column in need.columns)
+
+
+def _yielding(flow: Edges, firm: Edges) -> Edges:
+    """Return all edges but the data-flow ones that contradict `firm` ones: a reader drops a column before it goes."""
+    edges: Edges = defaultdict(set, {id: flow[id] | firm[id] for id in {*flow, *firm}})
+    for members in list(strong_components(list(edges), lambda id: edges[id])):
+        if len(members) > 1:
+            inside = set(members)
+            doubtful = sorted((id, user) for id in members for user in (flow[id] - firm[id]) & inside)
+            for id, user in doubtful:
+                edges[id].discard(user)
+            for id, user in doubtful:
+                if not shortest_path(user, id, lambda node: edges[node] & inside):  # noqa: B023
+                    edges[id].add(user)
+    return edges
+
+
+def _within_group(group: list[str], flow: Edges, deletes: set[str]) -> list[str]:
+    """Order a group so that providers are added first, then readers switch, and deletes come last."""
+    if len(group) == 1:
+        return group
+    inside = set(group)
+    ordered = strong_components(sorted(inside, reverse=True), lambda id: sorted(flow[id] & inside, reverse=True))
+    return sorted((id for members in list(ordered)[::-1] for id in sorted(members)), key=deletes.__contains__)
+
+
+def _number(members: list[str], start: int, flow: Edges, edits: Mapping[str, Edit], waves: dict[str, int]) -> int:
+    """Give a group's edits their waves, and return the last. An unchanged object takes up no wave."""
+    reached = dict.fromkeys(members, start)
+    last = start
+    for id in members:
+        wave = reached[id]
+        if id in edits:
+            wave = waves[id] = (last if edits[id].type == "delete" else wave) + 1
+        last = max(last, wave)
+        for user in flow[id] & reached.keys():
+            reached[user] = max(reached[user], wave)
+    return last
 
 
 class ReleaseRequest(NamedTuple):

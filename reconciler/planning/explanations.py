@@ -1,21 +1,45 @@
-"""Turns an unmet dependency into a finding, and names the edits that caused it."""
+"""Finds an object's unmet dependencies, turns each into a finding, and names the edits that caused it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from difflib import get_close_matches
 from heapq import nsmallest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from reconciler.model.findings import Fault
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import TABLE, describe_key, name_in
 from reconciler.model.graphs import reachable, shortest_path
-from reconciler.model.keys import TABLE, describe_key, name_in
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, downstream, facts_in, provision_of
-from reconciler.planning.gaps import UnmetDependency
-from reconciler.planning.grants import denied_by
-from reconciler.planning.relations import Columns, Difference
+from reconciler.planning.policy import denied_by, is_granted
+from reconciler.planning.scope import Columns, Difference
 
 _MOST_SLIPS = 20  # columns missing in one object; the search for what each meant reads them all
 _MOST_LISTED = 10
+
+
+class UnmetDependency(NamedTuple):
+    """A missing or ambiguous key or column, a denied access, a duplicate or a cycle."""
+
+    type: Literal["absent", "grant", "missing", "ambiguous", "count", "duplicate", "cycle"]
+    keys: tuple[str, ...] = ()
+    column: str = ""
+    field: str = ""
+
+
+def unmet_dependencies(snapshot: RepoState, id: str, people: Collection[str] = ()) -> Iterator[UnmetDependency]:
+    facts = facts_in(snapshot, id)
+    for key, need in facts.needs.items():
+        if need.absent != "fine" and not any(provider != id for provider in snapshot.providers(key)):
+            yield UnmetDependency("absent", (key,), field=need.field)
+        elif not is_granted(snapshot, key, need, facts.project, people):
+            yield UnmetDependency("grant", (key,), field=need.field)
+    for each in facts.unresolved:
+        yield UnmetDependency(each.reason, each.keys, each.column, each.field)
+    for key, provision in facts.without_aliases().items():
+        if provision.owns and sum(snapshot.providers(key).values()) > 1:
+            yield UnmetDependency("duplicate", (key,))
+    if facts.cycle:
+        yield UnmetDependency("cycle")
 
 
 class ReleaseStates(NamedTuple):

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from reconciler.expressions.literal_secrets import literal_secrets
-from reconciler.model.facts import Provision
-from reconciler.model.findings import Fault, Finding
-from reconciler.model.keys import declaration_key, name_in, split_table_key
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.facts import Provision, declaration_key, name_in, split_table_key
 from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Object
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in, provision_of

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.model.facts import Column, Dependency, Facts, Provision
-from reconciler.model.keys import object_key
+from reconciler.model.facts import Column, Dependency, Facts, Provision, object_key
 from reconciler.model.plans import Affected, Edit, Impact
 from reconciler.model.repo_state import RepoState, facts_in, value_of
 from reconciler.planning.edits import swapped_columns

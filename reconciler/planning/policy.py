@@ -1,10 +1,12 @@
-"""Who may approve and who may publish, by the governing objects of one state."""
+"""Who may approve, who may publish and who may use what, by the governing objects of one RepoState."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
+from reconciler.model.facts import Dependency
 from reconciler.model.objects import CONFIG_ID, Objects
 from reconciler.model.plans import Approval, Edit
+from reconciler.model.repo_state import RepoState, facts_in
 
 REPO = "repo"
 
@@ -65,3 +67,30 @@ class Policy:
         if project and project.problems:
             return {"approval": "admins"}  # what it meant to say is not known
         return project.spec if project else {}
+
+
+def is_granted(
+    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
+) -> bool:
+    return not denied_by(snapshot, key, need, project, people)
+
+
+def denied_by(
+    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
+) -> list[str]:
+    """Return the ids of the objects whose grants refuse the access: the key's owner, or else any of its providers.
+
+    A project may always use what it owns, and may read where it may write.
+    """
+    providers = snapshot.providers(key) if need.access else {}
+    owner = next((id for id, owns in providers.items() if owns), None)
+    askers = {(project or "").lower(), *(f"user:{person}" for person in people)}
+
+    def denies(id: str) -> bool:
+        facts = facts_in(snapshot, id)
+        grants = facts.provides[key].grants
+        if grants is None:
+            return False
+        return askers.isdisjoint({(facts.project or "/").lower(), *grants["write"], *grants[need.access]})
+
+    return sorted(filter(denies, [owner] if owner else providers))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import Fault, Finding
 from reconciler.model.objects import CONFIG_ID, Object
 from reconciler.model.plans import Quota, UnitUse
 from reconciler.model.repo_state import RepoState, facts_in

@@ -6,14 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from reconciler.model.aliases import Aliases
-from reconciler.model.facts import UNLISTED, UNMASKED, Mark, Marks, Provision
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.facts import MASKING, TABLE, UNLISTED, UNMASKED, Mark, Marks, Provision, name_in, without_catalog
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import MASKING, TABLE, name_in, without_catalog
 from reconciler.model.mask_propagation import distinct_marks, incoming, marked_table, marks_on, with_rule_of
+from reconciler.model.masks import ColumnOrigin, Retained, column_origins, marks_by_column, marks_of
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, downstream_graph, facts_in
-from reconciler.model.retained_marks import ColumnOrigin, Retained, column_origins, marks_by_column, marks_of
 from reconciler.planning.edits import all_table_directives
 
 _Place = tuple[str, str]  # a table's key, and a column's name in lower case

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from reconciler.expressions.freezes import Freeze, parse_freeze
-from reconciler.model.findings import Fault, Finding
-from reconciler.model.keys import REPO_DEFAULTS, RULES
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.facts import REPO_DEFAULTS, RULES
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in, value_of

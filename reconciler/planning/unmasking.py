@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from reconciler.model.facts import UNMASKED, Marks, Provision
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.facts import MASKING, TABLE, UNMASKED, UNMASKING, Marks, Provision, name_in, without_catalog
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import MASKING, TABLE, UNMASKING, name_in, without_catalog
 from reconciler.model.mask_propagation import incoming, marked_columns, marked_table, marks_on
 from reconciler.model.masks import Mask, mask_for, mask_named, may_show_more
 from reconciler.model.repo_state import RepoState, facts_in, value_of

@@ -6,24 +6,19 @@ from typing import NamedTuple
 
 from reconciler.approval.backlog import release_of, waiting_edits
 from reconciler.approval.verifier import ApprovalVerifier
-from reconciler.git.branches import complete_history, shared_branch
-from reconciler.git.refs import HEADS
+from reconciler.git.refs import HEADS, complete_history, shared_branch
 from reconciler.index.graph import Graph
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.lease import Lease, hold_lease
 from reconciler.ledger.ledger import Ledger, LedgerMoved
 from reconciler.ledger.records import FIRST_FORMAT, Header, Waiting
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.results import Result, Run
 from reconciler.planning.selectors import select
 from reconciler.publishing.drift import DriftReport, find_drift
-from reconciler.publishing.ledger_writer import LedgerWriter
-from reconciler.publishing.owed_runs import settle_runs
+from reconciler.publishing.ledger_writer import LedgerWriter, marks_after_rebuilds, record_marks, settle_runs
 from reconciler.publishing.publisher import Publisher
-from reconciler.publishing.retained_marks import marks_after_rebuilds, record_marks
 
 
 class Baseline(NamedTuple):
@@ -148,7 +143,7 @@ def _run(
     owed = {id: token for id, token in ledger.header.unrun.items() if not ledger.stale.get(id)}
     if not (options.run or owed):
         return outcome
-    from reconciler.running.run_graph import run_published  # which a plan need not load
+    from reconciler.running.runner import run_published  # which a plan need not load
 
     runs = run_published(workspace, ledger, live, published if options.run else (), owed)
     if done := [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]:

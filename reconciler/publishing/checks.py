@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from reconciler.approval.backlog import Failure
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Release, StageName

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from reconciler.environments import PROD
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
-from reconciler.model.drift import Drifted
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.graphs import strong_components
 from reconciler.model.operations import WorkFailed
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in, upstream
+from reconciler.model.results import Drifted
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import PlannedOperation, Transition, operations_for
-from reconciler.sessions.held import HeldSessions
+from reconciler.sessions.pool import HeldSessions
 
 
 class DriftReport(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from reconciler.index.documents import shown_document
+from reconciler.index.definition_files import shown_document
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import from_store
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Result, VersionReport
 from reconciler.planning.selectors import Filters, id_named, nothing_named
 

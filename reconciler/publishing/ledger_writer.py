@@ -1,7 +1,8 @@
-"""Saves the ledger during an apply."""
+"""Saves the ledger during an apply, with the runs that are still owed and the marks that old rows keep."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -10,12 +11,23 @@ from reconciler.git.commits import FileEdits
 from reconciler.git.refs import HEADS
 from reconciler.index import cache
 from reconciler.index.graph import Graph
-from reconciler.index.index import index_for_ledger
+from reconciler.index.index import index_for_ledger, live_state
 from reconciler.index.sources import SourceMaps
 from reconciler.index.timeline import Timeline
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.lease import Lease
-from reconciler.model.errors import CannotRun
+from reconciler.ledger.ledger import Ledger
+from reconciler.masking.stored_marks import checked_against_rows
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.mask_propagation import distinct_marks
+from reconciler.model.masks import Retained
+from reconciler.model.plans import Edit
+from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.planning.decision import Decision
+from reconciler.planning.edits import swapped_columns
+from reconciler.planning.retained_marks import carry_marks
+from reconciler.sessions.pool import SessionPool
+from reconciler.sessions.watchdog import Watchdog
 
 
 class LedgerWriter:
@@ -44,3 +56,70 @@ class LedgerWriter:
             with suppress(CannotRun):  # whatever is wrong with dev is no reason to lose these results
                 index |= Timeline(workspace, merged, dev, ledger.header.examined).for_ledger()
         return index
+
+
+def changes_rows(decision: Decision, edit: Edit) -> bool:
+    """Whether an edit is worth a run. A new description, comment, name or privilege is not."""
+    old, new = facts_in(decision.base, edit.old_id), facts_in(decision.candidate, edit.id)
+    is_same = (old.behaviour, old.rendered, old.owned_tables()) == (new.behaviour, new.rendered, new.owned_tables())
+    return edit.id in decision.refreshed or not is_same or bool(swapped_columns(edit))
+
+
+def owe_run(ledger: Ledger, decision: Decision, edit: Edit) -> None:
+    """Record the run that an edit is owed, now that it is live."""
+    unrun = dict(ledger.header.unrun)
+    was_owed = unrun.pop(edit.old_id, None)
+    if facts_in(decision.candidate, edit.id).runs == "once" and (was_owed or changes_rows(decision, edit)):
+        unrun[edit.id] = uuid4().hex
+    ledger.header = replace(ledger.header, unrun=unrun)
+
+
+def settle_runs(ledger: Ledger, owed: Mapping[str, str], done: Collection[str]) -> None:
+    """Clear the owed runs that are done. An object that was published again while it ran is still owed one."""
+    unrun = {id: token for id, token in ledger.header.unrun.items() if id not in done or owed.get(id) != token}
+    ledger.header = replace(ledger.header, unrun=unrun)
+    ledger.save(f"Record the run of {', '.join(sorted(done)[:5])}", {})
+
+
+class MarkRecorder:
+    """Records the marks that one pass of publishing leaves on old rows."""
+
+    def __init__(self, ledger: Ledger, live: RepoState) -> None:
+        self._ledger, self._live = ledger, live
+        self._before = ledger.retained_marks()
+
+    def before_publishing(self, candidate: RepoState, edits: Collection[Edit]) -> None:
+        """Add the marks that the edits would leave, and remove none, so that a kill during the pass loses no mark."""
+        for key, entry in carry_marks(self._live, candidate, edits, self._before).retained.items():
+            was = self._before.get(key, Retained())
+            names = sorted({*was.columns, *entry.columns})
+            columns = {
+                name: distinct_marks([*was.columns.get(name, ()), *entry.columns.get(name, ())]) for name in names
+            }
+            self._ledger.marks.put(key, Retained(columns, entry.token or uuid4().hex, was.cleared | entry.cleared))
+
+    def after_publishing(self, reached: RepoState, published: Collection[Edit]) -> None:
+        """Replace the marks recorded beforehand with those that the published edits really left."""
+        record_marks(self._ledger, carry_marks(self._live, reached, published, self._before).retained)
+
+
+def record_marks(ledger: Ledger, retained: Mapping[str, Retained]) -> None:
+    for key in {*ledger.marks.keys(), *retained}:
+        entry = retained.get(key)
+        if entry != ledger.marks.get(key):
+            ledger.marks.put(key, entry and replace(entry, token=entry.token or uuid4().hex))
+
+
+def marks_after_rebuilds(workspace: Workspace, ledger: Ledger) -> dict[str, Retained] | None:
+    """Ask the databases which old rows are gone, and return what the ledger should have. None if it has that."""
+    if not (retained := ledger.retained_marks()):
+        return None
+    live, pool = live_state(workspace, ledger), SessionPool(workspace.root, Watchdog(), workspace.tell)
+    try:
+        checked = checked_against_rows(live, retained, pool)
+    finally:
+        pool.close_idle()
+    left = carry_marks(live, live, (), checked).retained
+    # An empty table that reads marked rows gets its marks back. It keeps its token, or each apply would write anew.
+    left = {key: replace(entry, token=retained[key].token if key in retained else "") for key, entry in left.items()}
+    return left if left != retained else None

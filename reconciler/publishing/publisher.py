@@ -23,28 +23,24 @@ from reconciler.index.graph import Graph
 from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
-from reconciler.masking.error_redaction import redactor_for
+from reconciler.masking.redaction import redactor_for, written_secrets
 from reconciler.masking.same_database import refuse_same_database
-from reconciler.masking.secrets import written_secrets
-from reconciler.model.errors import CannotRun
+from reconciler.model.connections import redacted, spellings_of
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.facts import TABLE, connection_key
 from reconciler.model.graphs import reachable
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import TABLE, connection_key
-from reconciler.model.objects import Object
+from reconciler.model.masks import marks_of
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.plans import Edit
-from reconciler.model.redaction import redacted, spellings_of
 from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.results import Release, Result
-from reconciler.model.retained_marks import marks_of
 from reconciler.model.tables import Relation
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
 from reconciler.planning.decision import Decision, ReleaseRequest, decide, with_edits_applied
 from reconciler.publishing.checks import Notes, QuotaGate, plan_failures, release_failures, rule_failures
-from reconciler.publishing.ledger_writer import LedgerWriter
-from reconciler.publishing.owed_runs import changes_rows, owe_run
-from reconciler.publishing.retained_marks import MarkRecorder
-from reconciler.sessions.held import HeldSessions
+from reconciler.publishing.ledger_writer import LedgerWriter, MarkRecorder, changes_rows, owe_run
+from reconciler.sessions.pool import HeldSessions
 
 _BATCH_SECONDS = 10
 _DOUBT = " It may have taken effect: the next apply finds out."

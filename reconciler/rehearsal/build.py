@@ -14,18 +14,18 @@ from reconciler.engines.base.staging import ColumnPair, pair_columns
 from reconciler.engines.base.table_schema import TableSchema as Structure
 from reconciler.engines.base.table_schema import names_of
 from reconciler.environments import REHEARSAL
-from reconciler.model.keys import connection_key, table_key
+from reconciler.model.facts import connection_key, table_key
 from reconciler.model.modes import MODES
 from reconciler.model.operations import EnsureTable, LoadRows, RunSql, WorkFailed
 from reconciler.model.repo_state import provision_of
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.rehearsal import count_leaks, sample_visibility
+from reconciler.rehearsal import disclosure
+from reconciler.rehearsal.disclosure import Visibilities, Visibility
 from reconciler.rehearsal.proposed_tasks import BuildSteps, ProposedTasks
-from reconciler.rehearsal.sample_visibility import Visibilities, Visibility
 from reconciler.sql.facts import SqlFacts, TableColumns
+from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.names import stored_name
 from reconciler.sql.parsing import UnreadableSql
-from reconciler.sql.resolve import resolve_sql
 from reconciler.sql.screening import Screened, screened
 
 _WITHHELD = (
@@ -70,7 +70,7 @@ class RehearsalConnection:
         return table_key(self.name, table)
 
     def marks(self, table: TableName, names: Sequence[str]) -> Visibilities:
-        return sample_visibility.by_marks(self.proposed.live.snapshot, self.proposed.snapshot, self.key(table), names)
+        return disclosure.by_marks(self.proposed.live.snapshot, self.proposed.snapshot, self.key(table), names)
 
     def in_prod(self, table: TableName) -> ReadableTable | None:
         if table not in self._in_prod:
@@ -81,9 +81,7 @@ class RehearsalConnection:
             live, key = proposed.live.snapshot, self.key(table)
             if columns and not (proposed.is_own or live.providers(key) or live.users(key)):
                 raise NotRehearsed(f"no live definition declares or reads {table}, so only its author may rehearse it")
-            shown = sample_visibility.in_prod(
-                proposed.live.snapshot, proposed.snapshot, self.key(table), names_of(columns)
-            )
+            shown = disclosure.in_prod(proposed.live.snapshot, proposed.snapshot, self.key(table), names_of(columns))
             self._in_prod[table] = ReadableTable(place, columns, shown) if columns else None
         return self._in_prod[table]
 
@@ -131,7 +129,7 @@ class Build:
     def count(self, text: str, *, is_reviewed: bool = True) -> int:
         query = self.query(text)
         if not self._connection.proposed.is_own:
-            count_leaks.refuse_masked_test(query.facts, query.read, self._altered, is_reviewed=is_reviewed)
+            disclosure.refuse_masked_test(query.facts, query.read, self._altered, is_reviewed=is_reviewed)
         with hiding_row_errors(*query.read.values()):
             return int(self._scratch.ask(f"SELECT count(*) FROM (\n{query.text}\n) AS counted")[0][0])
 
@@ -141,7 +139,7 @@ class Build:
         One from a masked column is refused: it goes into other SQL, where no mask follows.
         """
         query = self.query(f"WITH asked (answer) AS (\n{text}\n) SELECT answer FROM asked")
-        if any(sample_visibility.of_query(query.facts, None, names_of(query.columns), {}, query.read).values()):
+        if any(disclosure.of_query(query.facts, None, names_of(query.columns), {}, query.read).values()):
             raise NotRehearsed("it comes from a masked column")
         value = self._scratch.text_sql("answer", "")
         with hiding_row_errors(*query.read.values()):
@@ -167,7 +165,7 @@ class Build:
                     self._guard_counts(table, steps, old, query, reviewed)
                 if run and query:
                     names = [*names_of(query.columns), *names_of(old.columns if old else ())]
-                    own = sample_visibility.strictest_by_column(
+                    own = disclosure.strictest_by_column(
                         pair for t in {table, former} for pair in self._connection.marks(t, names).items()
                     )
                     self._fill(table, run, query, query.facts if is_live else reviewed, own)
@@ -193,9 +191,9 @@ class Build:
             # A column of a declared type may refuse a value, and that is an answer too.
             takes_any_value = bool(steps.shape and steps.shape.query)
             uncompared = names - had - renamed if takes_any_value else set()
-            count_leaks.refuse_masked_counts(query.facts, reviewed, query.read, self._altered, uncompared)
-            altered = count_leaks.altered_columns(query.facts, reviewed, query.read, self._altered)
-        self._altered |= {(table, name) for name in ({*names, count_leaks.ROWS} if altered is None else altered)}
+            disclosure.refuse_masked_counts(query.facts, reviewed, query.read, self._altered, uncompared)
+            altered = disclosure.altered_columns(query.facts, reviewed, query.read, self._altered)
+        self._altered |= {(table, name) for name in ({*names, disclosure.ROWS} if altered is None else altered)}
 
     def _columns(
         self, steps: BuildSteps, old: ReadableTable | None, query: CheckedQuery | None = None
@@ -265,7 +263,7 @@ class Build:
         rows = RunSql(self._connection.name, table, "append", f"SELECT {values} FROM {self._database.table(old.place)}")
         if not self._connection.proposed.is_own:
             retyped = [was.name for column, was in kept.items() if column.type != was.type]
-            count_leaks.refuse_masked_change(retyped, old.visibility, "it changes the type of")
+            disclosure.refuse_masked_change(retyped, old.visibility, "it changes the type of")
         if kept:
             with hiding_row_errors(old.visibility):
                 self._scratch.fill(new.place, rows, [ColumnPair(column, column) for column in kept])
@@ -277,7 +275,7 @@ class Build:
             )
 
         return new._replace(
-            visibility=sample_visibility.strictest_by_column(
+            visibility=disclosure.strictest_by_column(
                 [*new.visibility.items(), *((c.name, carried(c, kept[c])) for c in kept)]
             )
         )
@@ -287,11 +285,11 @@ class Build:
     ) -> None:
         target, names = self.tables[table], names_of(query.columns)
         pairs = pair_columns(self._database, table, query.columns, target.columns)
-        shown = sample_visibility.of_query(query.facts, reviewed, names, own, query.read)
+        shown = disclosure.of_query(query.facts, reviewed, names, own, query.read)
         with hiding_row_errors(own, target.visibility, *query.read.values()):
             self._scratch.fill(target.place, replace(run, query=query.text), pairs)
         self.tables[table] = target._replace(
-            visibility=sample_visibility.strictest_by_column([*target.visibility.items(), *shown.items()])
+            visibility=disclosure.strictest_by_column([*target.visibility.items(), *shown.items()])
         )
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.engines.base.scratch import NotRehearsed
-from reconciler.model.keys import TABLE, row_filter_key, split_table_key
+from reconciler.model.facts import TABLE, row_filter_key, split_table_key
 from reconciler.model.modes import MODES, unique_key
 from reconciler.model.operations import DataTest, EnsureTable, WorkFailed
 from reconciler.model.rehearsals import FailedTest, TableChange
 from reconciler.model.repo_state import facts_in, provision_of
-from reconciler.model.runs import Job
 from reconciler.model.tables import TableName
+from reconciler.model.work import Job
 from reconciler.rehearsal.build import Build, RehearsalConnection, hiding_row_errors
-from reconciler.rehearsal.count_leaks import refuse_masked_change
+from reconciler.rehearsal.disclosure import refuse_masked_change
 from reconciler.rehearsal.proposed_tasks import BuildSteps, Outputs, build_steps_of
 from reconciler.rehearsal.report import TableBuilds, compare_builds
 from reconciler.running.task_set import TaskSet

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from reconciler.engines.base.scratch import NotRehearsed
 from reconciler.environments import REHEARSAL
-from reconciler.model.keys import ROW_FILTER, connection_key, describe_key, without_catalog
+from reconciler.model.facts import ROW_FILTER, connection_key, describe_key, without_catalog
 from reconciler.model.operations import EnsureTable, EnsureView, LoadRows, RunSql
 from reconciler.model.plans import Edit, Plan
 from reconciler.model.repo_state import downstream_graph, facts_in, value_of
-from reconciler.model.runs import Job
 from reconciler.model.tables import TableName
+from reconciler.model.work import Job
 from reconciler.operations.planner import Operations, Transition, operations_for
 from reconciler.planning.decision import with_edits_applied
-from reconciler.planning.grants import is_granted
+from reconciler.planning.policy import is_granted
 from reconciler.running.task_set import LiveTasks, TaskSet
 
 Outputs = dict[str, dict[str, str]]

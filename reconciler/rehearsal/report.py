@@ -13,9 +13,9 @@ from reconciler.masking.key import masking_key
 from reconciler.masking.methods import masked_rows
 from reconciler.model.rehearsals import ColumnChange, Row, Sample, TableChange
 from reconciler.model.tables import TableName
-from reconciler.rehearsal import sample_visibility
+from reconciler.rehearsal import disclosure
 from reconciler.rehearsal.build import ReadableTable, RehearsalConnection
-from reconciler.rehearsal.sample_visibility import Visibilities, Visibility
+from reconciler.rehearsal.disclosure import Visibilities, Visibility
 from reconciler.rehearsal.table_diff import (
     ComparedColumn,
     DiffCounts,
@@ -172,9 +172,9 @@ def _column_changes(
 
 def _visibilities(before: ReadableTable, after: ReadableTable, pairs: Sequence[ComparedColumn]) -> Visibilities:
     """Return each column's visibility. Both sides get the stricter, since an unchanged value is on both."""
-    shown = sample_visibility.strictest_by_column([*before.visibility.items(), *after.visibility.items()])
+    shown = disclosure.strictest_by_column([*before.visibility.items(), *after.visibility.items()])
     renamed = ((each.name, max(shown[side.name.lower()] for side in pair)) for pair in pairs for each in pair)
-    return sample_visibility.strictest_by_column([*shown.items(), *renamed])
+    return disclosure.strictest_by_column([*shown.items(), *renamed])
 
 
 def _samples(

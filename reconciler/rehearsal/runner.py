@@ -11,8 +11,8 @@ from reconciler.engines.base.scratch import PREFIX, NotRehearsed
 from reconciler.engines.registry import installed_spec
 from reconciler.environments import REHEARSAL
 from reconciler.expressions.scheduled_times import iso
-from reconciler.model.errors import CannotRun
-from reconciler.model.keys import connection_key, split_table_key, table_key
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.facts import connection_key, split_table_key, table_key
 from reconciler.model.operations import DropRelation, WorkFailed
 from reconciler.model.rehearsals import Rehearsal, TableChange, UnbuiltObject
 from reconciler.model.repo_state import RepoState, facts_in
@@ -20,7 +20,7 @@ from reconciler.rehearsal.build import RehearsalConnection
 from reconciler.rehearsal.objects import ObjectRehearser, RehearsalOptions, refuse_unless_query
 from reconciler.rehearsal.proposed_tasks import ProposedTasks, operations_of
 from reconciler.running.dependencies import TaskInstance
-from reconciler.running.run_graph import topological_order
+from reconciler.running.runner import topological_order
 from reconciler.sessions.addresses import Address
 from reconciler.sessions.watchdog import Watchdog
 

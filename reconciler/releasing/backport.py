@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 from reconciler.approval.settings import forge_of
 from reconciler.forges.local.merging import rebased
-from reconciler.git.branches import complete_history, shared_branch
 from reconciler.git.commits import FileEdits, user_identity, write_commit, write_shared_commit
+from reconciler.git.refs import complete_history, shared_branch
 from reconciler.git.repository import Git
 from reconciler.git.trees import CommitTree
 from reconciler.index.id_lists import BACKPORTED, DISMISSED, backported_text, read_backported
 from reconciler.index.index import state_at
 from reconciler.index.sources import Sources
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import Refused
+from reconciler.model.diagnostics import Refused
 from reconciler.model.plans import Edit
 from reconciler.model.pulls import PullRequest
-from reconciler.releasing.cutting import BranchEdit, commit_edits, push_branch
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
+from reconciler.releasing.release_branch import BranchEdit, commit_edits, push_branch
 from reconciler.views.markdown import backport_body
 
 BRANCH = "backport"

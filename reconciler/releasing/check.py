@@ -1,23 +1,29 @@
-"""The submission checks, on the working tree."""
+"""`check` and `submit`: checks the working tree, then commits, pushes and opens the pull request into dev."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
+from uuid import uuid4
 
 from msgspec.structs import replace
 
-from reconciler.git.branches import complete_history, find_branch, revision
+from reconciler.approval.settings import forge_of
+from reconciler.git.commits import user_identity
+from reconciler.git.refs import HEADS, complete_history, find_branch, revision, shared_branch
 from reconciler.index.id_lists import FOLDER
 from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
-from reconciler.model.findings import Fault, Finding, sorted_findings
-from reconciler.model.keys import TABLE, name_in
+from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused, sorted_findings
+from reconciler.model.facts import TABLE, name_in
 from reconciler.model.plans import WORKING_TREE, Plan, ReadCommit
+from reconciler.model.pulls import PullRequest
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
 from reconciler.planning.decision import Decision, ReleaseRequest, decide
 from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
+from reconciler.views.check import check_markdown
 
 LONGEST_REMARK = 128
 # Whether these stop a release depends on prod and on what ships together, which a submission does not settle.
@@ -91,3 +97,43 @@ def _against_prod(decision: Decision, prod: IndexedTree) -> Iterator[Finding]:
             elif differing := sorted({name for name, _ in here[1].types().items() ^ there.types().items()}):
                 message = f"{id} uses {table}, which differs on prod in {', '.join(differing)}"
                 yield edit.latest.report(Fault("table-schema-differs", message, fix, "warning", need.field, near))
+
+
+class Submitted(NamedTuple):
+    plan: Plan
+    pull: PullRequest | None = None  # None if the checks failed
+
+
+def submit(workspace: Workspace, remark: str) -> Submitted:
+    remark = remark.strip()
+    if not 0 < len(remark) <= LONGEST_REMARK:
+        raise Refused(f"the remark has {len(remark)} characters", f"say what changed in 1 to {LONGEST_REMARK}")
+    git, refs = workspace.git, workspace.refs
+    dev = shared_branch(refs, workspace.dev, "dev")
+    forge = forge_of(workspace)
+    plan, files = check(workspace, dev.name, forge.whoami())
+    if plan.blocked:
+        return Submitted(plan)
+    head = git.resolve("HEAD")
+    if not files and (head is None or git.is_ancestor(head, dev.commit or "")):
+        folders = ", ".join(workspace.config.get("paths") or ()) or "the folder of reconcile.yaml"
+        raise Refused(
+            f"there is nothing to submit: {workspace.dev} has all of it",
+            f"edit a definition first; they are the .yaml and .yml files under {folders} that git does not ignore",
+        )
+    user_identity(git)
+    branch = git.porcelain.current_branch()
+    if branch in ("", workspace.dev, workspace.prod):
+        words = re.findall(r"[a-z0-9]+", remark.lower())[:6]
+        branch = f"submit/{'-'.join([*words, uuid4().hex[:4]])}"
+        git.porcelain.switch_to_new(branch)
+    if files:
+        git.porcelain.commit((workspace.prefix + path for path in files), remark)
+    if refs.remote:
+        output = git.porcelain.push(refs.remote, f"{HEADS}{branch}:{HEADS}{branch}", "--quiet", "--set-upstream")
+        if output.status:
+            raise CannotRun(
+                f"your commit is on {branch}, but the push failed: {output.stderr}", "mend that, and submit again"
+            )
+    title = " ".join(remark.split())
+    return Submitted(plan, forge.open_pull(branch, workspace.dev, title, check_markdown(plan, forge.comment_limit), ()))

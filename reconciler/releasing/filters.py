@@ -6,9 +6,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from reconciler.definitions import kind_names
-from reconciler.expressions.zones import zone_named
+from reconciler.expressions.periods import zone_named
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import normalized_name
 from reconciler.planning.selectors import Filters
 

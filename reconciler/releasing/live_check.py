@@ -6,20 +6,18 @@ from datetime import UTC, datetime
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.environments import PROD
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
-from reconciler.model.drift import RelationInfo
-from reconciler.model.facts import Provision
-from reconciler.model.findings import Fault, Finding
-from reconciler.model.keys import TABLE, connection_key, name_in, split_table_key
+from reconciler.index.workspace import Workspace, open_ledger
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.facts import TABLE, Provision, connection_key, name_in, split_table_key
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import facts_in, provider_of
+from reconciler.model.results import RelationInfo
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import Transition, operations_for
 from reconciler.planning.decision import Decision
-from reconciler.sessions.held import HeldSessions
+from reconciler.sessions.pool import HeldSessions
 from reconciler.sql.dialects.types import normal_type
 
 

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from reconciler.approval.merge_diff import MergeDiff, diff_to
 from reconciler.approval.settings import prod_of
-from reconciler.git.branches import complete_history, find_branch, shared_branch
-from reconciler.git.commits import merge_commit
-from reconciler.git.log import Commit, commits_between
+from reconciler.git.commits import Commit, commits_between, merge_commit
+from reconciler.git.refs import complete_history, find_branch, shared_branch
 from reconciler.index.id_lists import ADOPTED, read_listed
 from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import CannotRun, Fault, Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
@@ -23,7 +21,7 @@ from reconciler.planning.decision import ReleaseRequest, decide
 from reconciler.planning.edits import meaningful, releasable, with_renames
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import conflicts, described
-from reconciler.releasing.standing import LedgerStatus
+from reconciler.releasing.states import LedgerStatus
 
 _PROPOSE = "release with `reconcile propose`, which takes each object as it is on dev"
 

@@ -9,13 +9,13 @@ from reconciler.index.id_lists import DISMISSED, ListedVersion, read_listed
 from reconciler.index.index import IndexedTree
 from reconciler.index.timeline import BranchVersion, Timeline
 from reconciler.index.workspace import Workspace
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import Edit, Pending, Submission
 from reconciler.model.plans import PendingState as PendingState
 from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
+from reconciler.planning.pending_states import Version, three_way_state
 from reconciler.planning.selectors import Filters
-from reconciler.planning.states import Version, three_way_state
 
 
 class BranchComparison:

@@ -6,20 +6,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.git.branches import complete_history
+from reconciler.git.refs import complete_history
 from reconciler.index.index import IndexedTree, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.records import to_store
-from reconciler.model.errors import CannotRun, Refused
-from reconciler.model.findings import Fault, Finding
+from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused
 from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit, Scope
 from reconciler.planning.decision import Decision, Prospect, ReleaseRequest, decide, prospect_of
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 from reconciler.planning.selectors import NO_FILTERS, Filters, id_named, select
 from reconciler.releasing.pending import BranchComparison
-from reconciler.releasing.standing import LedgerStatus
-from reconciler.releasing.states import dev_and_prod, prod_or_nothing
+from reconciler.releasing.states import LedgerStatus, dev_and_prod, prod_or_nothing
 
 
 class PlanOptions(NamedTuple):

@@ -6,16 +6,16 @@ from typing import NamedTuple
 from reconciler.approval.verifier import RELEASE_BRANCH
 from reconciler.index.id_lists import ADOPTED, ListedVersion, listed_text
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import Refused
+from reconciler.model.diagnostics import Refused
 from reconciler.model.objects import CONFIG_ID, digest_of
 from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
 from reconciler.planning.policy import scopes_of
 from reconciler.planning.selectors import NO_FILTERS, select
-from reconciler.releasing.cutting import BranchEdit, branch_name, commit_edits, push_branch
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.plan import PendingPlanner, PlanOptions
-from reconciler.releasing.standing import LedgerStatus
+from reconciler.releasing.release_branch import BranchEdit, branch_name, commit_edits, push_branch
+from reconciler.releasing.states import LedgerStatus
 from reconciler.views.markdown import release_body
 
 

@@ -1,23 +1,54 @@
-"""Plans a pull request, and posts the plan to the forge."""
+"""Plans a pull request, or a commit of GitHub's merge queue, and posts the plan to the forge."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from reconciler.approval.settings import prod_of
 from reconciler.forges.ci import CiJob
+from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protocol import Forbidden, Forge
-from reconciler.git.branches import branch, revision, shared_branch
+from reconciler.git.commits import commits_between
+from reconciler.git.refs import branch, revision, shared_branch
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun, Finding, sorted_findings
 from reconciler.model.plans import Plan, ReadCommit
 from reconciler.model.pulls import PullRequest
 from reconciler.releasing.comment import update_plan_comment
 from reconciler.releasing.merge_plan import MergePlanner
-from reconciler.releasing.queue_plan import plan_queue
-from reconciler.releasing.standing import LedgerStatus
+from reconciler.releasing.states import LedgerStatus
 from reconciler.views.markdown import plan_markdown
 from reconciler.views.plan_words import plan_summary
+
+
+def plan_queue(workspace: Workspace, base: str, commit: str, *, require_approval: bool) -> tuple[Plan, Forge]:
+    """Plan the last pull request in `commit`, on top of those ahead of it.
+
+    An error in one of those blocks it too, since GitHub can merge a whole group when only its last commit passes.
+    """
+    refs = workspace.refs
+    queued = queued_commits(refs, base)  # before the base, so that an entry which merges meanwhile is in one of them
+    planner = MergePlanner(workspace, shared_branch(refs, base, "prod"), online=True)
+    tip, forge = planner.base.commit or "", planner.standing.forge
+    if commit not in queued or commit == tip or not workspace.git.is_ancestor(tip, commit):
+        raise CannotRun(
+            f"commit {commit[:10]} is not waiting in the merge queue of {base}, or {base} has moved since",
+            "if its pull request is still open and has left the queue, add it again",
+        )
+
+    def plan_entry(id: str) -> Plan:
+        head = ReadCommit("head", f"pull request {queued[id]} in the merge queue", id)
+        return planner.plan(head, forge.pull(queued[id]), require_approval=require_approval)
+
+    errors_ahead: list[Finding] = []
+    for entry in reversed(commits_between(workspace.git, tip, commit).values()):
+        if entry.id in queued and entry.id != commit:
+            errors_ahead += (finding for finding in plan_entry(entry.id).findings if finding.severity == "error")
+            planner.assume_merged(forge.pull(queued[entry.id]), entry)
+    plan = plan_entry(commit)
+    return replace(plan, findings=sorted_findings([*plan.findings, *errors_ahead])), forge
 
 
 class MergePlanOptions(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from reconciler.git.branches import shared_branch
+from reconciler.git.refs import shared_branch
 from reconciler.index.index import IndexedTree
 from reconciler.index.workspace import Workspace
 from reconciler.model.plans import Plan

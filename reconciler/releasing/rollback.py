@@ -1,25 +1,31 @@
-"""Proposes the versions from before a release."""
+"""Rebuilds a past release from the ledger, and proposes the versions from before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import cache
 
 from msgspec.structs import replace
 
 from reconciler.approval.backlog import is_stalled
+from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.definitions import dump_definition, read_file
-from reconciler.index.documents import document_of
+from reconciler.index.definition_files import document_of, parse_or_last_readable
 from reconciler.index.sources import Sources
 from reconciler.index.workspace import Workspace
+from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import ReleasedChange
-from reconciler.model.errors import CannotRun, Refused
-from reconciler.model.objects import Directives, digest_of
-from reconciler.model.plans import Edit
-from reconciler.model.repo_state import facts_in
+from reconciler.model.diagnostics import CannotRun, Refused
+from reconciler.model.objects import Directives, Object, digest_of
+from reconciler.model.plans import Edit, Plan
+from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.results import Release
-from reconciler.planning.undoing import rollback_version
-from reconciler.releasing.cutting import BranchEdit, commit_edits
+from reconciler.planning.decision import ReleaseRequest, decide, with_edits_applied
+from reconciler.planning.edits import rollback_version
+from reconciler.planning.planner import describe
+from reconciler.planning.policy import Policy
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.propose import Proposal, propose_commit
+from reconciler.releasing.release_branch import BranchEdit, commit_edits
 
 
 def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Proposal:
@@ -67,3 +73,30 @@ def _undoing(
     text = dump_definition(document_of(restored)).encode()
     (rewritten,) = read_file(then.file, lambda path: text if path == then.file else earlier.tree.read(path)).objects
     return BranchEdit(Edit(now, rewritten), earlier.tree, text) if rewritten.digest != now.digest else None
+
+
+def released_edit(workspace: Workspace, ledger: Ledger, commit: str, change: ReleasedChange) -> Edit:
+    before = _version_in(workspace, ledger, change.old_commit, change.old_id) if change.old_commit else None
+    after = _version_in(workspace, ledger, commit, change.id) if change.digest else None
+    if not (before or after):
+        raise CannotRun(f"commit {commit[:10]} does not say what became of {change.id}", "run `git fetch`")
+    return Edit(before, after)
+
+
+def replanned(prod: RepoState, edits: Sequence[Edit]) -> Plan:
+    """Plan these edits against what prod has now, which costs less than going back in time."""
+    offered = {edit.id: edit for edit in edits}
+    base = with_edits_applied(prod, (Edit(edit.after, edit.before) for edit in edits))
+    plan = describe(decide(base, ReleaseRequest(offered, offered)), Policy(prod.object), datetime.now(UTC))
+    return replace(plan, findings=(), approvals=(), refreshed=())  # those would be today's, not the release's
+
+
+def _version_in(workspace: Workspace, ledger: Ledger, commit: str, id: str) -> Object | None:
+    """Find an object at a commit. It is mostly in the file that has it now, which saves reading all other changes."""
+    tree, published = workspace.tree(commit), ledger.published(id)
+    known = ledger.approved(id) or (published.object if published else None)
+    if known and workspace.git.entry(commit, workspace.prefix + known.file):
+        for obj in parse_or_last_readable(known.file, tree, tree).objects:
+            if obj.id == id:
+                return obj
+    return ApprovalVerifier(workspace, ledger).merged.moved(tree)[0].object(id)

@@ -1,14 +1,29 @@
-"""The states of the repo that commands start from."""
+"""The states that commands start from: dev, prod, and what the ledger says is approved and live."""
 
-from typing import Literal
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, Literal
 
-from reconciler.git.branches import branch, complete_history, find_branch, shared_branch
-from reconciler.git.refs import HEADS
-from reconciler.index.index import live_state, state_at, working_state
+from reconciler.approval.backlog import edit_from_live, is_stalled
+from reconciler.approval.verifier import ApprovalVerifier
+from reconciler.forges import open_forge
+from reconciler.forges.protocol import Forge
+from reconciler.git.commits import Commit
+from reconciler.git.refs import HEADS, branch, complete_history, find_branch, shared_branch
+from reconciler.index.index import IndexedTree, live_state, state_at, working_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
-from reconciler.model.plans import ReadCommit, UnitUse
-from reconciler.model.repo_state import RepoState
+from reconciler.ledger.ledger import Ledger
+from reconciler.model.diagnostics import Fault, Finding
+from reconciler.model.objects import digest_of
+from reconciler.model.plans import Edit, ReadCommit, UnitUse
+from reconciler.model.pulls import PullRequest
+from reconciler.model.repo_state import RepoState, facts_in, providers_for
+from reconciler.planning.approval import needs_pull_request
+from reconciler.planning.decision import Decision
+from reconciler.planning.edits import meaningful
+from reconciler.planning.guards import guard_findings
+from reconciler.planning.policy import Policy
 from reconciler.planning.quota import uses_in
 
 
@@ -34,7 +49,7 @@ def prod_or_nothing(workspace: Workspace) -> ReadCommit:
 def repo_state_of(workspace: Workspace, env: Literal["dev", "prod"]) -> RepoState:
     """Return what is live, for prod. For dev, return that branch or, if there is none, the working tree."""
     if env == "prod":
-        from reconciler.index.latest_ledger import open_ledger  # slow to import, and a plan has no use for it
+        from reconciler.index.workspace import open_ledger  # slow to import, and a plan has no use for it
 
         return live_state(workspace, open_ledger(workspace, fetch=False))
     dev = find_branch(workspace.refs, workspace.dev, "dev")
@@ -48,3 +63,79 @@ def unit_use(workspace: Workspace, *, of_dev: bool) -> list[UnitUse]:
     else:
         snapshot = state_at(workspace, branch(workspace.refs, workspace.prod, "prod").commit).snapshot
     return uses_in(snapshot, snapshot.ids())
+
+
+class LedgerStatus:
+    """The ledger as a plan sees it. With `online`, it is fetched, and newer merges are verified with the forge."""
+
+    def __init__(self, workspace: Workspace, prod: IndexedTree, *, online: bool) -> None:
+        self._workspace = workspace
+        refs, tip = workspace.refs, prod.sources.history.commit
+        commit = refs.current(ledger_branch.REF) if online else refs.last_seen(ledger_branch.REF)
+        ledger = Ledger.at(refs, commit, workspace.prefix)
+        self.verifier = ApprovalVerifier(workspace, ledger) if ledger else None
+        self.policy = self.verifier.policy if self.verifier else Policy(prod.snapshot.object)
+        self._unexamined: Collection[str] = ()
+        if self.verifier and ledger and tip and tip != (examined := ledger.header.examined):
+            shared = refs.last_seen(HEADS + self.branch("prod")) or tip
+            if not (workspace.git.is_ancestor(examined, tip) and workspace.git.is_ancestor(tip, shared)):
+                return  # another branch, or this clone's prod is not the team's, or prod was rewritten
+            if online or (self.policy.config["forge"]["type"] == "local" and not refs.remote):
+                self.verifier.verify(tip)
+                self.policy = self.verifier.policy
+            else:
+                self._unexamined = meaningful(prod.sources.moved(workspace.tree(examined))[1])
+
+    @cached_property
+    def forge(self) -> Forge:
+        return self.verifier.forge if self.verifier else open_forge(self._settings["forge"], self._workspace.refs)
+
+    def branch(self, role: str) -> str:
+        return str(self._settings["branches"][role])
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.policy.config or self._workspace.config
+
+    def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
+        if self.verifier:
+            self.verifier.assume_merged(pull, commit)
+            self.policy = self.verifier.policy
+
+    def guarded(self, decision: Decision) -> Decision:
+        """Add the findings against live versions that differ from prod's: it is those that have data to lose."""
+        if self.verifier is None:
+            return decision
+        ledger, base, candidate = self.verifier.ledger, decision.base, decision.candidate
+        stalled = [edit for edit in decision.edits.values() if is_stalled(ledger, edit.old_id)]
+        if not stalled:
+            return decision
+        moot = {finding for edit in stalled for finding in guard_findings(base, candidate, edit)}
+        real = [each for each in (edit_from_live(ledger, edit) for edit in stalled) if each.versions]
+        live = base.with_edits({each.old_id: None for each in stalled} | {each.old_id: each.before for each in real})
+        findings = [finding for finding in decision.findings if finding not in moot]
+        findings += (finding for edit in real for finding in guard_findings(live, candidate, edit))
+        return decision._replace(findings=findings)
+
+    def findings(self, decision: Decision, adopted: Collection[str] = ()) -> Iterator[Finding]:
+        if self.verifier is None:
+            return
+        ledger = self.verifier.ledger
+        behind = {*ledger.waiting.keys(), *ledger.unapproved.keys(), *self._unexamined}
+        for id, edit in decision.edits.items() if behind else ():
+            record = ledger.unapproved.get(edit.old_id) or ledger.unapproved.get(id)
+            if record and not record.hidden and id not in adopted:
+                from_approved = Edit(ledger.approved(edit.old_id), edit.after)
+                goes_back = digest_of(from_approved.before) == digest_of(edit.after)
+                if not goes_back and needs_pull_request(self.policy, from_approved):
+                    message = f"prod's version of {id} was never approved, so no change to it can go live"
+                    fix = "first have it reviewed with `reconcile propose --adopt`, or return prod to the approved one"
+                    yield edit.latest.report(Fault("unapproved-base", message, fix))
+            for key, need in facts_in(decision.candidate, id).needs.items():
+                for other in (
+                    behind.intersection(providers_for(decision.candidate, id, key, need)) - decision.edits.keys()
+                ):
+                    if need.absent != "fine" and other not in adopted:
+                        message = f"{id} needs {other}, whose version on prod is not live"
+                        fix = f"run `reconcile apply`, and see `reconcile history {other}`"
+                        yield edit.latest.report(Fault("not-live", message, fix, "warning", need.field))

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import DAY, bounds_of, now, times_between
 from reconciler.model import limits
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.graphs import reachable
 from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance, awaited_times, waits_of
-from reconciler.running.run_graph import RunGraph, progress, run_graph, topological_order
 from reconciler.running.run_request import period_for
-from reconciler.running.runner import Runner
+from reconciler.running.runner import RunGraph, Runner, progress, run_graph, topological_order
 from reconciler.running.task_set import TaskSet
 
 

@@ -20,7 +20,7 @@ from reconciler.expressions.scheduled_times import (
     times_between,
 )
 from reconciler.model.graphs import reachable
-from reconciler.model.runs import Timing, Wait
+from reconciler.model.work import Timing, Wait
 
 
 class TaskInstance(NamedTuple):

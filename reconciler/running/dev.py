@@ -11,14 +11,14 @@ from reconciler.index.index import IndexedTree, live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
-from reconciler.model.errors import Refused
-from reconciler.model.keys import TABLE, connection_key, table_key
+from reconciler.model.diagnostics import Refused
+from reconciler.model.facts import TABLE, connection_key, table_key
 from reconciler.model.objects import Directives, Object
 from reconciler.model.operations import RunWork, WorkFailed
 from reconciler.model.plans import Edit
 from reconciler.model.repo_state import RepoState, facts_in, provider_of
-from reconciler.model.runs import Job
 from reconciler.model.tables import TableName
+from reconciler.model.work import Job
 from reconciler.operations.planner import Operations, Transition, operations_for
 from reconciler.running.task_set import TaskSet, connections_in
 from reconciler.sessions.addresses import resolved_address

@@ -1,30 +1,34 @@
-"""What an export would write now. It reads the sources, and writes nothing."""
+"""What an export would write now, and the folders of a file store. Nothing here writes."""
 
 from datetime import datetime
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import cast
 
 import pyarrow as pa
 
 from reconciler.engines.base.protocol import Engine
+from reconciler.environments import Environment
 from reconciler.expressions.cron import parse_cron
+from reconciler.expressions.periods import zone_named
 from reconciler.expressions.scheduled_times import now, times_after
-from reconciler.expressions.zones import zone_named
 from reconciler.kinds import kind_of
-from reconciler.masking.error_redaction import redactor_for
 from reconciler.masking.key import MaskKey, masking_key
 from reconciler.masking.methods import as_text
-from reconciler.model.errors import CannotRun, Refused
-from reconciler.model.exports import Entity, EntityPreview, Export, Partition, Preview
+from reconciler.masking.redaction import redactor_for
+from reconciler.model.connections import STORE_TYPES, FolderEntry
+from reconciler.model.diagnostics import CannotRun, Refused
+from reconciler.model.facts import connection_key
+from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import Write, WriteTable
-from reconciler.model.repo_state import facts_in
-from reconciler.model.stores import STORE_TYPES
+from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.model.transfers import Entity, EntityPreview, Export, Partition, Preview, Write, WriteTable
 from reconciler.running.task_set import TaskSet
-from reconciler.sessions.addresses import address_of
+from reconciler.sessions.addresses import Address, address_of
 from reconciler.sessions.pool import SessionPool
 from reconciler.sessions.watchdog import Watchdog
+from reconciler.storage import open_store
 from reconciler.transfer.endpoints import Endpoints
 from reconciler.transfer.exports.entity_reader import EntityReader
 from reconciler.views.previews import BY_HAND
@@ -100,3 +104,29 @@ def _entity(endpoints: Endpoints, key: MaskKey, rows: int, entity: Entity, outpu
 
 def _texts(batch: pa.RecordBatch) -> list[tuple[str | None, ...]]:
     return list(zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True))
+
+
+def find_connection(snapshot: RepoState, name: str, environment: Environment) -> Object:
+    """Find a Connection. For prod, pass the live state: secrets go only where an approved definition sends them."""
+    found = snapshot.object(connection_key(name.removeprefix("connection:")))
+    if found is None and not environment.is_production:
+        fix = "check the name, and that `reconcile check` can read its file"
+        raise CannotRun(f"the working tree has no Connection {name}", fix)
+    if found is None:
+        raise CannotRun(f"no Connection {name} is live", "check the name; publish it first, or pass --env dev")
+    if found.problems:
+        fault = found.problems[0]
+        raise CannotRun(f"{fault.file}:{fault.line}: {fault.message}", fault.fix)
+    if environment.connection_settings(found) is None:
+        raise CannotRun(f"Connection {found.name} has no `{environment.name}` settings", "add them")
+    return found
+
+
+def list_folder(connection: Object, environment: Environment, root: Path, path: str) -> tuple[str, list[FolderEntry]]:
+    """Return a folder's location and its entries."""
+    try:
+        with open_store(*Address.of(connection, environment)[:2], root) as store:
+            entries = store.list(path)
+            return store.location(path), entries
+    except WorkFailed as failure:
+        raise (Refused if failure.code in ("bad-path", "missing-file") else CannotRun)(failure.message) from None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from reconciler.index.index import working_state
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.results import Run
 from reconciler.planning.selectors import id_named

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from reconciler.engines.base.protocol import Engine
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
+from reconciler.model.connections import STORE_TYPES
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.operations import LoadResult, RunWork, Unreachable, WorkFailed
-from reconciler.model.stores import STORE_TYPES
 from reconciler.operations.interpreter import Interpreter
 from reconciler.running.run_request import PreparedRun
 from reconciler.sessions.pool import SessionPool

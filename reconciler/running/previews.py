@@ -11,12 +11,12 @@ from reconciler.expressions.literal_secrets import literal_secrets, without_secr
 from reconciler.expressions.scheduled_times import DAY, bounds_of, period_of
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import RunContext
-from reconciler.model.errors import CannotRun, Refused
-from reconciler.model.keys import variable_key
+from reconciler.model.diagnostics import CannotRun, Refused
+from reconciler.model.facts import variable_key
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, value_of
-from reconciler.model.runs import Job, Timing
+from reconciler.model.work import Job, Timing
 
 
 def timing_of(obj: Object, snapshot: RepoState) -> Timing:

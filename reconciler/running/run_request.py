@@ -9,17 +9,16 @@ from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import iso, period_name, period_of
 from reconciler.kinds import kind_of
-from reconciler.masking.error_redaction import ErrorRedactor, redactor_for
-from reconciler.masking.secrets import Secrets
+from reconciler.masking.redaction import ErrorRedactor, Secrets, redactor_for
 from reconciler.masking.stored_marks import marks_to_store
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import TABLE, split_table_key
+from reconciler.model.facts import TABLE, split_table_key
+from reconciler.model.masks import StoredMarks
 from reconciler.model.modes import MODES
+from reconciler.model.objects import short_hash
 from reconciler.model.operations import LoadOptions, Period
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, providers_for
-from reconciler.model.retained_marks import StoredMarks
-from reconciler.model.runs import Job
 from reconciler.model.tables import TableName
+from reconciler.model.work import Job
 from reconciler.operations.planner import Operations
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.task_set import TaskSet

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from reconciler.expressions.scheduled_times import iso
 from reconciler.index.workspace import Workspace
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.job_executor import RunOutcome

@@ -15,16 +15,16 @@ from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import RunContext
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
+from reconciler.masking.redaction import Secrets, secrets_in_environment, written_secrets
 from reconciler.masking.same_database import refuse_same_database
-from reconciler.masking.secrets import Secrets, secrets_in_environment, written_secrets
 from reconciler.masking.stored_marks import without_rebuilt_marks
+from reconciler.model.facts import connection_key
 from reconciler.model.graphs import reachable
-from reconciler.model.keys import connection_key
+from reconciler.model.masks import marks_of
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, downstream, facts_in, upstream, value_of
-from reconciler.model.retained_marks import marks_of
-from reconciler.model.runs import Job, Timing
+from reconciler.model.work import Job, Timing
 from reconciler.operations.planner import Operations
 from reconciler.sessions.addresses import address_of
 from reconciler.sessions.pool import SessionPool

@@ -6,8 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 from reconciler.definitions import json_schema, read_file
 from reconciler.engines.registry import has_engine
-from reconciler.model.errors import CannotRun
-from reconciler.model.stores import STORE_TYPES
+from reconciler.model.connections import STORE_TYPES
+from reconciler.model.diagnostics import CannotRun
 from reconciler.scaffold.filling import fill, scalar
 from reconciler.sql.dialects import EMBEDDED_DIALECT, dialect_named
 from reconciler.sql.dialects.rules import rules_of

@@ -15,12 +15,11 @@ from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.repository import Git
 from reconciler.index.workspace import repository_top
 from reconciler.ledger.ledger import REF as LEDGER
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE
-from reconciler.scaffold.addresses import is_pinned, read_remote
 from reconciler.scaffold.connection import CONNECTION_FILE, DatabaseChoice, connection_text
 from reconciler.scaffold.settings import PUBLIC_HOMES, InitOptions, config_text, read_config
-from reconciler.scaffold.workflows import GITLAB_JOBS, GITLAB_MAIN, workflow_files
+from reconciler.scaffold.workflows import GITLAB_JOBS, GITLAB_MAIN, is_pinned, read_remote, workflow_files
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 _DATABASE_FILES = f"/data/*.{EMBEDDED_DIALECT}*".encode()

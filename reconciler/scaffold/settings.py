@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from reconciler.definitions import read_file
 from reconciler.forges.address import read_address
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE
-from reconciler.scaffold.addresses import Remote, forge_at
 from reconciler.scaffold.filling import fill, scalar
+from reconciler.scaffold.workflows import Remote, forge_at
 
 PUBLIC_HOMES = {"github": "https://github.com", "gitlab": "https://gitlab.com"}
 _NO_REPLY = re.compile(r"(?:\d+[+-])?([\w.-]+)@(?:users\.)?noreply\.[\w.-]+")

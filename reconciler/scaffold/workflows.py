@@ -1,11 +1,27 @@
-"""The CI files for each forge."""
+"""The CI files for each forge, and the git URLs that they need."""
 
+import json
+import re
 from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
+from typing import NamedTuple
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.scaffold.filling import fill, scalar
 
+_URL = re.compile(r"(?:git\+)?(?P<scheme>https?|ssh|git)://(?:[^/]*@)?(?P<host>[^/:]+)(?P<port>:\d+)?/(?P<path>.+)")
+_SCP_LIKE = re.compile(r"(?P<host>[\w.-]+@[\w.-]+|[\w-]+\.[\w.-]+):/?(?P<path>[^/].*)")
+# No password fits, and nothing that a shell or a workflow would expand.
+_SOURCE = re.compile(r"(https?://|ssh://([\w.-]+@)?)[\w.-]+(:\d+)?/[\w.~%+/-]+(@[\w.+/-]+)?", re.ASCII)
+_FORGE_BY_HOST = {
+    "github": "github",
+    ".ghe.com": "github",
+    "gitlab": "gitlab",
+    "gitea": "gitea",
+    "forgejo": "gitea",
+    "codeberg.org": "gitea",
+}
 GITLAB_MAIN, GITLAB_JOBS = ".gitlab-ci.yml", ".gitlab/reconcile.yml"
 
 # With `git+` forced in front, no value can make pip look a name up in an index.
@@ -30,6 +46,56 @@ _GITEA = {
 }
 # Only the first of these that exists is read, so a new one would switch off a repo's other workflows.
 _GITEA_FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
+
+
+class Remote(NamedTuple):
+    url: str  # the forge's home page, with no credentials
+    repo: str
+
+
+def read_remote(address: str) -> Remote | None:
+    """Parse a git remote's address. None means that it is on this machine."""
+    found = _URL.fullmatch(_as_url(address))
+    if not found:
+        return None
+    # The port of an SSH server says nothing about the web server's.
+    is_web = found["scheme"].startswith("http")
+    url = f"{found['scheme']}://{found['host']}{found['port'] or ''}" if is_web else f"https://{found['host']}"
+    return Remote(url.lower(), found["path"].strip("/").removesuffix(".git"))
+
+
+def forge_at(url: str) -> str | None:
+    host = url.lower().partition("://")[2].partition("/")[0]
+    return next((forge for sign, forge in _FORGE_BY_HOST.items() if sign in host), None)
+
+
+def read_source(text: str) -> str:
+    source = _as_url(text).removeprefix("git+")
+    if not _SOURCE.fullmatch(source):
+        raise CannotRun(
+            "--source is not a git URL that CI can install from",  # not echoed: it may hold a password
+            "write it like https://git.example.com/tools/reconcile.git@COMMIT, with no credentials",
+        )
+    return source
+
+
+def is_pinned(source: str) -> bool:
+    return "@" in source.split("/", 3)[3]
+
+
+def installed_source() -> str | None:
+    """Return the URL and commit that this copy was installed from, if CI could reach them too."""
+    try:
+        record = json.loads(distribution("reconcile").read_text("direct_url.json") or "{}")
+    except PackageNotFoundError:
+        return None
+    source = f"{record.get('url')}@{record.get('vcs_info', {}).get('commit_id')}"
+    return source if "vcs_info" in record and _SOURCE.fullmatch(source) else None
+
+
+def _as_url(address: str) -> str:
+    found = _SCP_LIKE.fullmatch(address)
+    return f"ssh://{found['host']}/{found['path']}" if found else address
 
 
 def workflow_files(

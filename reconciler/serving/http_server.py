@@ -11,7 +11,7 @@ from wsgiref.types import WSGIApplication
 from waitress import wasyncore
 from waitress.server import create_server
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 _THREADS = 16  # more than a browser's connections, so that slow pages leave room for the health route
 _LARGEST_BODY = 1 << 20

@@ -15,7 +15,7 @@ from reconciler.git.refs import HEADS
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.views.words import listed
 
 _LONGEST_PAUSE = 900.0  # seconds between tries of an apply that keeps failing

@@ -8,7 +8,7 @@ from itertools import takewhile
 import msgspec
 
 from reconciler.expressions.scheduled_times import now
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Run
 from reconciler.running.dependencies import waits_of
 from reconciler.running.runner import EndedRun, Runner

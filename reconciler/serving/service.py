@@ -13,18 +13,17 @@ from wsgiref.types import WSGIApplication
 from filelock import FileLock, Timeout
 
 from reconciler.expressions.scheduled_times import iso, now
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Run
 from reconciler.running.run_request import RunRequest
 from reconciler.running.run_store import PATH_VARIABLE, RunStore, open_run_store
 from reconciler.running.runner import Runner
 from reconciler.running.task_set import LiveTasks
 from reconciler.serving.http_server import listening
-from reconciler.serving.monitoring import Metrics, StreamMetrics, health, monitored
+from reconciler.serving.monitoring import Metrics, StreamMetrics, Webhook, health, monitored
 from reconciler.serving.puller import Puller
 from reconciler.serving.scheduler import Scheduler
-from reconciler.serving.stream_supervisor import StreamSupervisor
-from reconciler.serving.webhook import Webhook
+from reconciler.serving.streams import StreamSupervisor
 from reconciler.views.runs import progress_line, run_json
 from reconciler.views.words import counted, printable
 

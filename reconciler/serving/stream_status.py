@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from reconciler.model.repo_state import RepoState, facts_in
-from reconciler.model.streams import StreamState, StreamStatus
+from reconciler.model.transfers import StreamState, StreamStatus
 from reconciler.running.run_store import RunStore, open_run_store, run_store_path
 from reconciler.running.task_set import TaskSet
 

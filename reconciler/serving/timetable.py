@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import SECOND, iso, latest_time, times_after, times_between
-from reconciler.model.runs import Timing, Wait
+from reconciler.model.work import Timing, Wait
 from reconciler.running.dependencies import TaskInstance, awaited_times
 
 PeriodResults = Callable[[str, Sequence[datetime]], Mapping[datetime, bool]]

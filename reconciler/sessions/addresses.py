@@ -8,7 +8,7 @@ from reconciler.connections.settings import read_settings
 from reconciler.engines.registry import installed_spec
 from reconciler.environments import Environment, written_address
 from reconciler.kinds.connection import ConnectionSpec
-from reconciler.model.keys import connection_key
+from reconciler.model.facts import connection_key
 from reconciler.model.objects import Object, Objects
 from reconciler.model.operations import WorkFailed
 from reconciler.model.specs import spec_of

@@ -11,9 +11,9 @@ from sqlglot import exp
 
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules, rules_of
+from reconciler.sql.lineage.reduce_sources import FILE_NAME, names_a_cte
 from reconciler.sql.names import quote_name, quote_table, table_of_parts
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
-from reconciler.sql.reduce_sources import FILE_NAME, names_a_cte
 
 _NOT_UNDERSTOOD = (exp.Command, exp.Set, exp.Use, exp.Heredoc, exp.RawString)  # the last two may be a function's body
 _MODIFIERS = ("only", "sample", "version", "when", "changes", "partition", "hints")

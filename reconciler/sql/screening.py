@@ -1,4 +1,6 @@
-"""The first check on SQL that nobody has reviewed: it must be one query, and one that the parser reads for certain."""
+"""Checks on SQL's text alone: that unreviewed SQL is one query which parses for certain, and whether SQL may give other
+results in another time zone.
+"""
 
 import re
 from itertools import pairwise
@@ -9,9 +11,9 @@ from sqlglot.tokenizer_core import TokenType
 
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
+from reconciler.sql.lineage.reduce_sources import FILE_NAME
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
-from reconciler.sql.reduce_sources import FILE_NAME
 
 _REFUSED_NODES = {
     (exp.DML, exp.DDL, exp.Into): "it writes",
@@ -21,6 +23,11 @@ _REFUSED_NODES = {
     (exp.Command, exp.Summarize, exp.Describe, exp.Show): "it holds another statement",
 }
 _EXECUTABLE_COMMENT = re.compile(r"/\*M?!")
+_ZONED = re.compile(
+    r"\b(now|today|age|sysdate|cur(date|time)|(get_)?current_(date|\w*time\w*)|localtime\w*|time(stamp)?(tz|_ltz)\w*"
+    r"|time\s*zone|(to|unix|transaction|statement|clock)_timestamp|from_unixtime|make_timestamptz)\b|%[zZ]",
+    re.IGNORECASE,
+)
 
 
 class Screened(NamedTuple):
@@ -72,3 +79,8 @@ def _bare(text: str, rules: DialectRules) -> str:
     if rules.runs_comments and _EXECUTABLE_COMMENT.search(text[end:]):
         raise UnreadableSql("it has a comment that MySQL would run")
     return "".join(pieces)
+
+
+def mentions_clock(sql: str) -> bool:
+    """True for a function or a type that reads the clock or the zone, and also for a column that is named like one."""
+    return bool(_ZONED.search(sql))

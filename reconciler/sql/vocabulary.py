@@ -5,9 +5,8 @@ import re
 from sqlglot import exp
 
 from reconciler.sql.dialects.rules import DialectRules
-from reconciler.sql.dialects.type_inference import NULL, SMALL_NUMBER
-from reconciler.sql.dialects.types import normal_type
-from reconciler.sql.tree import TypeTerm
+from reconciler.sql.dialects.types import NULL, SMALL_NUMBER, normal_type
+from reconciler.sql.lineage.tree import TypeTerm
 
 
 def _words(text: str) -> frozenset[str]:

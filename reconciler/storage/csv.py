@@ -13,8 +13,6 @@ import pyarrow.csv
 from reconciler.model.operations import WorkFailed
 from reconciler.storage.delimited import DELIMITERS, CsvDialect, Layout, layout_of, marked_headings
 from reconciler.storage.formulas import FormulaGuard, guards_formulas, unguarded
-from reconciler.storage.guessing import TypeGuess
-from reconciler.storage.notations import column_formats
 from reconciler.storage.options import Format
 from reconciler.storage.rows import (
     BATCH_CHARACTERS,
@@ -28,6 +26,8 @@ from reconciler.storage.rows import (
     plain_heading,
 )
 from reconciler.storage.text import as_text, joined, open_text
+from reconciler.storage.type_inference import TypeGuess
+from reconciler.storage.values import column_formats
 
 
 def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:

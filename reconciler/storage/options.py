@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from reconciler.model import stores
+from reconciler.model import connections
 from reconciler.model.operations import WorkFailed
 
 Format = Mapping[str, Any]
@@ -27,7 +27,7 @@ def format_for(path: str, preset: Format | None, given: Format | None) -> dict[s
     preset, given, implied = preset or {}, given or {}, _implied_by(path)
     kind = given.get("type") or implied.get("type") or preset.get("type")
     if kind is None:
-        fix = f"Set `format: {{type: csv}}`, or another of {', '.join(stores.COMPRESSIONS)}."
+        fix = f"Set `format: {{type: csv}}`, or another of {', '.join(connections.COMPRESSIONS)}."
         raise WorkFailed("bad-format", f"The name {path!r} does not tell the file's format. {fix}")
     merged: dict[str, Any] = {"type": kind}
     for layer in (preset, implied, given):
@@ -45,7 +45,7 @@ def suffix_of(format: Format) -> str:
 
 def compression_of(format: Format) -> str:
     try:
-        return stores.compression_of(format)
+        return connections.compression_of(format)
     except ValueError as error:
         raise WorkFailed("bad-format", f"The format is wrong: {error}.") from None
 

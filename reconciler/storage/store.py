@@ -6,15 +6,16 @@ import posixpath
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from reconciler.connections.settings import ConnectionSettings
+from reconciler.connections.extras import module_of_extra
+from reconciler.connections.settings import ConnectionSettings, read_settings
+from reconciler.model.connections import STORE_TYPES, FolderEntry
 from reconciler.model.operations import WorkFailed
-from reconciler.model.stores import FolderEntry
 from reconciler.storage.driver import Driver, RenamingDriver, StoreNode
 
 # Hadoop, Spark and most other readers pass over names that start with a dot.
@@ -267,3 +268,17 @@ def _renamed(part: Any, names: Mapping[str, str]) -> Any:
     if isinstance(part, list):
         return [_renamed(item, names) for item in part]
     return names.get(part, part) if isinstance(part, str) else part
+
+
+@contextmanager
+def open_store(type: str, settings: Mapping[str, Any], root: Path) -> Iterator[Store]:
+    """Open a file store with a Connection's settings. Relative paths on this machine start from `root`."""
+    if type not in STORE_TYPES:
+        message = f"A connection of type {type} is not a file store. Use one of type {', '.join(STORE_TYPES)}."
+        raise WorkFailed("connection", message, "conditions")
+    module = module_of_extra(f"{__package__}.{type}", type, "store")
+    known = read_settings(settings, tuple(settings), root)
+    with ExitStack() as stack:
+        with explained(f"connect to the {type} store", known, getattr(module, "ERRORS", ())):
+            driver = stack.enter_context(module.connect(known, root))
+        yield Store(driver, known)

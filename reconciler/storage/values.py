@@ -1,29 +1,166 @@
 """Converts a column to a wanted type, and gives the cause for each value that would not arrive unchanged.
 
-Arrow converts text that has the one plain form of its type. Other text is judged cell by cell.
+Databases round, cut and guess when they convert text, each in its own way, so only forms with one meaning get through.
+Arrow converts text in the plain form of its type. Other text, such as a local notation, is judged cell by cell.
 """
 
 import re
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, time
 from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reconciler.model.operations import WorkFailed
-from reconciler.storage import cells
-from reconciler.storage.cells import MAYBE_THOUSANDS
-from reconciler.storage.notations import DAY_FIRST, iso_spelling
 from reconciler.storage.options import Format
-from reconciler.storage.rows import has_text_form, is_text
+from reconciler.storage.rows import Chunk, has_text_form, is_text
 
+DAY_FIRST = "day_first"  # the key under which a column's format keeps the order that its dates have shown
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number for number, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3])
+} | {"sept": 9}
+_EITHER_ORDER = r"(?P<first>\d\d?)[./-](?P<second>\d\d?)[./-](?P<year>\d{4})\b"
+_ONE_ORDER = (
+    r"(?P<year>\d{4})[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)(?!\d)",
+    r"(?P<day>\d\d?)\.?[ -](?P<month>[a-z]+)\.?[ -](?P<year>\d{4})\b",
+    r"(?P<month>[a-z]+)\.? (?P<day>\d\d?),? (?P<year>\d{4})\b",
+)
+_CLOCK = re.compile(r",? +(\d\d?)(:[\d:.]+)(?: ?([ap])m)?$", re.IGNORECASE)
+# By thousands separator, the numbers in which it can be nothing else.
+_GROUPED = {
+    ",": r"(,\d{3})+\.\d+|(,\d{3}){2,}",
+    ".": r"(\.\d{3})+,\d+|(\.\d{3}){2,}",
+    **{mark: rf"({mark}\d{{3}})+([.,]\d+)?" for mark in "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"},
+}
+MAYBE_THOUSANDS = "[+\N{MINUS SIGN}-]?" + r"[1-9]\d{0,2}[.,]\d{3}"
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 Faults = dict[int, str]
 
 DATE = r"\d{4}-\d\d-\d\d"
 TIME = r"\d\d:\d\d:\d\d(\.\d{1,9})?"
 ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _UNFIT = "does not fit the type {} unchanged. Mend it, or change the column's type"
+
+
+def column_formats(chunks: Iterator[Chunk], schema: pa.Schema, format: Format) -> list[Format]:
+    """Return each column's format, with the notation that its values show.
+
+    It reads the first chunk, and goes on only while some column's dates could be in either order.
+    """
+    found: list[Format] = [format] * len(schema)
+    undecided: Sequence[int] = range(len(schema))
+    while undecided and (chunk := next(chunks, None)):
+        shown = {place: _notation(chunk.columns[place], schema.types[place], format) for place in undecided}
+        for place, notation in shown.items():
+            found[place] = {**format, **(notation or {})}
+        undecided = [place for place, notation in shown.items() if notation is None]
+    return found
+
+
+def _notation(cells: pa.Array, type: pa.DataType, format: Format) -> Format | None:
+    """Return the notation of these cells, or None if only later cells can tell."""
+    if pa.types.is_date(type) or pa.types.is_timestamp(type):
+        if ("date_format" if pa.types.is_date(type) else "timestamp_format") in format:
+            return {}
+        parts = pc.extract_regex(cells, rf"^\s*{_EITHER_ORDER}").drop_null()
+        if not len(parts):
+            return {}
+        is_first_a_day, is_second_a_day = (pc.max(part.cast(pa.int8())).as_py() > 12 for part in parts.flatten()[:2])
+        if is_first_a_day != is_second_a_day:
+            return {DAY_FIRST: is_first_a_day}
+        return {} if is_first_a_day else None
+    is_number = pa.types.is_integer(type) or pa.types.is_decimal(type) or pa.types.is_floating(type)
+    if not is_number or "thousands" in format:
+        return {}
+    marks = [
+        mark
+        for mark, groups in _GROUPED.items()
+        if mark != format.get("decimal")
+        and pc.any(pc.match_substring_regex(cells, rf"^\s*[+\x{{2212}}-]?[1-9]\d{{0,2}}({groups})\s*$")).as_py()
+    ]
+    return {"thousands": marks[0]} if len(marks) == 1 else {}
+
+
+def iso_spelling(cell: str, day_first: bool | None) -> str:
+    """Return a date, with or without a time, as ISO 8601 writes it. Any other text stays as it is."""
+    if found := re.match(_EITHER_ORDER, cell):
+        first, second = int(found["first"]), int(found["second"])
+        if day_first is None and first != second and max(first, second) <= 12:
+            raise ValueError("may have its day or its month first. Write it like 2026-01-31")
+        day, month = (first, second) if (first > 12 if day_first is None else day_first) else (second, first)
+    elif found := next(filter(None, (re.match(form, cell, re.IGNORECASE) for form in _ONE_ORDER)), None):
+        written = found["month"].lower()
+        day, month = int(found["day"]), int(written) if written.isdecimal() else _MONTH_NUMBERS.get(written, 0)
+    else:
+        return cell
+    return f"{found['year']}-{month:02}-{day:02}{_CLOCK.sub(_on_24_hours, cell[found.end() :])}"
+
+
+def _on_24_hours(clock: re.Match[str]) -> str:
+    hour, half = int(clock[1]), (clock[3] or "").lower()
+    if half and 1 <= hour <= 12:
+        hour = hour % 12 + 12 * (half == "p")
+    elif half:
+        return clock[0]
+    return f" {hour:02}{clock[2]}"
+
+
+def truth(cell: str) -> str:
+    if cell.lower() not in _TRUE + _FALSE:
+        raise ValueError("is neither true nor false. Write one of those")
+    return "true" if cell.lower() in _TRUE else "false"
+
+
+def _number(cell: str) -> Decimal:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(cell):
+        raise ValueError("is not a plain number. Write it like -1234.5, or leave the cell empty for no value")
+    return Decimal(cell)
+
+
+def whole_number(cell: str) -> str:
+    """Return a plain integer. The form 1.23E+12 is refused, as a spreadsheet has lost that number's last digits."""
+    number = _number(cell)
+    if number != number.to_integral_value() or re.fullmatch(MAYBE_THOUSANDS, cell) or "e" in cell.lower():
+        raise ValueError("is not a plain whole number. Write it like 1234, or change the column's type")
+    return str(int(number))
+
+
+def fraction(cell: str) -> str:
+    whole, _, decimals = format(_number(cell), "f").partition(".")
+    return f"{whole}.{decimals.rstrip('0')}".rstrip(".")
+
+
+def day(cell: str) -> str:
+    try:
+        parsed = datetime.fromisoformat(cell)
+    except ValueError:
+        raise ValueError("is not a date in the form 2026-01-31. Write it so") from None
+    if parsed.time() != time():
+        raise ValueError("has a time of day, which a date column would lose. Remove it, or use a timestamp")
+    return parsed.date().isoformat()
+
+
+def moment(cell: str, zoned: bool) -> str:
+    """Return a timestamp. One that has no zone, and needs one, is taken to be in UTC."""
+    try:
+        parsed = datetime.fromisoformat(cell)
+        plain = (parsed.astimezone(UTC) if parsed.tzinfo else parsed).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        raise ValueError("is not a time in the form 2026-01-31 16:00:00. Write it so") from None
+    if parsed.utcoffset() and not zoned:
+        raise ValueError("has a time zone, which the column would lose. Remove it, or use a type with one")
+    return plain.isoformat(" ") + ("Z" if zoned else "")
+
+
+def time_of_day(cell: str) -> str:
+    if not (found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:[0-5][0-9](?:\.[0-9]+)?)?", cell)):
+        raise ValueError("is not a time of day in the form 16:00:00. Write it so")
+    return f"{found[1]:0>2}:{found[2]}{found[3] or ':00'}"
 
 
 def converted(column: pa.Array, field: pa.Field, format: Format, delimiter: str | None) -> tuple[pa.Array, Faults]:
@@ -126,22 +263,22 @@ def _rules(
     """Return the pattern of a type's plain form, and the function that brings other text into it."""
     nothing = r"[^\s\S]"
     if pa.types.is_boolean(type):
-        return "true|false", cells.truth
+        return "true|false", truth
     if pa.types.is_time(type):
-        return TIME, cells.time_of_day
+        return TIME, time_of_day
     if pa.types.is_date(type):
         written = format.get("date_format")
-        return nothing if written else DATE, lambda cell: cells.day(_iso(cell, written, format))
+        return nothing if written else DATE, lambda cell: day(_iso(cell, written, format))
     if pa.types.is_timestamp(type):
         written = format.get("timestamp_format")
         pattern = f"{DATE}[ T]{TIME}{ZONE if type.tz else ''}"
-        return nothing if written else pattern, lambda cell: cells.moment(_iso(cell, written, format), bool(type.tz))
+        return nothing if written else pattern, lambda cell: moment(_iso(cell, written, format), bool(type.tz))
     if pa.types.is_integer(type):
-        return r"-?\d+", lambda cell: cells.whole_number(with_decimal_point(cell, format, delimiter))
-    fraction = r"-?\d+" if _point_in_doubt(format, delimiter, column) else r"-?\d+(\.\d+)?"
+        return r"-?\d+", lambda cell: whole_number(with_decimal_point(cell, format, delimiter))
+    pattern = r"-?\d+" if _point_in_doubt(format, delimiter, column) else r"-?\d+(\.\d+)?"
     if pa.types.is_floating(type):
-        fraction += r"|-?\d(\.\d+)?[eE][+-]?\d+|(?i:nan|-?inf(inity)?)"
-    return fraction, lambda cell: cells.fraction(with_decimal_point(cell, format, delimiter))
+        pattern += r"|-?\d(\.\d+)?[eE][+-]?\d+|(?i:nan|-?inf(inity)?)"
+    return pattern, lambda cell: fraction(with_decimal_point(cell, format, delimiter))
 
 
 def _point_in_doubt(format: Format, delimiter: str | None, column: pa.Array) -> bool:

@@ -4,12 +4,10 @@ from typing import Any
 
 from reconciler.model.plans import Change, Plan
 from reconciler.views.findings import finding_json, findings_lines, tally
-from reconciler.views.inert import code, prose, row
 from reconciler.views.markdown import COMMENT_LIMIT, findings_part, table_head
-from reconciler.views.readings import read_commits_json, read_commits_words
-from reconciler.views.size_limit import listing, page, stacked
+from reconciler.views.markdown_text import code, listing, page, prose, row, stacked
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, sign, toned
-from reconciler.views.words import counted
+from reconciler.views.words import counted, read_commits_json, read_commits_words
 
 
 def check_text(plan: Plan) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from reconciler.model.findings import Diagnosis
+from reconciler.model.diagnostics import Diagnosis
 from reconciler.views.terminal import paint, paragraphs, toned, with_messages
 
 

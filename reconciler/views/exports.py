@@ -1,10 +1,12 @@
-"""What an export would write."""
+"""What an export would write, and what a folder of a file store holds."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from reconciler.model.exports import Entity, EntityPreview, Preview
+from reconciler.model.connections import FolderEntry
+from reconciler.model.transfers import Entity, EntityPreview, Preview
 from reconciler.views.terminal import aligned, bold, dim, indented, paint, paragraphs, titled
-from reconciler.views.words import clipped, counted
+from reconciler.views.words import clipped, counted, printable
 
 _MOST_PARTITIONS = 12
 _WIDEST_VALUE = 40
@@ -75,3 +77,16 @@ def _cell(value: str | None) -> str:
     if value is None:
         return dim("NULL")
     return paint(clipped(value, _WIDEST_VALUE))
+
+
+def folder_json(location: str, entries: Sequence[FolderEntry]) -> dict[str, Any]:
+    return {"location": location, "entries": [entry._asdict() for entry in entries]}
+
+
+def folder_text(location: str, entries: Sequence[FolderEntry]) -> str:
+    """List the folders first, and then the files with their sizes."""
+    width = max((len(f"{entry.size:,} bytes") for entry in entries), default=0)
+    folders = [f"{'':{width}}  {entry.name}/" for entry in entries if entry.is_folder]
+    files = [f"{f'{entry.size:,} bytes':>{width}}  {entry.name}" for entry in entries if not entry.is_folder]
+    lines = [f"  {line}" for line in folders + files or ["Nothing is there."]]
+    return "\n".join(map(printable, [location, *lines]))

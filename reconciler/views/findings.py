@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import Any
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import CONFIG_FILE
 from reconciler.views.terminal import bold, dim, hanging, toned
 from reconciler.views.words import counted, printable, printable_lines

@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.model.plans import LineageEdge
 from reconciler.planning.lineage import Lineage, LineageNode, Walk, source, target
-from reconciler.views.inert import mermaid_label
+from reconciler.views.markdown_text import mermaid_label
 from reconciler.views.terminal import bold, dim, paint, paragraphs, titled, toned
 from reconciler.views.words import listed
 

@@ -1,26 +1,91 @@
-"""A plan as a comment on a pull request, and as a release's description. Both always fit their limit."""
+"""A plan as a comment on a pull request, with its graph, and as a release's description.
+
+Both always fit their limit.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Approval, Change, ObjectReason, Plan
 from reconciler.views.diffs import DiffLine, diff_lines
 from reconciler.views.findings import place_of
-from reconciler.views.inert import code, fenced_line, html_code, prose, row
-from reconciler.views.plan_graph import graph
+from reconciler.views.markdown_text import (
+    GAP,
+    FittedText,
+    PagePart,
+    code,
+    fenced_line,
+    fixed,
+    fold,
+    html_code,
+    listing,
+    mermaid_label,
+    page,
+    prose,
+    row,
+    stacked,
+)
 from reconciler.views.plan_words import affected_words, approval_words, notes, plan_summary, quota_words, reason_words
-from reconciler.views.readings import read_commits_words
-from reconciler.views.size_limit import GAP, FittedText, PagePart, fixed, fold, listing, page, stacked
-from reconciler.views.words import SIGNS
+from reconciler.views.words import SIGNS, read_commits_words
 
+_SIZES = (30, 15, 6)  # of objects, tried in turn
+_LINKS_PER_OBJECT = 3
+_STYLES = {
+    "new": "fill:#dafbe1,stroke:#1a7f37,color:#1f2328",
+    "changed": "fill:#fff8c5,stroke:#9a6700,color:#1f2328",
+    "delete": "fill:#ffebe9,stroke:#cf222e,color:#1f2328",
+    "affected": "fill:#f6f8fa,stroke:#8c959f,color:#1f2328",
+}
+_LEGEND = "Green is new, yellow changed, red deleted, and grey affected."
 COMMENT_LIMIT = 60_000
 _LEAST_PER_FOLD = 700  # fewer folds that say something beat many that say nothing
 _SCREENFUL = re.compile(r".{1,400}(?: |$)|.{400}")  # long lines are wrapped, so that they can be cut
 _MOST_AFFECTED = 20
 _CUT = "_Shortened to fit. Run `reconcile plan` for the whole plan._"
 _DIFF_SIGNS = {"~": "!", "@": "#"}  # those that forges colour in a `diff` block
+
+
+def graph(plan: Plan) -> PagePart:
+    types = {change.edit.id: change.edit.type for change in plan.changes}
+    ids = _nearest_first(plan)
+
+    def drawn(size: int) -> str:
+        names = {id: f"n{number}" for number, id in enumerate(ids[:size])}
+        links = [(names[a], names[b]) for a, b in plan.links if a in names and b in names][: size * _LINKS_PER_OBJECT]
+        classes = {id: types.get(id, "affected") for id in names}
+        lines = [
+            *(f"{name}[{mermaid_label(id)}]:::{classes[id]}" for id, name in names.items()),
+            *(f"{above} --> {below}" for above, below in links),
+            *(f"classDef {name} {style}" for name, style in _STYLES.items() if name in classes.values()),
+        ]
+        cut = f" Drawn: {len(names)} of {len(ids):,} objects and {len(links)} of {len(plan.links):,} links."
+        legend = _LEGEND + (cut if len(links) < len(plan.links) else "")
+        return "\n  ".join(["```mermaid\nflowchart LR", *lines]) + f"\n```{GAP}_{legend}_"
+
+    drawings = [drawn(size) for size in _SIZES] if ids else [""]
+
+    def fit(room: int) -> FittedText:
+        return next((FittedText(text) for text in drawings if len(text) <= room), FittedText("", False))
+
+    return fit
+
+
+def _nearest_first(plan: Plan) -> list[str]:
+    """Order the linked objects: each change with its direct readers, so that any first few make a connected graph."""
+    below = defaultdict(list)
+    for above, id in plan.links:
+        below[above].append(id)
+    order = [id for c in plan.changes if c.edit.id in below for id in (c.edit.id, *below[c.edit.id][:5])]
+    order = list(dict.fromkeys(order))
+    seen = set(order)
+    for above in order:
+        fresh = [id for id in below.get(above, ()) if id not in seen]
+        seen.update(fresh)
+        order += fresh
+    return list(dict.fromkeys([*order, *(id for link in plan.links for id in link)]))
 
 
 def plan_markdown(plan: Plan, limit: int = COMMENT_LIMIT) -> str:

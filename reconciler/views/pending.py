@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Pending, PendingState, ReadCommit
 from reconciler.views.findings import finding_json, findings_lines
-from reconciler.views.readings import read_commits_json, read_commits_words
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, sign, toned
-from reconciler.views.words import clipped, iso_time, short_time
+from reconciler.views.words import clipped, iso_time, read_commits_json, read_commits_words, short_time
 
 _HEADINGS = ("  OBJECT", "KIND", "CHANGE", "STATE", "SUBMITTER", "SUBMITTED (UTC)", "REMARK")
 _STATES: dict[PendingState, tuple[str, str]] = {

@@ -8,9 +8,8 @@ from reconciler.model.plans import WORKING_TREE, Change, ObjectReason, Plan
 from reconciler.views.diffs import DiffLine, diff_lines
 from reconciler.views.findings import finding_json, findings_lines
 from reconciler.views.plan_words import approval_words, notes, plan_summary, quota_words, reason_words
-from reconciler.views.readings import read_commits_json, read_commits_words
 from reconciler.views.terminal import aligned, bold, dim, indented, paint, paragraphs, sign, titled, toned
-from reconciler.views.words import counted, listed
+from reconciler.views.words import counted, listed, read_commits_json, read_commits_words
 
 __all__ = ["plan_json", "plan_summary", "plan_text"]
 

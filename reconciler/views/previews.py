@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.expressions.cron import parse_cron
 from reconciler.kinds.protocol import RunContext
 from reconciler.model.objects import Object
-from reconciler.model.runs import Job, Timing
+from reconciler.model.work import Job, Timing
 from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, titled
 from reconciler.views.words import printable_lines
 

@@ -6,9 +6,21 @@ from typing import Any
 import msgspec
 
 from reconciler.model.rehearsals import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
-from reconciler.views.inert import code, fenced_line, html_code, prose, row
 from reconciler.views.markdown import COMMENT_LIMIT, table_head
-from reconciler.views.size_limit import FittedText, PagePart, fixed, fold, listing, page, stacked
+from reconciler.views.markdown_text import (
+    FittedText,
+    PagePart,
+    code,
+    fenced_line,
+    fixed,
+    fold,
+    html_code,
+    listing,
+    page,
+    prose,
+    row,
+    stacked,
+)
 from reconciler.views.terminal import aligned, bold, dim, hanging, indented, paint, paragraphs, titled, toned
 from reconciler.views.words import clipped, counted, listed, printable, short_time
 

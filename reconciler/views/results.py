@@ -1,10 +1,10 @@
-"""What `apply` did, the history of it, and one version's story."""
+"""What `apply` did, the history of it, one version's story, and how the databases have drifted since."""
 
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from reconciler.model.results import Release, Result, Run, Stage, VersionReport
+from reconciler.model.results import Drifted, Release, Result, Run, Stage, VersionReport
 from reconciler.views.runs import run_json, run_lines
 from reconciler.views.terminal import (
     aligned,
@@ -19,7 +19,7 @@ from reconciler.views.terminal import (
     toned,
     with_messages,
 )
-from reconciler.views.words import by_count, listed, printable_lines, short_time
+from reconciler.views.words import by_count, counted, listed, printable_lines, short_time
 
 _HISTORY = ("AT (UTC)", "OBJECT", "KIND", "VERSION", "CHANGE", "STATUS", "RELEASE", "PUBLISHER", "APPROVERS")
 _RETRY = "What failed or was cancelled is retried by the next `reconcile apply`, or by `reconcile republish ID`."
@@ -160,3 +160,37 @@ def _total(results: Sequence[Result], runs: Sequence[Run], dry_run: bool) -> str
     outcome = by_count("to publish" if dry_run and r.status == "published" else r.status for r in results)
     total = f"{'Dry run, nothing was changed' if dry_run else 'Apply'}: {outcome or 'nothing to publish'}."
     return total + (f" Runs: {by_count(run.status for run in runs)}." if runs else "")
+
+
+def drift_text(drifted: Sequence[Drifted]) -> str:
+    if not drifted:
+        return "No drift: the databases have what is live."
+    rows = [[paint(each.id), paint(each.drift.table), paint(each.drift.message), _state(each)] for each in drifted]
+    repaired = sum(each.repaired for each in drifted)
+    total = f"Drift: {counted(len(drifted), 'difference')}" + (f", {repaired} repaired." if repaired else ".")
+    if any(each.drift.repairable and not each.repaired for each in drifted):
+        total += " `reconcile apply --repair` restores those that are repairable."
+    if any(not each.drift.repairable for each in drifted):
+        total += " Mend the rest in the database, or release a definition that matches it."
+    return "\n".join([*aligned(rows, ("OBJECT", "TABLE", "DIFFERENCE", "STATE")), "", total])
+
+
+def drift_json(drifted: Sequence[Drifted]) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": id,
+            "table": str(drift.table),
+            "code": drift.code,
+            "column": drift.column,
+            "message": drift.message,
+            "repairable": drift.repairable,
+            "repaired": repaired,
+        }
+        for id, drift, repaired in drifted
+    ]
+
+
+def _state(each: Drifted) -> str:
+    if each.repaired:
+        return paint("repaired", fg="green")
+    return paint("repairable", fg="yellow") if each.drift.repairable else paint("left as it is", fg="red")

@@ -4,6 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Any
+
+from reconciler.model.plans import ReadCommit
 
 SIGNS = {"new": "+", "changed": "~", "delete": "-", "refreshed": "~"}
 
@@ -45,3 +48,16 @@ def iso_time(seconds: int) -> str:
 def short_time(iso: str) -> str:
     """Shorten a time in UTC to the form `2026-03-01 09:30`."""
     return iso[:16].replace("T", " ")
+
+
+def read_commits_words(readings: Sequence[ReadCommit]) -> str:
+    return f"Read {' and '.join(map(_words, readings))}." if readings else ""
+
+
+def read_commits_json(readings: Sequence[ReadCommit]) -> list[dict[str, Any]]:
+    return [{"role": reading.role, "name": reading.name, "commit": reading.commit} for reading in readings]
+
+
+def _words(reading: ReadCommit) -> str:
+    role = "" if reading.name == reading.role else f" as {reading.role}"
+    return f"{reading.name}{f' at {reading.commit[:8]}' if reading.commit else ''}{role}"

@@ -1,26 +1,87 @@
-"""Creates the console's Flask application."""
+"""Creates the console's Flask application, with the filters that its templates use."""
 
+import json
+import re
 import secrets
 import threading
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Any
 
 from flask import Flask, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
 from werkzeug.exceptions import HTTPException
 
 from reconciler.git.sharded_map import DamagedData
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.views import plan_words, words
 from reconciler.views.exports import loads_words
-from reconciler.web import visit, wording
+from reconciler.views.words import printable
+from reconciler.web import request_context
 from reconciler.web.guards import FORM_SECRET, Access, public_arguments
 from reconciler.web.pages import exports, history, objects, overview, pending, releases, schedules, tracing
-from reconciler.web.reader import RepoCache
+from reconciler.web.repo_cache import RepoCache
+
+_LONGEST_COLOURED = 50_000  # characters
+
+
+def visible(value: object) -> object:
+    """Spell out the characters that hide or reorder text. Everything that a template prints goes through this."""
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return "\n".join(map(printable, value.replace("\r\n", "\n").expandtabs(4).split("\n")))
+    return "" if value is None else value
+
+
+def code(text: str, language: str) -> Markup:
+    text = str(visible(text))
+    lexer = get_lexer_by_name(language if len(text) < _LONGEST_COLOURED else "text")
+    return Markup(highlight(text, lexer, HtmlFormatter(nowrap=True)).rstrip("\n"))
+
+
+def prose(message: str) -> Markup:
+    """Return a message of the command line as HTML, with what it has in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(visible(message)))))
+
+
+def quoted(text: str) -> str:
+    """Return text as YAML reads it back."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def web_address(url: str | None) -> str:
+    """Return a URL only if it is an HTTP one: a forge or a ledger could give a `javascript:` one."""
+    return url if url and url.startswith(("https://", "http://")) else ""
+
+
+def local_time(at: str | int | datetime, zone: tzinfo) -> datetime:
+    if isinstance(at, int):
+        at = datetime.fromtimestamp(at, UTC)
+    return (datetime.fromisoformat(at) if isinstance(at, str) else at).astimezone(zone)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def file_size(size: int) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if size >= 10**power:
+            return f"{size / 10**power:,.1f} {unit}"
+    return f"{size} B"
+
 
 _FILTERS = (
-    *(wording.code, wording.prose, wording.quoted, wording.web_address, wording.duration, wording.file_size),
+    *(code, prose, quoted, web_address, duration, file_size),
     *(plan_words.reason_words, plan_words.approval_words, plan_words.notes),
     *(words.counted, words.clipped, words.listed, loads_words),
 )
@@ -32,14 +93,14 @@ _HTTP_PROBLEMS = {
 
 def create_app(root: Path, access: Access, *, warm: bool = False) -> Flask:
     app, reader = Flask(__package__), RepoCache(root)
-    app.extensions[visit.EXTENSION] = visit.Console(access, reader, threading.Lock())
+    app.extensions[request_context.EXTENSION] = request_context.Console(access, reader, threading.Lock())
     # The session carries nothing but the notice that follows an action.
     app.config.update(
         SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME="reconcile-notice", SESSION_COOKIE_SAMESITE="Lax"
     )
     app.before_request(access.refusal)
     app.after_request(access.secured)
-    app.teardown_request(visit.release_cache)
+    app.teardown_request(request_context.release_cache)
     for pages in (pending, releases, history, objects, tracing, schedules, exports, overview):
         app.register_blueprint(pages.blueprint)
     app.add_url_rule("/stamp", view_func=_stamp)
@@ -56,7 +117,7 @@ def create_app(root: Path, access: Access, *, warm: bool = False) -> Flask:
 def _set_up_templates(app: Flask, access: Access) -> None:
     app.jinja_options = {
         "autoescape": True,
-        "finalize": wording.visible,
+        "finalize": visible,
         "undefined": StrictUndefined,
         "trim_blocks": True,
         "lstrip_blocks": True,
@@ -64,12 +125,12 @@ def _set_up_templates(app: Flask, access: Access) -> None:
     for helper in _FILTERS:
         app.add_template_filter(helper)
     app.add_template_filter("{:,}".format, "number")
-    app.add_template_filter(lambda at: wording.local_time(at, visit.cached_repo().branches.zone), "local")
+    app.add_template_filter(lambda at: local_time(at, request_context.cached_repo().branches.zone), "local")
     app.jinja_env.globals.update(
-        here=visit.here,
+        here=request_context.here,
         arguments=public_arguments,
         may_act=access.may_act,
-        why_no_pulls=visit.why_no_pulls,
+        why_no_pulls=request_context.why_no_pulls,
         form_secret=(FORM_SECRET, access.form_secret),
         frame=_frame,
         totals=plan_words.totals,
@@ -79,12 +140,12 @@ def _set_up_templates(app: Flask, access: Access) -> None:
 def _frame() -> dict[str, Any] | None:
     """Return the data of the layout around every page. It is None if the repo cannot be read, so that errors show."""
     try:
-        stamp, branches, books = visit.cached_repo()
+        stamp, branches, ledger_view = request_context.cached_repo()
         pending = branches.waiting
-        failing = len(books.due) + len(books.unapproved) if books else 0
+        failing = len(ledger_view.due) + len(ledger_view.unapproved) if ledger_view else 0
     except (CannotRun, OSError):
         return None
-    reader = visit.console().reader
+    reader = request_context.console().reader
     return {
         "stamp": stamp,
         "branches": branches,
@@ -97,19 +158,19 @@ def _frame() -> dict[str, Any] | None:
 
 def _stamp() -> dict[str, str]:
     """Return the state of the repo, which an open page asks for now and then to learn that it is out of date."""
-    return {"stamp": visit.cached_repo().stamp}
+    return {"stamp": request_context.cached_repo().stamp}
 
 
 def _problem(error: Exception) -> ResponseReturnValue:
-    reader = visit.console().reader
+    reader = request_context.console().reader
     if isinstance(error, DamagedData) and reader.trusts_index:  # if it was the ledger that is damaged, this fails again
-        visit.release_cache()
+        request_context.release_cache()
         reader.distrust_index()
-        return redirect(visit.here(page=request.args.get("page")), 307)
+        return redirect(request_context.here(page=request.args.get("page")), 307)
     if isinstance(error, HTTPException):
         said = _HTTP_PROBLEMS.get(error.code or 500) or CannotRun(error.description or error.name)
         return render_template("problem.html", error=said, status=error.code), error.code or 500
     if not isinstance(error, CannotRun):
         error = CannotRun(str(error), "check the path, its permissions and the free disk space")
-    status = 404 if isinstance(error, visit.NotFound) else 409 if isinstance(error, Refused) else 400
+    status = 404 if isinstance(error, request_context.NotFound) else 409 if isinstance(error, Refused) else 400
     return render_template("problem.html", error=error, status=status), status

@@ -7,7 +7,7 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from reconciler.definitions import dump_definition
-from reconciler.index.documents import shown_document
+from reconciler.index.definition_files import shown_document
 from reconciler.model.objects import Object
 
 _CONTEXT = 4  # lines

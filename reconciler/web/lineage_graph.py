@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from reconciler.model.keys import TABLE, connection_key
+from reconciler.model.connections import STORE_TYPES
+from reconciler.model.facts import TABLE, connection_key
 from reconciler.model.plans import LineageEdge
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
-from reconciler.model.stores import STORE_TYPES
 from reconciler.planning.lineage import LineageNode, columns_of, lineage_of, source, target, with_columns
-from reconciler.web.drawing import Box, BoxRow, Drawing, Link, columns_for, lay_out
+from reconciler.web.graphs import Box, BoxRow, Drawing, Link, columns_for, lay_out
 
 _DEPTH = 2
 _PER_STEP = 8

@@ -8,11 +8,11 @@ from flask import request
 
 from reconciler.definitions.schemas import kind_named, kind_names, schema_of
 from reconciler.kinds import kind_called, kind_of
-from reconciler.model.keys import connection_key
+from reconciler.model.facts import connection_key
 from reconciler.model.objects import Object, digest_of
 from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Result
-from reconciler.web.visit import NotFound, cached_repo
+from reconciler.web.request_context import NotFound, cached_repo
 
 
 class ObjectVersion(NamedTuple):
@@ -36,22 +36,22 @@ class VersionInState(NamedTuple):
 
 
 def known_ids() -> Collection[str]:
-    _, branches, books = cached_repo()
-    if books:
-        return books.live_ids.union(branches.pending, books.due, books.unapproved)
+    _, branches, ledger_view = cached_repo()
+    if ledger_view:
+        return ledger_view.live_ids.union(branches.pending, ledger_view.due, ledger_view.unapproved)
     state = branches.prod or branches.dev
     return {*(state.sources.ids() if state else ()), *branches.pending}
 
 
 class Subject:
     def __init__(self, id: str) -> None:
-        _, self._branches, self._books = cached_repo()
+        _, self._branches, self._ledger_view = cached_repo()
         self.id = id
         self.pending = self._branches.pending.get(id)
-        self.head = self._books.ledger.heads.get(id) if self._books else None
-        self.is_due = bool(self._books and id in self._books.due)
-        self.is_unapproved = bool(self._books and self._books.ledger.unapproved.get(id))
-        self.last_result = self._books.latest.get(id) if self._books else None
+        self.head = self._ledger_view.ledger.heads.get(id) if self._ledger_view else None
+        self.is_due = bool(self._ledger_view and id in self._ledger_view.due)
+        self.is_unapproved = bool(self._ledger_view and self._ledger_view.ledger.unapproved.get(id))
+        self.last_result = self._ledger_view.latest.get(id) if self._ledger_view else None
         self._unpublished = self._unpublished_versions()
         published = range(self.head.version if self.head else 0, 0, -1)
         self.version_names = [*self._unpublished, *map(str, published)]  # newest first
@@ -86,7 +86,11 @@ class Subject:
     def version(self, name: str) -> ObjectVersion:
         if name in self._unpublished:
             return self._unpublished[name]
-        if self._books and name in self.version_names and (found := self._books.ledger.published(self.id, int(name))):
+        if (
+            self._ledger_view
+            and name in self.version_names
+            and (found := self._ledger_view.ledger.published(self.id, int(name)))
+        ):
             return ObjectVersion(name, found.object, found.result.change == "delete", found.result)
         raise NotFound(f"{self.id} has no version {name!r}", "choose one from its page")
 
@@ -110,15 +114,15 @@ class Subject:
             snapshot: RepoState = state.snapshot
             read = lambda path: state.sources.tree.read(path) or b""  # noqa: E731
         else:
-            assert self._books
-            snapshot = self._books.live
-            read = partial(self._books.tasks.included, self.id)
+            assert self._ledger_view
+            snapshot = self._ledger_view.live
+            read = partial(self._ledger_view.tasks.included, self.id)
         obj = snapshot.object(self.id)
         return VersionInState(name, obj, snapshot, read) if obj else None
 
     def _unpublished_versions(self) -> dict[str, ObjectVersion]:
         """Return each version that differs from the one before it on the way to going live."""
-        ledger, branches = self._books.ledger if self._books else None, self._branches
+        ledger, branches = self._ledger_view.ledger if self._ledger_view else None, self._branches
         last = ledger.live(self.id) if ledger else None
         way = {"approved": ledger.approved(self.id)} if ledger else {}
         if state := branches.prod or branches.dev:

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reconciler.model.errors import CannotRun
-from reconciler.model.runs import Wait
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.work import Wait
 from reconciler.running.airflow.manifest import MANIFEST_FILE, SourceClone, read_manifest
 from reconciler.running.airflow.sync import DAG_FILE
 from reconciler.running.airflow.worker import clone_for
@@ -73,6 +73,6 @@ def test_a_worker_uses_the_clone_it_is_given_or_keeps_its_own(start, tmp_path):
 
 
 def test_parsing_loads_neither_git_nor_sql_nor_a_driver():
-    code = "import sys, reconciler.running.airflow.upstreams; print(*sys.modules)"
+    code = "import sys, reconciler.running.airflow.timing; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"sqlglot", "duckdb", "yaml", "reconciler.repo", "reconciler.kinds"}.intersection(loaded)

@@ -3,10 +3,18 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from reconciler.model.runs import Timing, Wait
+from reconciler.model.work import Timing, Wait
 from reconciler.running.airflow.manifest import ManifestTask, dag_id_of, task_id_of
-from reconciler.running.airflow.timing import edges_in, next_time, shared_timing, since_for, why_not_due
-from reconciler.running.airflow.upstreams import Blocker, UpstreamView, output_sources
+from reconciler.running.airflow.timing import (
+    Blocker,
+    UpstreamView,
+    edges_in,
+    next_time,
+    output_sources,
+    shared_timing,
+    since_for,
+    why_not_due,
+)
 from reconciler.running.dependencies import TaskInstance
 
 HOURLY, DAILY = "0 * * * *", "30 2 * * *"

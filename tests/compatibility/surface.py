@@ -18,7 +18,7 @@ from reconciler.ledger import records
 from reconciler.model.operations import LoadResult
 from reconciler.running.airflow.manifest import Manifest
 from reconciler.serving.timetable import Cursor
-from reconciler.transfer.streams.target import StreamCheckpoint
+from reconciler.transfer.streams.sync import StreamCheckpoint
 from reconciler.web.app import create_app
 from reconciler.web.guards import Access
 

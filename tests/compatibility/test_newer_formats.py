@@ -9,7 +9,7 @@ import pytest
 
 from reconciler.engines.registry import bulk_transfer_of
 from reconciler.index import id_lists
-from reconciler.transfer.streams.target import StreamTarget
+from reconciler.transfer.streams.sync import StreamTarget
 from tests.compatibility import dumps
 from tests.compatibility.story import AT
 from tests.support import work

@@ -14,8 +14,7 @@ from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.registry import bulk_transfer_of
 from reconciler.forges.local.store import REF, StoredPull
 from reconciler.index import id_lists
-from reconciler.index.latest_ledger import latest_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, latest_ledger
 from reconciler.ledger import lease
 from reconciler.model.operations import LoadResult
 from reconciler.model.results import Result
@@ -25,7 +24,7 @@ from reconciler.running.run_store import open_run_store
 from reconciler.running.runner import Runner
 from reconciler.serving.scheduler import Scheduler
 from reconciler.serving.timetable import Cursor
-from reconciler.transfer.streams.target import StreamCheckpoint, StreamTarget
+from reconciler.transfer.streams.sync import StreamCheckpoint, StreamTarget
 from tests.compatibility import dumps
 from tests.compatibility.comparing import as_json, lost, lost_in_reading
 from tests.compatibility.record import PLACE, names_given_to_others

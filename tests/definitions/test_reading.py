@@ -3,8 +3,7 @@ import hashlib
 import pytest
 
 from reconciler.definitions import ParsedFile, UnsafePath, read_file, read_yaml
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Fault
+from reconciler.model.diagnostics import CannotRun, Fault
 from reconciler.model.objects import Directives
 from tests.support.definitions import TABLE, TASK, only_object, parse, valid_object
 

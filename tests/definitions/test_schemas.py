@@ -8,8 +8,8 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
 from reconciler.definitions import json_schema, kind_names, read_file
-from reconciler.definitions.shipped import SCHEMAS
-from reconciler.model.errors import CannotRun
+from reconciler.definitions.schemas import SCHEMAS
+from reconciler.model.diagnostics import CannotRun
 from tests.support.definitions import TABLE, TASK
 
 ROOT = Path(__file__).parents[2]
@@ -59,7 +59,7 @@ def test_an_unknown_kind_lists_the_known_ones():
 def test_each_connection_type_is_a_sql_dialect_or_a_file_store():
     from sqlglot.dialects import Dialects
 
-    from reconciler.model.stores import STORE_TYPES
+    from reconciler.model.connections import STORE_TYPES
 
     assert set(json_schema("Connection")["properties"]["type"]["enum"]) <= {*STORE_TYPES, *(d.value for d in Dialects)}
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.definitions import dump_definition, read_yaml, splice
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from tests.support.definitions import parse
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.engines.postgres.scripts import kept_in_transaction, refuse_unqualified_names
 from reconciler.model.operations import VerifyScript
-from reconciler.model.pipelines import ReadQuery, WriteTable
+from reconciler.model.transfers import ReadQuery, WriteTable
 from tests.support.copies import copy_rows
 from tests.support.pgbouncer import PooledWarehouse, other_clients, pgbouncer_server
 from tests.support.rehearsals import COLUMNS, ORDERS, counts, rehearse, sales

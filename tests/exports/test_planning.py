@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reconciler.running import run_graph
+from reconciler.running import runner
 from tests.support.exports import CUSTOMERS, STORE, customers, dataset, export, written
 from tests.support.team import document, table, task
 
@@ -117,7 +117,7 @@ def test_its_one_run_is_owed_until_it_has_succeeded(team, monkeypatch):
     team.commit(feed=export(schedule=None))
     team.release()
     with monkeypatch.context() as patch:
-        patch.setattr(run_graph, "run_once", lambda *_: (_ for _ in ()).throw(SystemExit(9)))
+        patch.setattr(runner, "run_once", lambda *_: (_ for _ in ()).throw(SystemExit(9)))
         team.run("apply", status=9)
     team.write({"data/out/feed/manifest.json": json.dumps({"theirs": True})})
     assert team.json("apply", status=1).by_id("runs", "status") == {"default/feed": "failed"}

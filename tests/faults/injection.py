@@ -9,9 +9,8 @@ import pytest
 
 from reconciler.engines.base.database import database_error
 from reconciler.engines.duckdb.database import DuckDB
-from reconciler.git.batch_reader import BatchReader
 from reconciler.git.commands import GitOutput
-from reconciler.git.repository import Git
+from reconciler.git.repository import BatchReader, Git
 
 ONCE = "once"  # it is refused, and the next one works
 PERSISTS = "persists"  # it and all after it fail

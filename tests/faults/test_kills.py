@@ -129,7 +129,7 @@ def test_a_holder_is_paused_past_its_lease(world, cases):
                     if "Waiting for the apply" not in message:
                         holder.signal(signal.SIGCONT)
 
-                pytest.MonkeyPatch().setattr("reconciler.cli.shell.tell", tell)
+                pytest.MonkeyPatch().setattr("reconciler.cli.common.tell", tell)
 
             with applying(successor, wake_it_when_locked_out) as taking_over:
                 status, report = taking_over.report()
@@ -154,7 +154,7 @@ def test_a_second_apply_waits_visibly_and_replaces_a_killed_holder_at_once(world
             holder.signal(signal.SIGKILL)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("reconciler.cli.shell.tell", tell)
+            patch.setattr("reconciler.cli.common.tell", tell)
             world.apply(status=0)  # with an hour of the lease left
     assert told[0].startswith("Waiting for the apply on")
     world.assert_released()

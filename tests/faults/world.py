@@ -145,7 +145,7 @@ class World:
         def tell(message):
             assert "Waiting for the apply" not in message
 
-        with patch("reconciler.cli.shell.tell", tell):
+        with patch("reconciler.cli.common.tell", tell):
             self.apply(status=0)
         self.assert_released(overtaken)
 

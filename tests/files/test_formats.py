@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.engines.duckdb.bulk_transfer import write_query
+from reconciler.model.connections import COMPRESSIONS
 from reconciler.model.operations import WorkFailed
-from reconciler.model.stores import COMPRESSIONS
 from reconciler.storage import format_for, suffix_of
 from reconciler.storage.formats import read_batches, write_batches
 from reconciler.storage.formulas import FormulaGuard

@@ -10,7 +10,7 @@ from reconciler.git.commits import write_commit
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
 from reconciler.ledger import lease
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from tests.support.team import table
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.forges.api import ATTEMPTS, Api, OutcomeUnknown
 from reconciler.forges.protocol import Forbidden
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from tests.support.servers import free_port
 from tests.support.servers_http import Loopback, Reply
 

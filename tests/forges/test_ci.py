@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.forges.ci import CiJob, ci_job
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 
 PULL = {
     "number": 7,

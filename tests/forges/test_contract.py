@@ -2,9 +2,8 @@
 
 import pytest
 
-from reconciler.forges.protocol import Forbidden
-from reconciler.forges.verdicts import RETARGETED
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.forges.protocol import RETARGETED, Forbidden
+from reconciler.model.diagnostics import CannotRun, Refused
 from tests.support.forge_sites import HOSTED, on
 
 pytestmark = pytest.mark.slow

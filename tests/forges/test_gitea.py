@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.forges.verdicts import RETARGETED
+from reconciler.forges.protocol import RETARGETED
 from tests.support.forge_sites import on
 
 pytestmark = [on("gitea"), pytest.mark.slow]

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from reconciler.forges.gitlab_reviews import DiffVersion, GitLabApproval, GitLabNote, GitLabUser, verdicts
-from reconciler.forges.verdicts import RETARGETED, UNKNOWN_COMMIT, utc
-from reconciler.model.errors import Refused
+from reconciler.forges.gitlab import DiffVersion, GitLabApproval, GitLabNote, GitLabUser, verdicts
+from reconciler.forges.protocol import RETARGETED, UNKNOWN_COMMIT, utc
+from reconciler.model.diagnostics import Refused
 from reconciler.model.pulls import PullRequest
 from tests.support.forge_sites import on
 

@@ -7,7 +7,7 @@ from reconciler.forges.local import forge as local_forge
 from reconciler.forges.local.store import REF
 from reconciler.git.commits import write_commit
 from reconciler.git.refs import SharedRefs
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from tests.support.forge_site import run_git
 from tests.support.forge_sites import on
 

@@ -7,7 +7,7 @@ from reconciler.forges import open_forge
 from reconciler.forges.github import api_root
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from tests.support.servers_http import Loopback, Reply
 
 

@@ -3,7 +3,7 @@
 import yaml
 
 from reconciler.definitions import read_file
-from reconciler.definitions.nodes import YamlNode, documents
+from reconciler.definitions.yaml_tree import YamlNode, documents
 
 SEEDS = [
     b"kind: Table\nname: t\ntable: raw.t\ncolumns:\n- &c {name: id, type: int}\n- {<<: *c, name: 'b'}\n",

@@ -3,7 +3,7 @@
 import re
 from types import SimpleNamespace
 
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.planning.selectors import select
 from tests.fuzz.inputs import joined, texts
 

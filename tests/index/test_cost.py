@@ -7,8 +7,10 @@ from collections import Counter
 
 import pytest
 
-from reconciler.git import batch_reader, repository
-from reconciler.index import analysis, parsing
+from reconciler.git import repository
+from reconciler.git import repository as batch_reader
+from reconciler.index import analysis
+from reconciler.sql import parsing
 from tests.support import index_damage as damage
 from tests.support.team import Team, table, task
 

@@ -7,7 +7,8 @@ from concurrent import futures
 import pytest
 
 from reconciler.definitions import read_file
-from reconciler.index import progress, workers
+from reconciler.index import workers
+from reconciler.index import workers as progress
 from reconciler.index.graph import Graph
 from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace

@@ -2,8 +2,7 @@
 
 import pytest
 
-from reconciler.planning.lineage import lineage_of, source
-from reconciler.planning.subjects import subjects_named
+from reconciler.planning.lineage import lineage_of, source, subjects_named
 from tests.support.copies import FILES, pipeline
 from tests.support.exports import dataset, export
 from tests.support.kinds import Defined, define

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from reconciler.model.operations import WorkFailed
-from reconciler.model.runs import OutputSpec, Wait
 from reconciler.model.tables import TableName
+from reconciler.model.work import OutputSpec, Wait
 from tests.support.kinds import Defined, define
 from tests.support.planning import affects, codes, field, order, plan_of, short
 from tests.support.tasks import output_of

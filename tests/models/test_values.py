@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from reconciler.expressions.windows import window_of
+from reconciler.expressions.periods import window_of
 from tests.models.shop import MODELS, ORDER_COLUMNS, RAW, atomic, composite, derived, dimension, fact
 from tests.support.team import table
 

@@ -3,7 +3,7 @@
 import pytest
 
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import ReadQuery, WriteFile, WriteTable
+from reconciler.model.transfers import ReadQuery, WriteFile, WriteTable
 from tests.support.copies import copy_rows
 from tests.support.work import name
 

@@ -5,7 +5,8 @@ import pytest
 
 from reconciler.engines.duckdb.bulk_transfer import DuckDBTransfer
 from reconciler.model.operations import DataTest, WorkFailed
-from reconciler.model.pipelines import (
+from reconciler.model.tables import TableName
+from reconciler.model.transfers import (
     Derive,
     Filter,
     Join,
@@ -17,7 +18,6 @@ from reconciler.model.pipelines import (
     WriteFile,
     WriteTable,
 )
-from reconciler.model.tables import TableName
 from tests.support.copies import copy_rows
 
 OUT = TableName("dst", "t")

@@ -15,10 +15,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from reconciler.model.connections import COMPRESSIONS
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import ReadFiles, ReadQuery, WriteFile, WriteTable
-from reconciler.model.stores import COMPRESSIONS
 from reconciler.model.tables import TableName
+from reconciler.model.transfers import ReadFiles, ReadQuery, WriteFile, WriteTable
 from tests.support.copies import copy_rows
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from reconciler.model.runs import Timing, Wait
+from reconciler.model.work import Timing, Wait
 from reconciler.running.dependencies import TaskInstance, awaited_times
 from reconciler.serving.timetable import ScheduledTask, Timetable, cursor_for
 

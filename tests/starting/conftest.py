@@ -30,7 +30,7 @@ def here(tmp_path, monkeypatch):
     settings = tmp_path / "gitconfig"
     settings.write_text("[user]\nname = Ana\nemail = Ana@example.com\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
-    monkeypatch.setattr("reconciler.scaffold.addresses.distribution", lambda _: Installed({"dir_info": {}}))
+    monkeypatch.setattr("reconciler.scaffold.workflows.distribution", lambda _: Installed({"dir_info": {}}))
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     return tmp_path / "work"
@@ -48,7 +48,7 @@ class Installed:
 def installed_from(here, monkeypatch):
     def record(url, commit):
         installed = Installed({"url": url, "vcs_info": {"vcs": "git", "commit_id": commit}})
-        monkeypatch.setattr("reconciler.scaffold.addresses.distribution", lambda _: installed)
+        monkeypatch.setattr("reconciler.scaffold.workflows.distribution", lambda _: installed)
 
     return record
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 import duckdb
 import pytest
 
-from reconciler.definitions.shipped import EXAMPLE_REPO
+from reconciler.definitions.schemas import EXAMPLE_REPO
 
 pytestmark = pytest.mark.slow
 

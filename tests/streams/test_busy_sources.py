@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from reconciler.engines.mysql.binlog import may_change
+from reconciler.engines.mysql.change_log import may_change
 from reconciler.model.tables import TableName
 from tests.support.servers import wait_until
 from tests.support.streams import ORDERS, start_between, stream

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from reconciler.running.run_store import open_run_store
-from reconciler.serving import stream_supervisor
+from reconciler.serving import streams as stream_supervisor
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.streams import ORDERS, connection, live_tasks, start_between, statuses, stream

@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 
 from reconciler.model.operations import EnsureTable, LoadOptions
-from reconciler.model.pipelines import Copy, PrepareCopy, WriteTable
 from reconciler.model.tables import Relation
+from reconciler.model.transfers import Copy, PrepareCopy, WriteTable
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import PlannedOperation
 from reconciler.sessions.addresses import Address

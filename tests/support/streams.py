@@ -4,8 +4,7 @@ import json
 from contextlib import ExitStack, closing, contextmanager
 
 from reconciler.engines.registry import bulk_transfer_of, change_log_of
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.kinds import kind_of
 from reconciler.running.task_set import LiveTasks
 from reconciler.serving.stream_status import stream_statuses

@@ -1,9 +1,9 @@
 """Values to render."""
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import Object
 from reconciler.model.plans import Affected, Approval, Change, Edit, ObjectReason, Plan, Quota, ReadCommit
-from reconciler.planning.fields import field_changes
+from reconciler.planning.planner import field_changes
 
 READINGS = (ReadCommit("dev", "dev", "a" * 40), ReadCommit("prod", "origin/prod", "b" * 40))
 BROKEN = Finding(

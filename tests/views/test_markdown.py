@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Plan
 from reconciler.views.check import check_markdown
 from reconciler.views.markdown import plan_markdown, release_body

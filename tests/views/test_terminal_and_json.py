@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import Directives
 from reconciler.model.plans import Affected, Edit, Pending, Plan, Submission, UnitUse
 from reconciler.model.pulls import PullRequest

@@ -100,7 +100,7 @@ def test_a_rollback_is_a_release_to_review(own_shop, visit):
 
 
 def test_a_clone_follows_its_remote_and_says_when_it_cannot(own_shop, visit, tmp_path, monkeypatch):
-    monkeypatch.setattr("reconciler.web.reader._FETCH_SECONDS", 0.2)
+    monkeypatch.setattr("reconciler.web.repo_cache._FETCH_SECONDS", 0.2)
     own_shop.git("clone", "--quiet", ".", tmp_path / "clone")
     clone = Team(tmp_path / "clone")
     visitor = visit(clone)

@@ -14,8 +14,8 @@ from reconciler.engines.base.staging import NEW_ROWS, empty_staging
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.engines.base.table_schema import names_of
 from reconciler.model.operations import LoadOptions, LoadResult, RunSql, WorkFailed
-from reconciler.model.pipelines import WriteTable, nothing_to_write
 from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.transfers import WriteTable, nothing_to_write
 from reconciler.storage.formulas import FormulaGuard
 from reconciler.storage.options import Format
 from reconciler.storage.rows import plain_heading

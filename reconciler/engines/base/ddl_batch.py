@@ -6,10 +6,9 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from reconciler.engines.base import verification
-from reconciler.engines.base.constraints import add_constraints, refuse_if_broken, with_constraints
+from reconciler.engines.base import query_columns
+from reconciler.engines.base.constraints import add_constraints, refuse_cascades, refuse_if_broken, with_constraints
 from reconciler.engines.base.database import Database, Grant, RelationKind, as_invalid_sql, unique_name
-from reconciler.engines.base.foreign_keys import refuse_cascades
 from reconciler.engines.base.materializations.view import is_unchanged, put_view
 from reconciler.engines.base.query_columns import columns_for
 from reconciler.engines.base.schema_diff import (
@@ -70,11 +69,11 @@ class DdlBatch:
             case DropRelation():
                 self._drop(work.relation)
             case VerifyTable():
-                verification.verify_table(self._database, work)
+                query_columns.verify_table(self._database, work)
             case VerifyQuery():
-                verification.verify_query(self._database, work)
+                query_columns.verify_query(self._database, work)
             case VerifyScript():
-                verification.verify_script(self._database, work)
+                query_columns.verify_script(self._database, work)
             case _:
                 assert_never(work)
 
@@ -96,7 +95,7 @@ class DdlBatch:
                 self._state.forget_loads(table)
                 waiting = Constraints()
         if work.query is not None and not found:
-            verification.verify_own_reads(database, work.query, table)
+            query_columns.verify_own_reads(database, work.query, table)
         published = tuple(replace(column, nullable=column.name not in required.not_null) for column in wanted)
         self._finish(table, work, inherited, RelationRecord(published, waiting))
 
@@ -111,7 +110,7 @@ class DdlBatch:
         """Alter an existing table, and return the constraints that its rows break, which wait for the next run."""
         database = self._database
         actual = database.shape(table)
-        rules = verification.naming_rules_for(database, wanted, actual.columns)
+        rules = query_columns.naming_rules_for(database, wanted, actual.columns)
         if work.previous is None:
             check_adoption(table, actual.columns, wanted, rules)
         change = diff_columns(work, actual, wanted, record.columns, rules)
@@ -137,7 +136,7 @@ class DdlBatch:
                 wanted = database.describe(work.query)
             if found and not held:
                 actual = database.columns(view)
-                check_adoption(view, actual, wanted, verification.naming_rules_for(database, wanted, actual))
+                check_adoption(view, actual, wanted, query_columns.naming_rules_for(database, wanted, actual))
             if not (found and record.columns == wanted and is_unchanged(database, view, record, work.query)):
                 record = put_view(database, view, work.query, wanted)
         self._finish(view, work, inherited, record)
@@ -146,7 +145,7 @@ class DdlBatch:
         from reconciler.engines.base.data_file import read_rows  # which loads Arrow
 
         database = self._database
-        table = verification.require_table(database, work.table)
+        table = query_columns.require_table(database, work.table)
         record = self._claimed.get(database.identity(table)) or self._state.record_of(table)
         shape = database.shape(table)
         without_default = {database.fold(column.name) for column in record.columns if column.default is None}

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from reconciler.engines.base.database import OWN_SCHEMA, Database, unique_name
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
-from reconciler.expressions.zones import zone_named
-from reconciler.model.drift import RelationInfo
-from reconciler.model.retained_marks import RowsFound
+from reconciler.expressions.periods import zone_named
+from reconciler.model.masks import RowsFound
+from reconciler.model.results import RelationInfo
 from reconciler.model.tables import Index, TableName
 
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s"()])+'

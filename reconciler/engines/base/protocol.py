@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from reconciler.connections.extras import module_of_extra
-from reconciler.model.drift import Drift, RelationInfo
+from reconciler.model.masks import RowsFound
 from reconciler.model.operations import DatabaseOperation, LoadOptions, LoadResult, RunSql
-from reconciler.model.retained_marks import RowsFound
+from reconciler.model.results import Drift, RelationInfo
 from reconciler.model.tables import TableName
 
 if TYPE_CHECKING:

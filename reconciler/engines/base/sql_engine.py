@@ -10,8 +10,8 @@ from reconciler.engines.base.introspection import inspect_relation, rows_found
 from reconciler.engines.base.lock_retries import retrying_locks
 from reconciler.engines.base.materializations import materialization_of
 from reconciler.engines.base.state_tables import StateTables
-from reconciler.model.drift import Drift, RelationInfo
-from reconciler.model.hashing import short_hash
+from reconciler.model.masks import RowsFound
+from reconciler.model.objects import short_hash
 from reconciler.model.operations import (
     DatabaseOperation,
     DropRelation,
@@ -22,7 +22,7 @@ from reconciler.model.operations import (
     LoadRows,
     RunSql,
 )
-from reconciler.model.retained_marks import RowsFound
+from reconciler.model.results import Drift, RelationInfo
 from reconciler.model.tables import TableName
 
 

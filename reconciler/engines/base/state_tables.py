@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from reconciler.engines.base.database import OWN_SCHEMA, Database
 from reconciler.engines.base.table_schema import Constraints
+from reconciler.model.masks import StoredMarks
 from reconciler.model.operations import LoadResult, WorkFailed
-from reconciler.model.retained_marks import StoredMarks
 from reconciler.model.tables import ColumnSpec, TableName
 
 FORMAT = 1

@@ -18,8 +18,7 @@ from reconciler.engines.base.table_schema import SchemaChange, StoredIndex, Tabl
 from reconciler.engines.duckdb import CAPABILITIES
 from reconciler.engines.duckdb import catalog as duck_catalog
 from reconciler.engines.duckdb.catalog import IndexEntry, index_terms
-from reconciler.engines.duckdb.coordinator import SessionCoordinator
-from reconciler.engines.duckdb.file import cannot_open, create_file, open_file
+from reconciler.engines.duckdb.file import SessionCoordinator, cannot_open, create_file, open_file
 from reconciler.engines.duckdb.rebuild import rebuild
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from reconciler.engines.base.database import Database, unique_name
 from reconciler.engines.base.table_schema import SchemaChange
-from reconciler.engines.mysql.catalog import read_definition, read_row_id
-from reconciler.engines.mysql.keys import ROW_ID_SQL, stated_collation
+from reconciler.engines.mysql.catalog import ROW_ID_SQL, read_definition, read_row_id, stated_collation
 from reconciler.model.tables import ColumnSpec, TableName
 
 Template = Callable[[str], str]  # a statement, given the table's quoted name

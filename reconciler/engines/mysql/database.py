@@ -29,9 +29,8 @@ from reconciler.engines.base.table_schema import SchemaChange, TableSchema
 from reconciler.engines.mysql import CAPABILITIES, journal
 from reconciler.engines.mysql import alter as mysql_alter
 from reconciler.engines.mysql import catalog as mysql_catalog
-from reconciler.engines.mysql import keys as mysql_keys
-from reconciler.engines.mysql.dry_run import DryRun
-from reconciler.engines.mysql.journal import JOURNAL, Journal, JournalEntry
+from reconciler.engines.mysql import catalog as mysql_keys
+from reconciler.engines.mysql.journal import JOURNAL, DryRun, Journal, JournalEntry
 from reconciler.engines.mysql.session import KEYS, Session
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName

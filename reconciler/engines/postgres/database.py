@@ -31,7 +31,8 @@ from reconciler.engines.base.database import (
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema
-from reconciler.engines.postgres import CAPABILITIES, dependent_views, scripts
+from reconciler.engines.postgres import CAPABILITIES, scripts
+from reconciler.engines.postgres import alter as dependent_views
 from reconciler.engines.postgres import alter as postgres_alter
 from reconciler.engines.postgres.catalog import (
     missing_grants,

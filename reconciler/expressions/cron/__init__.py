@@ -8,8 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from reconciler.expressions.cron.grammar import parse_pattern
-from reconciler.expressions.cron.pattern import Pattern
-from reconciler.expressions.cron.times import times_after
+from reconciler.expressions.cron.pattern import Pattern, times_after
 from reconciler.expressions.cron.words import in_words
 
 

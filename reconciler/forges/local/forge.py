@@ -17,10 +17,9 @@ from reconciler.forges.local.store import (
     StoredReview,
     pull_path,
 )
-from reconciler.forges.verdicts import effective_reviews, utc
-from reconciler.git.branches import push_if_ahead
-from reconciler.git.refs import HEADS, SharedRefs
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.forges.protocol import effective_reviews, utc
+from reconciler.git.refs import HEADS, SharedRefs, push_if_ahead
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
 
 _MERGE_ATTEMPTS = 10

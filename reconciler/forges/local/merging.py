@@ -6,7 +6,7 @@ from reconciler.git.commits import commit_tree
 from reconciler.git.porcelain import Porcelain
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.repository import Git
-from reconciler.model.errors import Refused
+from reconciler.model.diagnostics import Refused
 from reconciler.model.pulls import MergeMethod, PullRequest
 
 

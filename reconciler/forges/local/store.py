@@ -14,7 +14,7 @@ from msgspec import Struct
 from reconciler.git.commits import user_identity, write_shared_commit
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.pulls import MergeMethod
 
 REF = "refs/reconcile/forge"

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from reconciler.expressions.parameters import names_in_sql
 from reconciler.importers.dbt import data_tests, losses
-from reconciler.importers.dbt.manifest import DbtNode, DbtProject
-from reconciler.importers.dbt.ordering import RunOrder
-from reconciler.importers.dbt.relations import Relations
+from reconciler.importers.dbt.data_tests import RunOrder
+from reconciler.importers.dbt.manifest import DbtNode, DbtProject, Relations
 from reconciler.importers.dbt.tables import fill_draft, why_dbt_keeps
 from reconciler.importers.drafts import Destination, ImportedTable
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding, has_errors
+from reconciler.model.diagnostics import CannotRun, Finding, has_errors
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects import dialect_named
 from reconciler.sql.names import quote_table

@@ -1,11 +1,10 @@
 """A dbt test as entries of a task's `tests`: the short form where that asks the same, or else its compiled SQL."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from reconciler.importers.dbt.manifest import DbtManifest, DbtNode
-from reconciler.importers.dbt.relations import Relations
+from reconciler.importers.dbt.manifest import DbtManifest, DbtNode, Relations
 from reconciler.sql.outline import outline_sql
 
 _BUILT_IN = ("unique", "not_null", "accepted_values", "relationships")
@@ -75,3 +74,30 @@ def entries_of(test: DbtNode, short: dict[str, Any] | None, relations: Relations
 
 def _is_any(threshold: str) -> bool:
     return threshold.replace(" ", "") in (_ANY, "<>0", ">0", ">=1")
+
+
+class RunOrder:
+    """What runs before what, by dbt's ids. It never gains a cycle."""
+
+    def __init__(self, parents: Mapping[str, Iterable[str]]) -> None:
+        self._parents = {id: set(each) for id, each in parents.items()}
+        self.added: dict[str, set[str]] = {}
+
+    def last_of(self, ids: Sequence[str]) -> str:
+        """Return the first of these ids that none of the others waits for, and make it wait for them all."""
+        if len(ids) == 1:
+            return ids[0]
+        before = {id: self._ancestors(id) for id in ids}
+        last = next((id for id in ids if not any(id in each for each in before.values())), ids[0])
+        others = set(ids) - before[last] - {last}
+        self._parents[last] |= others
+        self.added.setdefault(last, set()).update(others)
+        return last
+
+    def _ancestors(self, id: str) -> set[str]:
+        found, waiting = set[str](), [id]
+        while waiting:
+            new = self._parents.get(waiting.pop(), set()) - found
+            found |= new
+            waiting += new
+        return found

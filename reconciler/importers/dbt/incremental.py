@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from reconciler.importers.dbt.manifest import DbtNode
 from reconciler.importers.drafts import ImportedTable
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.names import quote_table
 from reconciler.sql.parsing import UnreadableSql, parse_fragment, tokenize

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from reconciler.importers.dbt.manifest import DbtManifest, DbtNode, DbtProject, Resource
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 
 _SETTINGS = (
     *("pre-hook", "post-hook", "sql_header", "store_failures", "incremental_predicates", "predicates"),

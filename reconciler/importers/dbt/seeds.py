@@ -14,7 +14,7 @@ from reconciler.engines.base.data_file import read_rows
 from reconciler.engines.base.table_schema import TableSchema
 from reconciler.importers.dbt.manifest import DbtNode
 from reconciler.importers.drafts import ImportedTable, definition_name
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.operations import LoadRows, WorkFailed
 from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects import EMBEDDED_DIALECT

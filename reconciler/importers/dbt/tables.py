@@ -7,7 +7,7 @@ from reconciler.importers.dbt.losses import uses_macro
 from reconciler.importers.dbt.manifest import DbtNode, DbtProject
 from reconciler.importers.dbt.seeds import fill_seed
 from reconciler.importers.drafts import ImportedTable, definition_name
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.tables import Index
 from reconciler.sql.dialects.types import normal_type
 from reconciler.sql.names import column_name

@@ -21,16 +21,14 @@ from reconciler.importers.sql.queries import (
     with_column_names,
     without_options,
 )
-from reconciler.importers.sql.sessions import PlayedStatement, SearchPath, play
-from reconciler.importers.sql.sorting import label_of, role_of
+from reconciler.importers.sql.scripts import PlayedStatement, SearchPath, label_of, play, role_of
 from reconciler.importers.sql.structure import Structure
 from reconciler.importers.sql.translation import Translation
-from reconciler.model.errors import CannotRun
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.tables import TableName
+from reconciler.sql.lineage.reduce_statements import QUERIES
 from reconciler.sql.names import default_schema, quote_name, table_name
 from reconciler.sql.parsing import UnreadableSql
-from reconciler.sql.reduce_statements import QUERIES
 
 _IMPLIED = (exp.MaterializedProperty, exp.EngineProperty, exp.AlgorithmProperty)
 

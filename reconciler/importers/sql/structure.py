@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from reconciler.importers.drafts import ImportedTable, Origin
 from reconciler.importers.sql.translation import Translation
-from reconciler.model.findings import Finding
+from reconciler.model.diagnostics import Finding
 from reconciler.model.tables import Index
 from reconciler.sql.dialects.imported_types import SERIALS, imported_type
 from reconciler.sql.dialects.types import normal_expression

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation, field_label
 from reconciler.model.modes import MODES
-from reconciler.model.violations import DefinitionCheck, FieldPath, Violation, field_label
 
 Data = dict[str, Any]
 _PARAMETER_KEYS = {"local": ("value",), "upstream": ("from", "output")}

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NotRequired
 
 from reconciler.kinds.common.checks import exactly_one_of
-from reconciler.kinds.common.data_tests import unique_test
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.placement import Placement
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
-from reconciler.model.facts import Dependency, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.keys import metric_key, model_key, unique_keys_key
+from reconciler.kinds.common.tasks import unique_test
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Dependency, Provision, metric_key, model_key, unique_keys_key
 from reconciler.model.specs import QuerySpec, spec_of
 from reconciler.model.tables import TableName
 from reconciler.sql.names import quote_name, quote_table

@@ -8,11 +8,9 @@ from msgspec.structs import replace
 
 from reconciler.kinds.common.masking import record_masks
 from reconciler.kinds.protocol import Settings
-from reconciler.model.facts import Dependency, Facts, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import object_key
-from reconciler.model.objects import Object
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Dependency, Facts, Provision, object_key
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import WorkFailed
 
 _COSMETIC = ("description", "owner", "tags")

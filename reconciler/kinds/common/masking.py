@@ -5,11 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from reconciler.model.facts import UNMASKED, Dependency, Mark, Marks, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import MASKING, TABLE, UNMASKING, name_in, without_catalog
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import (
+    MASKING,
+    TABLE,
+    UNMASKED,
+    UNMASKING,
+    Dependency,
+    Mark,
+    Marks,
+    Provision,
+    name_in,
+    without_catalog,
+)
 from reconciler.model.masks import BUILT_IN, Mask, mask_named
+from reconciler.model.objects import short_hash
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.names import column_name
 

@@ -9,8 +9,7 @@ from reconciler.expressions.parameters import names_in
 from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.common.placement import Placement
 from reconciler.kinds.protocol import PublishContext
-from reconciler.model.facts import Column, Provision, Storage
-from reconciler.model.keys import listing_key, row_filter_key, table_key, unique_keys_key
+from reconciler.model.facts import Column, Provision, Storage, listing_key, row_filter_key, table_key, unique_keys_key
 from reconciler.model.modes import MODES
 from reconciler.model.operations import EnsureTable, EnsureView
 from reconciler.model.tables import ColumnSpec, Index, Relation, TableName, predecessors

@@ -7,14 +7,21 @@ from typing import Any
 from reconciler.environments import PROD
 from reconciler.expressions.dates import expand_dates
 from reconciler.expressions.parameters import PLACEHOLDER, is_number, names_in
-from reconciler.expressions.zones import zone_named
+from reconciler.expressions.periods import zone_named
 from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
 from reconciler.kinds.protocol import RunContext
 from reconciler.model import limits
 from reconciler.model.connections import secret_references
-from reconciler.model.facts import Dependency, Provision
-from reconciler.model.findings import Fault, Severity
-from reconciler.model.keys import namespace_key, object_key, output_key, secret_variable_key, variable_key
+from reconciler.model.diagnostics import Fault, Severity
+from reconciler.model.facts import (
+    Dependency,
+    Provision,
+    namespace_key,
+    object_key,
+    output_key,
+    secret_variable_key,
+    variable_key,
+)
 from reconciler.model.modes import MODES
 
 BUILT_IN_PARAMETERS = {"bizdate": "${bizdate}"}

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from reconciler.expressions.stand_ins import with_fraction, with_room
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import COLUMNS_CHECK, TASK_CHECKS
-from reconciler.kinds.common.data_tests import CompiledTest, compile_tests
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.masking import unseen_marks
 from reconciler.kinds.common.owned_relations import (
@@ -20,28 +19,24 @@ from reconciler.kinds.common.owned_relations import (
     relation_of,
     stored_names,
 )
-from reconciler.kinds.common.placement import Placement, placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.common.sql_resolution import SqlDetail, TypeRule, ZoneUse, resolve
+from reconciler.kinds.common.tasks import CompiledTest, compile_tests
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
 from reconciler.model import limits
-from reconciler.model.facts import Dependency, Storage
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import declaration_key, table_key
+from reconciler.model.diagnostics import DefinitionCheck, Fault
+from reconciler.model.facts import Dependency, Storage, declaration_key, table_key
 from reconciler.model.modes import MODES, Mode
-from reconciler.model.objects import Object
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import DataTest, EnsureTable, RunSql, VerifyQuery, VerifyScript
-from reconciler.model.publication import Publication
-from reconciler.model.runs import Job
 from reconciler.model.specs import QuerySpec, spec_of
 from reconciler.model.tables import TableName
-from reconciler.model.violations import DefinitionCheck
-from reconciler.sql.clock import mentions_clock
+from reconciler.model.work import Job, Publication
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.names import quote_table
 from reconciler.sql.outline import outline_sql
+from reconciler.sql.screening import mentions_clock
 
 _OWNERS_KEYS = ("primary_key", "indexes", "privileges", "grants")
 

@@ -10,8 +10,8 @@ from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.parameters import ParameterValues
 from reconciler.kinds.common.placement import Placement
 from reconciler.kinds.protocol import RunContext
-from reconciler.model.findings import Fault
-from reconciler.model.keys import row_filter_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import row_filter_key
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.names import schema_name, table_name

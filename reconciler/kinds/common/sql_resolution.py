@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.common.tasks import trace_output
 from reconciler.kinds.protocol import Outline, Upstream
-from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import table_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved, table_key
+from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import type_family
 from reconciler.sql.facts import QueryOutput, SqlFacts, SqlOutline, TableColumns
-from reconciler.sql.resolve import resolve_sql
+from reconciler.sql.lineage.resolve import resolve_sql
 
 
 class TypeRule(NamedTuple):

@@ -10,21 +10,18 @@ from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import PARAMS_CHECK
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.owned_relations import ensure_tables, relation_of
-from reconciler.kinds.common.scheduling import timing_of
+from reconciler.kinds.common.placement import timing_of
 from reconciler.kinds.export.facts import ResolvedEntity, outline, resolve
 from reconciler.kinds.export.parser import ExportParser, ExportSpec, export_builder
 from reconciler.kinds.protocol import Kind, PublishContext, RunContext, Settings
-from reconciler.model.exports import Entity, Export
-from reconciler.model.keys import entities_key, table_key
-from reconciler.model.masks import mask_for
+from reconciler.model.facts import entities_key, table_key
+from reconciler.model.masks import Retained, mask_for
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import Derive, PipelineStep, PrepareCopy, ReadQuery, Select
-from reconciler.model.publication import Publication
-from reconciler.model.retained_marks import Retained
-from reconciler.model.runs import Job
 from reconciler.model.specs import spec_of
 from reconciler.model.tables import ColumnSpec
+from reconciler.model.transfers import Derive, Entity, Export, PipelineStep, PrepareCopy, ReadQuery, Select
+from reconciler.model.work import Job, Publication
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import DIALECTS_WITH_TYPES, translate_type
 

@@ -11,17 +11,16 @@ from msgspec.structs import replace
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.facts_builder import FactsBuilder, merged_dependency
 from reconciler.kinds.common.owned_relations import provide_table
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
+from reconciler.kinds.common.placement import PLAN_CONTEXT
 from reconciler.kinds.export.parser import EntityRoute, ExportParser, ExportSpec, export_builder
 from reconciler.kinds.protocol import Outline, Settings, Upstream
-from reconciler.model import keys
-from reconciler.model.exports import Level
+from reconciler.model import facts as keys
+from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Column, Dependency, Facts, Marks, Provision
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
 from reconciler.model.mask_propagation import all_marks, marked_columns
-from reconciler.model.objects import Object
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.specs import spec_of
+from reconciler.model.transfers import Level
 
 
 class ResolvedEntity(Struct, frozen=True):

@@ -11,15 +11,14 @@ from reconciler.kinds.common.parameters import ParameterValues
 from reconciler.kinds.common.placement import Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import RunContext, Settings
-from reconciler.model import keys
-from reconciler.model.exports import Entity, Merge
+from reconciler.model import facts
+from reconciler.model.connections import compression_of
+from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import UNMASKED, Dependency
-from reconciler.model.findings import Fault
 from reconciler.model.objects import Object
-from reconciler.model.pipelines import Write, WriteFile, WriteTable
 from reconciler.model.specs import Mapped, OwnerSpec, TaskSpec, spec_of
-from reconciler.model.stores import compression_of
 from reconciler.model.tables import TableName
+from reconciler.model.transfers import Entity, Merge, Write, WriteFile, WriteTable
 from reconciler.sql.names import quote_name, quote_table, stored_name
 
 DEFAULT_PROBABILITY = "0.01"
@@ -79,7 +78,7 @@ class ExportParser:
         self.values = ParameterValues(builder, self.placement.schedule_zone(), context)
         self.target: str = self._spec["target"].lower()
         self.connection = (
-            builder.setting(keys.connection_key(self.target), Dependency(access="write", field="target")) or {}
+            builder.setting(facts.connection_key(self.target), Dependency(access="write", field="target")) or {}
         )
         self.store: str = self.connection.get("store", "")
         self.database = placement_of(builder, "write", self.target, "target") if "dialect" in self.connection else None
@@ -91,7 +90,9 @@ class ExportParser:
         builder, spec = self._builder, self._spec
         fix = "correct `dataset`, or define that Dataset"
         unmet = Fault("unknown-reference", f"there is no Dataset {spec['dataset']}", fix, field="dataset")
-        entities = builder.required_setting(keys.dataset_key(spec["dataset"]), Dependency(field="dataset"), unmet) or []
+        entities = (
+            builder.required_setting(facts.dataset_key(spec["dataset"]), Dependency(field="dataset"), unmet) or []
+        )
         names = [entity["name"] for entity in entities]
         for name in (name for name in spec["entities"] if names and name not in names):
             self._builder.error(
@@ -131,7 +132,7 @@ class ExportParser:
             rows_per_file=chosen.get("rows_per_file", DEFAULT_ROWS_PER_FILE),
             format=format,
         )
-        return EntityRoute(entity, end[0], placement, keys.table_key(placement.connection, table), end[1], field)
+        return EntityRoute(entity, end[0], placement, facts.table_key(placement.connection, table), end[1], field)
 
     def _loads(self, loads: Any, declared: dict[str, Any], field: str) -> Any:
         if isinstance(loads, str):
@@ -144,7 +145,7 @@ class ExportParser:
         return tuple(dict.fromkeys(self.values.put_into(str(load), field) for load in loads))
 
     def _probability(self, entity: dict[str, Any], placement: Placement) -> str:
-        wider = [self._builder.setting(keys.sampling_key(name)) for name in (placement.connection, "")]
+        wider = [self._builder.setting(facts.sampling_key(name)) for name in (placement.connection, "")]
         return str(next(filter(None, [entity.get("sample_probability"), *wider]), DEFAULT_PROBABILITY))
 
     def _format(self, name: str, own: dict[str, Any]) -> dict[str, Any]:
@@ -164,7 +165,7 @@ class ExportParser:
 
     def _output(self, name: str, format: dict[str, Any]) -> tuple[Write, str] | None:
         if self.database is None:
-            key = keys.table_key(self.target, TableName("", f"{self.folder}/{name}"))
+            key = facts.table_key(self.target, TableName("", f"{self.folder}/{name}"))
             return WriteFile(name, self.target, f"{self.path}/{name}", format, self._spec["allow_empty"]), key
         placement, properties = self.database, self._spec["properties"]
         bare = f"{properties.get('table_prefix', '')}{name}{properties.get('table_suffix', '')}"
@@ -173,7 +174,7 @@ class ExportParser:
         table = renderer.table(schema + quote_name(stored_name(bare, placement.dialect), placement.dialect), "path")
         if table is None:
             return None
-        key, located = keys.table_key(self.target, table), renderer.located(table)
+        key, located = facts.table_key(self.target, table), renderer.located(table)
         self.tables[key], self.path = table, located.schema
         return WriteTable(name, self.target, located, allow_empty=self._spec["allow_empty"]), key
 

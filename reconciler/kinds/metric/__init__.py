@@ -7,18 +7,16 @@ from reconciler.kinds.common import tasks
 from reconciler.kinds.common.dimensional_models import METRICS
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.owned_relations import stored_names
-from reconciler.kinds.common.placement import placement_of
+from reconciler.kinds.common.placement import PLAN_CONTEXT, placement_of
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.common.rendering import SqlRenderer
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
 from reconciler.kinds.common.sql_resolution import SqlDetail, resolve
 from reconciler.kinds.metric.composite import compile_composite
 from reconciler.kinds.metric.derived import compile_derived
 from reconciler.kinds.metric.spec import TYPE_CHECK, MetricSpec
 from reconciler.kinds.metric.star_schema import StarSchema, formula_of
 from reconciler.kinds.protocol import Kind, Outline, Settings
-from reconciler.model.facts import Provision
-from reconciler.model.keys import metric_key
+from reconciler.model.facts import Provision, metric_key
 from reconciler.model.objects import Object
 from reconciler.model.specs import spec_of
 from reconciler.sql.names import quote_name, quote_table

@@ -4,13 +4,12 @@ from datetime import date
 from functools import partial
 from typing import NamedTuple
 
-from reconciler.kinds.common.data_tests import CompiledTest
 from reconciler.kinds.common.dimensional_models import METRICS, linked_model, report_error
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
-from reconciler.kinds.metric import result_table
+from reconciler.kinds.common.tasks import CompiledTest
+from reconciler.kinds.metric import star_schema
 from reconciler.kinds.metric.star_schema import formula_of
-from reconciler.model.facts import Provision
-from reconciler.model.keys import metric_key
+from reconciler.model.facts import Provision, metric_key
 from reconciler.sql.formulas import Formula, FormulaName, same_or_null
 from reconciler.sql.names import quote_name, quote_table
 
@@ -34,11 +33,11 @@ def compile_composite(context: CompileContext) -> CompiledQuery:
     builder = context.builder
     value = {"what": METRICS["composite"], "connection": context.placement.connection}
     builder.provides[metric_key(builder.obj.id)] = Provision(value=value)
-    day = result_table.business_date(context, _FIELD)
+    day = star_schema.business_date(context, _FIELD)
     formula = formula_of(context, builder.spec[_FIELD], _FIELD)
     inputs = _inputs(context, formula, day) if formula else None
     query = _query(context, formula, inputs, day) if formula and inputs else CompiledQuery(None, _FIELD)
-    return result_table.with_history(context, day, query._replace(covers=(_FIELD,)))
+    return star_schema.with_history(context, day, query._replace(covers=(_FIELD,)))
 
 
 def _id_of(context: CompileContext, name: FormulaName) -> str:
@@ -60,7 +59,7 @@ def _inputs(context: CompileContext, formula: Formula, day: date) -> list[_Input
                 problem = f"keeps each day, but {id} holds only that of its last run"
                 report_error(builder, problem, f"give {id} `history: true` too", "history")
             quoted = quote_table(table, placement.dialect), quote_name(metric["column"], placement.dialect)
-            where = f" where {result_table.day_condition(day, context)}" if metric["history"] else ""
+            where = f" where {star_schema.day_condition(day, context)}" if metric["history"] else ""
             inputs.append(_Input(id, f"metric_{position}", *quoted, where, metric["grain"]))
     return inputs if len(inputs) == len(ids) and _grains_nest(context, inputs) else None
 
@@ -86,7 +85,7 @@ def _query(context: CompileContext, formula: Formula, inputs: list[_Input], day:
     finest = [each for each in inputs if len(each.grain) == len(grain)]
     places = {each.id: (_FINEST if each in finest else each.alias, each.alias) for each in inputs}
     value = formula.sql(lambda name: places[_id_of(context, name)], exact_division=True)
-    selected = result_table.select_list(
+    selected = star_schema.select_list(
         context, day, [(name, f"{quote(_FINEST)}.{quote(name)}") for name in grain], value
     )
     lines = ["select", ",\n".join(f"  {each}" for each in selected)]

@@ -2,29 +2,27 @@
 
 from datetime import UTC, date, datetime, time
 
-from reconciler.expressions.windows import window_of
-from reconciler.expressions.zones import zone_named
+from reconciler.expressions.periods import window_of, zone_named
 from reconciler.kinds.common.dimensional_models import METRICS, linked_model, report_error
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
-from reconciler.kinds.metric import result_table
+from reconciler.kinds.metric import star_schema
 from reconciler.kinds.metric.spec import MetricSpec
 from reconciler.kinds.metric.star_schema import StarSchema, formula_of
-from reconciler.model.facts import Provision
-from reconciler.model.keys import metric_key
+from reconciler.model.facts import Provision, metric_key
 from reconciler.model.specs import spec_of
 from reconciler.sql.formulas import Formula
 
 
 def compile_derived(context: CompileContext) -> CompiledQuery:
     builder, spec = context.builder, spec_of(context.builder.obj, MetricSpec)
-    day = result_table.business_date(context, "period")
+    day = star_schema.business_date(context, "period")
     by = {f"by.{position}": _grouping(context, text, f"by.{position}") for position, text in enumerate(spec["by"])}
     builder.provides[metric_key(builder.obj.id)] = Provision(
         value={
             "what": METRICS["derived"],
             "connection": context.placement.connection,
             "target": spec["target"],
-            "column": result_table.value_column(context),
+            "column": star_schema.value_column(context),
             "grain": [formula.label for formula in by.values() if formula],
             "history": spec["history"],
         }
@@ -32,7 +30,7 @@ def compile_derived(context: CompileContext) -> CompiledQuery:
     query = _query(context, day, by) or CompiledQuery(None, "metric")
     # Facts are worked out for one day, on which two periods may well be the same.
     query = query._replace(covers=("by", "filter"), using=(spec["metric"],), row_logic=spec["period"])
-    return result_table.with_history(context, day, query)
+    return star_schema.with_history(context, day, query)
 
 
 def _grouping(context: CompileContext, text: str, field: str) -> Formula | None:
@@ -59,7 +57,7 @@ def _query(context: CompileContext, day: date, by: dict[str, Formula | None]) ->
     first = 2 if spec["history"] else 1
     positions = ", ".join(map(str, range(first, first + len(grain))))
     return star.query(
-        result_table.select_list(context, day, grain, value),
+        star_schema.select_list(context, day, grain, value),
         "where " + "\n  and ".join(conditions),
         positions and f"group by {positions}",
     )

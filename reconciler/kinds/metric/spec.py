@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Literal, Required
 
+from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.specs import QuerySpec
-from reconciler.model.violations import DefinitionCheck, Violation
 
 _OF_A_TABLE = (
     *("column", "history", "schedule", "depends_on", "params", "when", "outputs", "columns", "tests"),

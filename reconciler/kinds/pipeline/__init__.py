@@ -10,9 +10,8 @@ from reconciler.kinds.pipeline.parser import PipelineParser
 from reconciler.kinds.pipeline.spec import CHECKS, PipelineSpec
 from reconciler.kinds.protocol import Kind, PublishContext, RunContext, Settings
 from reconciler.model.objects import Object
-from reconciler.model.pipelines import PrepareCopy
-from reconciler.model.publication import Publication
-from reconciler.model.runs import Job
+from reconciler.model.transfers import PrepareCopy
+from reconciler.model.work import Job, Publication
 from reconciler.sql.dialects.portable_types import DIALECTS_WITH_TYPES
 
 

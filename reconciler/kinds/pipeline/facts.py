@@ -10,18 +10,25 @@ from reconciler.kinds.common import tasks
 from reconciler.kinds.common.facts_builder import FactsBuilder, merged_dependency
 from reconciler.kinds.common.masking import unseen_marks
 from reconciler.kinds.common.owned_relations import meaningful_notes, provide_table, record_load_mode, stored_names
-from reconciler.kinds.common.scheduling import PLAN_CONTEXT
+from reconciler.kinds.common.placement import PLAN_CONTEXT
 from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, TracedStep, first_of_each
 from reconciler.kinds.pipeline.parser import OutputTable, PipelineParser
 from reconciler.kinds.protocol import Outline, Settings, Upstream
-from reconciler.model.facts import Column, Dependency, Facts, Provision, Storage, Unresolved
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import table_key, written_file_key
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import (
+    Column,
+    Dependency,
+    Facts,
+    Provision,
+    Storage,
+    Unresolved,
+    table_key,
+    written_file_key,
+)
 from reconciler.model.modes import MODES
-from reconciler.model.objects import Object
-from reconciler.model.pipelines import REJECT_COLUMNS, Copy, ReadFiles, WriteFile, WriteTable
+from reconciler.model.objects import Object, short_hash
 from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.transfers import REJECT_COLUMNS, Copy, ReadFiles, WriteFile, WriteTable
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import translate_type
 from reconciler.sql.names import column_name

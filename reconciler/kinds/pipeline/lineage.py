@@ -9,18 +9,17 @@ from reconciler.expressions.steps import StepInput, connections_of_steps, is_nam
 from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.common.sql_resolution import shape_in
 from reconciler.kinds.protocol import Upstream
-from reconciler.model.facts import Column, Dependency, Provision, Unresolved
-from reconciler.model.findings import Fault
-from reconciler.model.hashing import short_hash
-from reconciler.model.keys import table_key
-from reconciler.model.pipelines import Derive, Filter, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Transform
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import Column, Dependency, Provision, Unresolved, table_key
+from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
+from reconciler.model.transfers import Derive, Filter, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Transform
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import translate_type
 from reconciler.sql.facts import SqlFacts, TableColumns
+from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.names import quote_table, stored_name
 from reconciler.sql.outline import outline_sql
-from reconciler.sql.resolve import resolve_sql
 
 
 class SqlSettings(NamedTuple):

@@ -11,18 +11,20 @@ from msgspec.structs import replace
 from reconciler.environments import PROD
 from reconciler.expressions.steps import EMBEDDED, connections_of_steps
 from reconciler.kinds.common import tasks
-from reconciler.kinds.common.data_tests import compile_tests
 from reconciler.kinds.common.facts_builder import FactsBuilder
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.parameters import ParameterValues
 from reconciler.kinds.common.placement import Placement, placement_of, store_of
 from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
+from reconciler.kinds.common.tasks import compile_tests
 from reconciler.kinds.pipeline.spec import ACTIONS, PipelineSpec
 from reconciler.kinds.protocol import RunContext
-from reconciler.model import keys
-from reconciler.model.findings import Fault
+from reconciler.model import facts
+from reconciler.model.diagnostics import Fault
 from reconciler.model.operations import DataTest
-from reconciler.model.pipelines import (
+from reconciler.model.specs import spec_of
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.transfers import (
     Copy,
     Derive,
     Filter,
@@ -38,8 +40,6 @@ from reconciler.model.pipelines import (
     WriteFile,
     WriteTable,
 )
-from reconciler.model.specs import spec_of
-from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.types import normal_expression, normal_type
 from reconciler.sql.names import column_name, column_spelling, quote_table, schema_name
@@ -161,7 +161,7 @@ class PipelineParser:
         """Record the repo's tables that a pattern matches. The Pipeline's own outputs never match."""
         placement, renderer, field = self.places[step.connection], self._renderers[step.connection], self.fields[name]
         within = TableName(step.schema, "")
-        listed = renderer.setting_of(within, lambda table: keys.listing_key(step.connection, table.schema)) or ()
+        listed = renderer.setting_of(within, lambda table: facts.listing_key(step.connection, table.schema)) or ()
         own = [t.table.name for t in self.targets() if (t.placement, t.table.schema) == (placement, step.schema)]
         names = [each for each in listed if fnmatchcase(each, step.pattern) and each not in own]
         self.matches[name] = [within._replace(name=each) for each in names]
@@ -224,7 +224,7 @@ class PipelineParser:
         if (table := renderer.table(spec["table"], f"{field}.table")) is None:
             return None
         self._name_once((placement.connection, table), table, f"{field}.table")
-        fills = renderer.setting_of(table, lambda each: keys.declaration_key(placement.connection, each))
+        fills = renderer.setting_of(table, lambda each: facts.declaration_key(placement.connection, each))
         return OutputTable(placement, table, renderer.located(table), bool(fills), spec, field)
 
     def _database(

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NotRequired
 
 from reconciler.kinds.common.checks import COLUMNS_CHECK, TASK_CHECKS, Data, key_fits_mode, one_of
+from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation
 from reconciler.model.specs import ColumnNote, Mapped, OwnerSpec, TaskSpec
-from reconciler.model.violations import DefinitionCheck, FieldPath, Violation
 
 ACTIONS = ("input", "filter", "derive", "select", "join", "union", "output")
 _CHOICES = {"input": ("table", "tables", "query", "path"), "output": ("table", "path"), "join": ("using", "on")}

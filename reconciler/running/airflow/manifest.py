@@ -8,8 +8,8 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from reconciler.model.errors import CannotRun
-from reconciler.model.runs import Timing, Wait
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.work import Timing, Wait
 
 FORMAT = 1
 MANIFEST_FILE = "reconcile_manifest.json"

@@ -10,11 +10,10 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException, AirflowSkipException
 
 from reconciler.expressions.scheduled_times import iso, now
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.running.airflow.manifest import Manifest, dag_id_of, task_id_of
 from reconciler.running.airflow.plugin import plain
-from reconciler.running.airflow.timing import is_superseded, why_not_due
-from reconciler.running.airflow.upstreams import InstanceState, UpstreamView, output_sources
+from reconciler.running.airflow.timing import InstanceState, UpstreamView, is_superseded, output_sources, why_not_due
 from reconciler.running.dependencies import TaskInstance
 
 # If a task comes back before a busy scheduler has heard that it left, Airflow counts that as a failed try.

@@ -9,7 +9,7 @@ from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, T
 
 from reconciler.expressions.cron import parse_cron
 from reconciler.expressions.scheduled_times import now
-from reconciler.model.runs import Timing
+from reconciler.model.work import Timing
 from reconciler.running.airflow.timing import next_time
 
 

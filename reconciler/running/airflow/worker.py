@@ -12,8 +12,8 @@ from reconciler.git.porcelain import Porcelain
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
-from reconciler.model.errors import CannotRun
-from reconciler.model.hashing import short_hash
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.objects import short_hash
 from reconciler.model.operations import WorkFailed
 from reconciler.running.airflow.manifest import SourceClone
 from reconciler.running.dependencies import TaskInstance

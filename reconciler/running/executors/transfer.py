@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.masking.key import masking_key
-from reconciler.model.exports import Export
 from reconciler.model.operations import LoadResult
-from reconciler.model.pipelines import Copy
+from reconciler.model.transfers import Copy, Export
 from reconciler.running.job_executor import Attempt
 from reconciler.sessions.addresses import Address
 from reconciler.transfer.endpoints import Endpoints

@@ -10,17 +10,16 @@ from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.registry import open_engine
 from reconciler.environments import PROD
 from reconciler.index.index import live_state, working_state
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.ledger import ledger
-from reconciler.model.findings import Diagnosis, diagnosis
-from reconciler.model.keys import REPO_DEFAULTS, TABLE, connection_key, split_table_key
+from reconciler.model.connections import STORE_TYPES
+from reconciler.model.diagnostics import Diagnosis, diagnosis
+from reconciler.model.facts import REPO_DEFAULTS, TABLE, connection_key, split_table_key
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, facts_in, value_of
-from reconciler.model.stores import STORE_TYPES
 from reconciler.sessions.addresses import address_of
-from reconciler.storage.opening import open_store
+from reconciler.storage.store import open_store
 
 
 def check_connections(workspace: Workspace, *, of_worktree: bool) -> Iterator[Diagnosis]:

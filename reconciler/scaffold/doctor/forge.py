@@ -11,7 +11,7 @@ from reconciler.forges.protocol import Forge
 from reconciler.git.refs import HEADS
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import lease, ledger
-from reconciler.model.findings import Diagnosis, diagnosis
+from reconciler.model.diagnostics import Diagnosis, diagnosis
 
 _STATE_BRANCHES = [ref.removeprefix(HEADS) for ref in (ledger.REF, lease.REF)]
 _GITHUB_CHECKS = ("check", "check / check")  # of the workflow that `init` writes, and of the reusable one

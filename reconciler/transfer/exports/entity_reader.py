@@ -18,12 +18,11 @@ from reconciler.engines.base.state_tables import StateTables
 from reconciler.masking.key import MaskKey
 from reconciler.masking.methods import masked_batch, masked_schema, masked_values
 from reconciler.model import limits
-from reconciler.model.exports import Entity
 from reconciler.model.facts import UNLISTED
 from reconciler.model.masks import Mask
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import ReadQuery
 from reconciler.model.tables import ColumnSpec
+from reconciler.model.transfers import Entity, ReadQuery
 from reconciler.sql.dialects.portable_types import portable_type, value_limits
 from reconciler.storage.formats import write_batches
 from reconciler.storage.formulas import FormulaGuard

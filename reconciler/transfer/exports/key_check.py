@@ -10,8 +10,8 @@ from typing import Any
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.forges.ci import ci_job
 from reconciler.masking.key import KEY_VARIABLE, MaskKey
-from reconciler.model.exports import MANIFEST, Export
 from reconciler.model.operations import LoadOptions, WorkFailed
+from reconciler.model.transfers import MANIFEST, Export
 from reconciler.storage import Store
 from reconciler.transfer.endpoints import Endpoints
 

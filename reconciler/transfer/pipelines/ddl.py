@@ -8,8 +8,8 @@ from reconciler.engines.base.protocol import Engine
 from reconciler.expressions.steps import mentions
 from reconciler.model.modes import unique_key
 from reconciler.model.operations import DatabaseOperation, EnsureTable, VerifyQuery, VerifyTable
-from reconciler.model.pipelines import Copy, PrepareCopy, ReadFiles, WriteTable
 from reconciler.model.tables import TableName
+from reconciler.model.transfers import Copy, PrepareCopy, ReadFiles, WriteTable
 from reconciler.sql.names import quote_name, stored_name
 from reconciler.transfer.endpoints import Endpoints
 from reconciler.transfer.pipelines.step_reader import StepReader

@@ -17,7 +17,8 @@ from reconciler.engines.base.state_tables import StateTables
 from reconciler.expressions.steps import mentions
 from reconciler.model.modes import MODES
 from reconciler.model.operations import LoadOptions, LoadResult, WorkFailed
-from reconciler.model.pipelines import (
+from reconciler.model.tables import ColumnSpec
+from reconciler.model.transfers import (
     REJECT_COLUMNS,
     Copy,
     ReadFiles,
@@ -27,7 +28,6 @@ from reconciler.model.pipelines import (
     WriteTable,
     nothing_to_write,
 )
-from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import portable_type, translate_type
 from reconciler.storage import Store

@@ -1,11 +1,15 @@
-"""Binds a Pipeline's steps to its sources. Each source gets one query, with all the steps that it can run."""
+"""Binds a Pipeline's steps to its sources. Each database gets one query, with all the steps that it can run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from reconciler.engines.base.arrow_types import (
     OnRejected,
@@ -14,19 +18,75 @@ from reconciler.engines.base.arrow_types import (
     translate_columns,
     unsupported,
 )
+from reconciler.engines.base.bulk_transfer import Batches
+from reconciler.engines.base.data_file import file_rows, with_file_name
 from reconciler.engines.base.database import as_invalid_sql, unique_name
 from reconciler.expressions.steps import StepInput, connections_of_steps, mentions, step_sql, used_columns
 from reconciler.model.operations import WorkFailed
-from reconciler.model.pipelines import Derive, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Union
 from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.transfers import Derive, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Union
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_name
+from reconciler.storage.formats import read_batches
+from reconciler.storage.options import TEXT_TYPES, Format
 from reconciler.storage.rows import plain_heading
+from reconciler.storage.type_inference import common_type
 from reconciler.transfer.endpoints import Endpoints
-from reconciler.transfer.pipelines.file_input import FileInput
 
 _KEPT = "with the declared columns"  # the name of a step that no definition can have
+
+
+class FileInput:
+    """`target` has the output table's columns, where they are known, in the embedded dialect."""
+
+    def __init__(self, step: ReadFiles, endpoints: Endpoints, target: Sequence[ColumnSpec]) -> None:
+        self._step, self._endpoints = step, endpoints
+        self._target = {plain_heading(column.name): column.type for column in target}
+        self._columns = step.columns
+
+    def columns(self, need_types: bool = True) -> tuple[ColumnSpec, ...]:
+        """Return the stated columns, or else those of the first file, with types that suit all the files."""
+        if not self._columns:
+            first, *others = map(self._schema, self._paths if need_types else self._paths[:1])
+            types = {plain_heading(field.name): field.type for field in first}
+            for field in (field for schema in others for field in schema if plain_heading(field.name) in types):
+                types[plain_heading(field.name)] = common_type(types[plain_heading(field.name)], field.type)
+            schema = pa.schema(field.with_type(types[plain_heading(field.name)]) for field in first)
+            self._columns = tuple(map(self._as_in_target, self._endpoints.embedded.columns_for(schema), schema.types))
+        return self._columns
+
+    def batches(self, columns: Sequence[ColumnSpec], dialect: str, reject: OnRejected) -> Batches:
+        for path in self._paths:
+            with self._opened(path) as (local, format):
+                for batch, _ in file_rows(local, path, format, columns, dialect, reject, self._step.columns):
+                    yield batch
+
+    def _as_in_target(self, column: ColumnSpec, found: pa.DataType) -> ColumnSpec:
+        """Use the target's type in place of a guess if it is text, so that 1.50 stays 1.50, or if all is NULL."""
+        wanted = self._target.get(plain_heading(column.name))
+        is_guessed = (
+            self._endpoints.format(self._step.connection, self._paths[0], self._step.format)["type"] in TEXT_TYPES
+        )
+        is_taken = is_guessed and wanted and (wanted == "TEXT" or found == pa.null())
+        return replace(column, type=wanted) if is_taken else column
+
+    def _schema(self, path: str) -> pa.Schema:
+        self._endpoints.check()
+        with self._opened(path) as (local, format), with_file_name(local, path), read_batches(local, format) as reader:
+            return reader.schema
+
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[tuple[Path, Format]]:
+        with self._endpoints.store(self._step.connection).reading(path) as local:
+            yield local, self._endpoints.format(self._step.connection, path, self._step.format)
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        store = self._endpoints.store(self._step.connection)
+        if paths := store.glob(self._step.path):
+            return paths
+        raise WorkFailed("missing-file", f"No file matches {store.location(self._step.path)}. Check the path.")
 
 
 class _Query(NamedTuple):

@@ -10,10 +10,9 @@ from reconciler.engines.base.change_log import ChangeLog
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.registry import bulk_transfer_of, change_log_of
 from reconciler.model.operations import DatabaseOperation, EnsureTable
-from reconciler.model.streams import DetachStream, PrepareStream, StreamedTable
 from reconciler.model.tables import ColumnSpec
-from reconciler.transfer.streams.sync import SourceQuery
-from reconciler.transfer.streams.target import StreamCheckpoint, StreamTarget
+from reconciler.model.transfers import DetachStream, PrepareStream, StreamedTable
+from reconciler.transfer.streams.sync import SourceQuery, StreamCheckpoint, StreamTarget
 
 Engines = Callable[[str], Engine]
 

@@ -8,13 +8,12 @@ from typing import Any
 from flask import Blueprint, render_template, request
 
 from reconciler.index.index import working_state
-from reconciler.index.latest_ledger import open_ledger
+from reconciler.index.workspace import open_ledger
 from reconciler.kinds import kind_of
-from reconciler.model.errors import CannotRun
+from reconciler.model.diagnostics import CannotRun
 from reconciler.running.task_set import LiveTasks, TaskSet
-from reconciler.web.paging import paged
+from reconciler.web.request_context import console, paged, release_cache
 from reconciler.web.subject import Subject
-from reconciler.web.visit import console, release_cache
 
 blueprint = Blueprint("exports", __name__)
 
@@ -34,7 +33,7 @@ def preview(id: str) -> str:
 
 @blueprint.get("/objects/<path:id>/-/folders")
 def folders(id: str) -> str:
-    from reconciler.running.folder_listing import find_connection, list_folder
+    from reconciler.running.export_preview import find_connection, list_folder
 
     envs, parts = _envs(Subject(id)), list(filter(None, request.args.get("path", "").split("/")))
     try:

@@ -5,22 +5,21 @@ from collections import Counter
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from reconciler.model.errors import Refused
+from reconciler.model.diagnostics import Refused
 from reconciler.model.results import STAGES
 from reconciler.publishing.apply import ApplyOptions, apply
 from reconciler.publishing.history import result_filter
 from reconciler.views.words import counted
-from reconciler.web.paging import paged
-from reconciler.web.visit import NotFound, acting, cached_repo, filters_in, ledger_view, notify
+from reconciler.web.request_context import NotFound, acting, cached_repo, filters_in, ledger_view, notify, paged
 
 blueprint = Blueprint("history", __name__)
 
 
 @blueprint.get("/history")
 def index() -> str:
-    found, given = cached_repo().books, request.args
+    found, given = cached_repo().ledger_view, request.args
     if found is None:
-        return render_template("history.html", books=None)
+        return render_template("history.html", ledger_view=None)
     filters = filters_in(given, "project", "kind", "change", "person", "release")
     keeps = result_filter(found.ledger, given.get("id"), filters)
     text, status = given.get("q", "").strip().lower(), given.get("status", "")
@@ -28,7 +27,7 @@ def index() -> str:
     rows = [(number, result) for number, result in numbered if text in result.id.lower() and keeps(result)]
     return render_template(
         "history.html",
-        books=found,
+        ledger_view=found,
         page=paged([row for row in rows if status in ("", row[1].status)]),
         status=status,
         counts=Counter(result.status for _, result in rows),
@@ -44,7 +43,7 @@ def result(number: int) -> str:
     reached = {stage.stage: stage for stage in shown.stages}
     return render_template(
         "result.html",
-        books=found,
+        ledger_view=found,
         number=number,
         result=shown,
         stages=[(name, reached.get(name)) for name in STAGES],

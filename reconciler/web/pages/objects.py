@@ -3,12 +3,11 @@
 from flask import Blueprint, render_template, request
 
 from reconciler.definitions import dump_definition
-from reconciler.index.documents import shown_document
+from reconciler.index.definition_files import shown_document
 from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.web.diffs import side_by_side
-from reconciler.web.paging import paged
+from reconciler.web.request_context import NotFound, console, paged
 from reconciler.web.subject import Subject, known_ids
-from reconciler.web.visit import NotFound, console
 
 blueprint = Blueprint("objects", __name__)
 _DIFF_ROWS = 5000

@@ -8,9 +8,8 @@ from reconciler.planning.quota import uses_in
 from reconciler.planning.rules import freezes
 from reconciler.running.run_store import open_run_store, run_store_path
 from reconciler.serving.stream_status import stream_statuses
-from reconciler.web.paging import paged
+from reconciler.web.request_context import cached_repo, console, paged
 from reconciler.web.subject import known_ids
-from reconciler.web.visit import cached_repo, console
 
 blueprint = Blueprint("overview", __name__)
 _RECENT = 6
@@ -23,14 +22,14 @@ def index() -> str:
         if run_store_path(workspace).exists():
             with open_run_store(workspace) as store:
                 failed_runs = store.runs(_RECENT, status=["failed"], env=["prod"])
-    _, branches, books = cached_repo()
-    snapshot = books.live if books else branches.prod.snapshot if branches.prod else None
+    _, branches, ledger_view = cached_repo()
+    snapshot = ledger_view.live if ledger_view else branches.prod.snapshot if branches.prod else None
     uses = uses_in(snapshot, known_ids()) if snapshot else []
-    numbered = enumerate(books.results if books else (), 1)
+    numbered = enumerate(ledger_view.results if ledger_view else (), 1)
     failures = {result.id: (number, result) for number, result in numbered if result.status != "published"}
     return render_template(
         "overview.html",
-        books=books,
+        ledger_view=ledger_view,
         uses=uses,
         page=paged(uses[1:], 15),
         categories=sorted({category for use in uses for category in use.categories}),
@@ -39,5 +38,5 @@ def index() -> str:
         pending=branches.waiting,
         failures=sorted(failures.values(), reverse=True)[:_RECENT],
         failed_runs=failed_runs,
-        streams=stream_statuses(books.tasks, books.stream_ids) if books else [],
+        streams=stream_statuses(ledger_view.tasks, ledger_view.stream_ids) if ledger_view else [],
     )

@@ -6,14 +6,13 @@ from typing import cast, get_args
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.plans import Pending, Scope
 from reconciler.releasing.dismiss import propose_dismissal
 from reconciler.releasing.plan import PlanOptions
 from reconciler.releasing.propose import propose
 from reconciler.web.pages.releases import announce, plan_context
-from reconciler.web.paging import paged
-from reconciler.web.visit import Arguments, acting, cached_repo, filters_in, notify, why_no_pulls
+from reconciler.web.request_context import Arguments, acting, cached_repo, filters_in, notify, paged, why_no_pulls
 
 blueprint = Blueprint("pending", __name__)
 _LISTS = ("project", "kind", "change", "person")

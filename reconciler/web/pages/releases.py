@@ -9,17 +9,16 @@ from flask.typing import ResponseReturnValue
 
 from reconciler.approval.settings import forge_of, prod_of
 from reconciler.ledger.records import ReleasedChange, ReleaseRecord
-from reconciler.model.errors import CannotRun, Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.plans import Edit, Plan
 from reconciler.model.pulls import PullRequest
-from reconciler.releasing.past import released_edit, replanned
 from reconciler.releasing.propose import Proposal
+from reconciler.releasing.rollback import released_edit, replanned
 from reconciler.releasing.rollback import rollback as propose_rollback
-from reconciler.web.books import LedgerView
 from reconciler.web.diffs import side_by_side
-from reconciler.web.paging import paged
-from reconciler.web.plan_graph import plan_graph
-from reconciler.web.visit import NotFound, acting, cached_repo, console, here, ledger_view, notify
+from reconciler.web.graphs import plan_graph
+from reconciler.web.ledger_view import LedgerView
+from reconciler.web.request_context import NotFound, acting, cached_repo, console, here, ledger_view, notify, paged
 
 blueprint = Blueprint("releases", __name__)
 _PER_PAGE = 20  # changes, each with its diff
@@ -87,7 +86,7 @@ def release(name: str) -> str:
         cards = [(edit, None, side_by_side(edit.before, edit.after, _DIFF_ROWS)) for edit in edits(page.items)]
         context = {"plan": None, "graph": None, "page": page, "cards": cards}
     return render_template(
-        "release.html", record=record, books=found, results=results, summary=summary(record), **context
+        "release.html", record=record, ledger_view=found, results=results, summary=summary(record), **context
     )
 
 

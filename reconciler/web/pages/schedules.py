@@ -7,17 +7,16 @@ from typing import Any
 from flask import Blueprint, render_template, request
 
 from reconciler.expressions.cron import parse_cron
-from reconciler.expressions.periods import parse_moment
+from reconciler.expressions.periods import parse_moment, zone_named
 from reconciler.expressions.scheduled_times import SECOND, now, times_after
-from reconciler.expressions.zones import zone_named
 from reconciler.kinds.protocol import RunContext
-from reconciler.model.errors import CannotRun
-from reconciler.model.runs import Timing
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.work import Timing
 from reconciler.running.previews import job_of, timing_of
 from reconciler.views.previews import params_json, schedule_json
 from reconciler.web import picker
+from reconciler.web.request_context import cached_repo
 from reconciler.web.subject import Subject, VersionInState
-from reconciler.web.visit import cached_repo
 
 blueprint = Blueprint("schedules", __name__)
 _NEXT_TIMES = 8

@@ -6,8 +6,8 @@ from flask import Blueprint, render_template, request, url_for
 
 from reconciler.model.repo_state import facts_in, providers_for
 from reconciler.web.lineage_graph import Links, lineage_graph
+from reconciler.web.request_context import here
 from reconciler.web.subject import Subject, VersionInState
-from reconciler.web.visit import here
 
 blueprint = Blueprint("tracing", __name__)
 

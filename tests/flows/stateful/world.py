@@ -5,8 +5,7 @@ from collections import Counter
 
 import duckdb
 
-from reconciler.index.latest_ledger import open_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, open_ledger
 from tests.flows.stateful.kills import killed_at
 from tests.flows.stateful.model import Model, Pull, with_versions
 from tests.flows.stateful.versions import NAMES, Versions, differing, files_of, id_of, name_of, with_other_names

@@ -4,8 +4,8 @@ import pytest
 import sqlglot
 from sqlglot import exp
 
+from reconciler.sql.lineage.reduce_sources import SourceReducer
 from reconciler.sql.outline import outline_sql
-from reconciler.sql.reduce_sources import SourceReducer
 from tests.language.sql.warehouse import TABLES, analyse, lineage
 
 STRUCTS = TABLES | {"w": ["id", "s STRUCT(p INT, q INT)"], "x": ["id", "items ARRAY<STRUCT<p INT64>>"]}

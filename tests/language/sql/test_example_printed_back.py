@@ -7,15 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.index.latest_ledger import latest_ledger
-from reconciler.index.workspace import Workspace
+from reconciler.index.workspace import Workspace, latest_ledger
 from reconciler.kinds.common.sql_resolution import shape_in
-from reconciler.model.keys import table_key
+from reconciler.model.facts import table_key
 from reconciler.model.operations import RunSql
 from reconciler.model.repo_state import provision_of
 from reconciler.running.task_set import LiveTasks
+from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.outline import outline_sql
-from reconciler.sql.resolve import resolve_sql
 from tests.language.sql.warehouse import dotted, lineage
 from tests.support.exports import connection
 from tests.support.team import ANA, Team

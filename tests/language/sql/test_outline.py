@@ -8,8 +8,8 @@ import pytest
 from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import TableColumns
+from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.outline import outline_sql
-from reconciler.sql.resolve import resolve_sql
 from tests.language.sql.generator import Generator
 from tests.language.sql.warehouse import analyse, database, lineage, used
 

@@ -3,9 +3,9 @@
 import duckdb
 
 from reconciler.sql.facts import TableColumns
+from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.names import default_schema
 from reconciler.sql.outline import outline_sql
-from reconciler.sql.resolve import resolve_sql
 
 TABLES = {"t": ["id", "a", "b", "c"], "u": ["id", "a", "d", "e"], "v": ["k", "f", "g"]}
 

@@ -10,17 +10,21 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from reconciler.engines.base.constraints import add_deferred_constraints, broken_by_rows, refuse_if_broken
+from reconciler.engines.base.constraints import (
+    add_deferred_constraints,
+    broken_by_rows,
+    refuse_if_broken,
+    replace_referenced_rows,
+)
 from reconciler.engines.base.database import as_invalid_sql
-from reconciler.engines.base.foreign_keys import replace_referenced_rows
 from reconciler.engines.base.introspection import has_rows
 from reconciler.engines.base.schema_diff import match_columns
 from reconciler.engines.base.staging import NEW_ROWS, new_column_notes, pair_columns, staged_query, unpublished_columns
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.table_schema import names_of
+from reconciler.model.masks import StoredMarks
 from reconciler.model.modes import MODES
 from reconciler.model.operations import DataTest, LoadOptions, LoadResult, RunSql, WorkFailed
-from reconciler.model.retained_marks import StoredMarks
 from reconciler.model.tables import TableName
 
 

@@ -1,0 +1,178 @@
+"""What all commands share: the workspace, common options, output formats and exit codes."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+JSON_FORMAT = 1
+if TYPE_CHECKING:
+    from reconciler.index.workspace import Workspace
+    from reconciler.planning.selectors import Filters
+
+HAS_CHANGES = 3  # the exit status under --exit-code
+CHANGES = ("new", "changed", "delete")
+
+
+def start_directory() -> Path:
+    directory: Path = click.get_current_context().find_root().params["directory"]
+    return directory
+
+
+def tell(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def with_workspace(*args: Any, **kwargs: Any) -> None:
+        from reconciler.git.refs import NoBranch
+        from reconciler.git.sharded_map import DamagedData
+        from reconciler.index.workspace import Workspace
+
+        workspace = Workspace(start_directory(), tell)
+        click.get_current_context().call_on_close(workspace.git.close)
+        try:
+            command(workspace, *args, **kwargs)
+        except NoBranch as error:
+            raise workspace.explained(error) from None
+        except DamagedData:
+            workspace.trusts_index = False  # if it was the ledger that is damaged, this fails again
+            command(workspace, *args, **kwargs)
+
+    return with_workspace
+
+
+def format_option(*more: str) -> Decorator:
+    """Add `--format text|json`, and any more. `report` reads it, so commands take no argument for it."""
+
+    def remember(context: click.Context, _: click.Parameter, value: str) -> None:
+        context.meta["format"] = value
+
+    choices = click.Choice(["text", "json", *more], case_sensitive=False)
+    return click.option(
+        "--format",
+        type=choices,
+        default="text",
+        expose_value=False,
+        is_eager=True,
+        callback=remember,
+        help="The form of the report.",
+    )
+
+
+def chosen_format() -> str:
+    return str(click.get_current_context().meta.get("format", "text"))
+
+
+def report(status: int = 0, **renderings: Callable[[], Any]) -> None:
+    """Print the chosen rendering and exit. `json` gives a mapping; the others text, which may have ANSI colours."""
+    rendered = renderings[chosen_format()]()
+    if isinstance(rendered, Mapping):
+        click.echo(json.dumps({"format": JSON_FORMAT, **rendered}, indent=2, ensure_ascii=False))
+    elif rendered:
+        click.echo(rendered)
+    click.get_current_context().exit(status)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def env_option(help: str, default: str | tuple[()] = "prod", *, multiple: bool = False) -> Decorator:
+    choices = click.Choice(["dev", "prod"], case_sensitive=False)
+    return click.option("--env", type=choices, default=default, multiple=multiple, help=help)
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all(pair.find("=") > 0 for pair in given):
+        raise click.BadParameter("write NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+selectors_argument = click.argument("selectors", nargs=-1, metavar="[SELECTOR]...")
+at_option = click.option("--at", metavar="TIME", help="The scheduled time, in the schedule's time zone. Default: now.")
+param_option = click.option(
+    "--param",
+    multiple=True,
+    callback=_pairs,
+    metavar="NAME=VALUE",
+    help="Give a parameter this value, exactly as typed.",
+)
+jobs_option = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Run up to N tasks at once. Default: 4 to 8, by processors.",
+)
+
+
+def _common_filters(changes: tuple[str, ...]) -> Decorator:
+    return together(
+        click.option("--project", multiple=True, metavar="NAME", help="Only this project's objects."),
+        click.option("--kind", multiple=True, metavar="KIND", help="Only this kind, such as SqlTask."),
+        click.option(
+            "--change",
+            multiple=True,
+            type=click.Choice(changes, case_sensitive=False),
+            help="Only this sort of change.",
+        ),
+        click.option("--since", metavar="TIME", help="From this date or time on, in the repo's time zone."),
+        click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date."),
+    )
+
+
+pending_filters = together(
+    _common_filters(CHANGES),
+    click.option("--submitter", "person", multiple=True, metavar="EMAIL", help="Only what this person last changed."),
+    click.option("--mine", is_flag=True, help="Only what you last changed."),
+    click.option("--today", is_flag=True, help="Only what was submitted today."),
+)
+history_filters = together(
+    _common_filters((*CHANGES, "refreshed")),
+    click.option("--publisher", "person", multiple=True, metavar="LOGIN", help="Only this person's releases."),
+    click.option(
+        "--status",
+        multiple=True,
+        type=click.Choice(["published", "failed", "cancelled", "unapproved"], case_sensitive=False),
+        help="Only the results with this status.",
+    ),
+    click.option("--release", multiple=True, metavar="NAME", help="Only this release."),
+)
+selection = together(
+    selectors_argument,
+    click.option(
+        "--scope",
+        type=click.Choice(["all", "required", "selected"], case_sensitive=False),
+        default="all",
+        help="What comes along: required and optional objects, only the required, or none.",
+    ),
+    click.option(
+        "--keep",
+        multiple=True,
+        type=(click.Choice(["dev"]), str),
+        metavar="dev ID",
+        help="Release dev's version of an object that is in conflict, or that prod is ahead on.",
+    ),
+    pending_filters,
+)
+exit_code = click.option("--exit-code", is_flag=True, help="Exit with 3 if there are changes.")
+
+
+def filters_from(workspace: "Workspace", given: dict[str, Any]) -> "Filters":
+    from reconciler.releasing.filters import BadFilter, read_filters
+
+    try:
+        return read_filters(workspace, given)
+    except BadFilter as error:
+        raise click.BadParameter(error.fix, param_hint=f"--{error.name}") from None

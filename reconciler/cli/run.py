@@ -1,0 +1,227 @@
+"""`run`, `backfill`, `runs` and `airflow sync`: the commands that run tasks, or hand them to Airflow."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from reconciler.cli.common import (
+    at_option,
+    chosen_format,
+    env_option,
+    format_option,
+    jobs_option,
+    param_option,
+    pass_workspace,
+    report,
+    selectors_argument,
+    start_directory,
+    tell,
+    together,
+)
+from reconciler.cli.tasks import check_params, moment_in, tasks_in
+from reconciler.model.diagnostics import CannotRun
+
+if TYPE_CHECKING:
+    from reconciler.index.workspace import Workspace
+    from reconciler.model.results import Run
+    from reconciler.running.task_set import TaskSet
+
+
+_date = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
+_run_options = together(
+    click.option("--upstream", is_flag=True, help="Also run all that they depend on."),
+    click.option("--downstream", is_flag=True, help="Also run all that depends on them."),
+    param_option,
+    env_option("prod runs what is live; dev runs the working tree."),
+    click.option("--again", is_flag=True, help="Let `append` load a period that it has loaded before."),
+    jobs_option,
+    format_option(),
+)
+if TYPE_CHECKING:
+    from reconciler.index.workspace import Workspace
+    from reconciler.running.airflow.sync import Synced
+
+
+@click.command()
+@selectors_argument
+@at_option
+@_run_options
+@pass_workspace
+def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **given: Any) -> None:
+    """Run tasks in dependency order; with no selector, all of them.
+
+    A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME.
+    """
+    from reconciler.running.hints import unbuilt_inputs
+    from reconciler.running.run_request import RunRequest
+    from reconciler.running.runner import DEFAULT_JOBS, run_once
+
+    tasks = tasks_in(workspace, given["env"])
+    named, ids = _chosen(tasks, selectors, given)
+    moment = moment_in(tasks, at, named & ids or ids)
+    check_params(tasks, ids, given["param"], moment)
+    request = RunRequest("manual", given["param"], given["again"])
+    found = run_once(tasks, ids, moment, request, given["jobs"] or DEFAULT_JOBS, named)
+    _report(found, unbuilt_inputs(tasks, ids, found))
+
+
+@click.command()
+@click.argument("selectors", nargs=-1, required=True, metavar="SELECTOR...")
+@click.option("--from", "first", type=_date, required=True, metavar="DATE", help="The first business date.")
+@click.option("--to", "last", type=_date, required=True, metavar="DATE", help="The last business date.")
+@click.option("--no-outputs", is_flag=True, help="Do not bring along the tasks whose outputs they use.")
+@click.option("--restart", is_flag=True, help="Also run the periods that an earlier backfill finished.")
+@_run_options
+@pass_workspace
+def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime, last: datetime, **given: Any) -> None:
+    """Run each period in a range of business dates.
+
+    Given again, it resumes where it stopped.
+    """
+    from reconciler.expressions.scheduled_times import now
+    from reconciler.running import backfill as backfilling
+    from reconciler.running.run_request import RunRequest
+    from reconciler.running.run_store import open_run_store
+    from reconciler.running.runner import DEFAULT_JOBS, Runner, is_paused
+
+    if not 1900 <= first.year <= last.year <= 9000 or first > last:
+        raise click.UsageError("--from must not be after --to, and both must be from 1900 to 9000")
+    tasks = tasks_in(workspace, given["env"])
+    named, ids = _chosen(tasks, selectors, given)
+    ids = ids if given["no_outputs"] else backfilling.with_output_sources(tasks, ids)
+    paused = {id for id in ids - named if is_paused(tasks, id)}
+    check_params(tasks, ids, given["param"], now())
+    request = RunRequest("backfill", given["param"], given["again"])
+    with open_run_store(workspace) as store, Runner(workspace, store, request, given["jobs"] or DEFAULT_JOBS) as runner:
+        done = backfilling.backfill(tasks, ids - paused, first.date(), last.date(), runner, given["restart"])
+    notes = [f"Left out, since it is paused and was not named: {id}." for id in sorted(paused)]
+    if done.done_before:
+        notes.append(f"Done by an earlier backfill: {done.done_before:,}. To run those too, give --restart.")
+    if done.left:
+        notes.append(f"Not started: {done.left:,}. The same command resumes from the period that failed.")
+    _report(done.runs, notes, done_before=done.done_before, left=done.left)
+
+
+@click.command()
+@selectors_argument
+@click.option(
+    "--status",
+    multiple=True,
+    type=click.Choice(["running", "succeeded", "failed", "cancelled", "skipped"], case_sensitive=False),
+    help="Only the runs with this status.",
+)
+@env_option("Only the runs in this environment.", default=(), multiple=True)
+@click.option("-n", "--limit", type=click.IntRange(1, 10**9), default=100, metavar="N", help="List the newest N.")
+@click.option("--log", metavar="RUN|ID", help="Show the log of this run, or of this task's latest.")
+@format_option()
+@pass_workspace
+def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: str | None, **filters: Any) -> None:
+    """List this machine's runs, newest first, or show a log."""
+    from reconciler.model.objects import Object
+    from reconciler.planning.selectors import select
+    from reconciler.running.run_store import open_run_store
+    from reconciler.views.runs import log_text, run_json, run_list_text
+
+    numbers = [int(log)] if log and log.isascii() and log.isdecimal() and len(log) < 19 else []
+    selectors = (log,) if log and not numbers else selectors
+    tagged = tasks_in(workspace, "prod") if any(each.lower().startswith("tag:") for each in selectors) else None
+
+    def versions(id: str) -> list[Object]:
+        return [obj] if tagged and (obj := tagged.snapshot.object(id)) else []
+
+    with open_run_store(workspace) as store:
+        ids = select(selectors, store.ids(), versions, "task that has run here") if selectors else ()
+        found = store.runs(1 if log else limit, id=ids, number=numbers, **filters)
+        if log and not found:
+            raise CannotRun(f"there is no such run: {log}", "`reconcile runs` lists them")
+        text = store.log(found[0].number or 0) if log else ""
+    report(
+        text=lambda: log_text(found[0], text) if log else run_list_text(found),
+        json=lambda: {"runs": list(map(run_json, found))} | ({"log": text} if log else {}),
+    )
+
+
+def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
+    """Return the ids that the selectors name, and all that are to run. A table may be named for its neighbours."""
+    from reconciler.planning.selectors import select
+    from reconciler.running.hints import how_to_run
+
+    if not selectors:
+        return set(), set(tasks.ids)
+    up, down, snapshot = given["upstream"], given["downstream"], tasks.snapshot
+    among = list(snapshot.ids()) if up or down else tasks.ids
+    words = "live task" if tasks.environment.is_production else "task in the working tree"
+    named = set[str]()
+    for selector in selectors:
+        try:
+            named |= select([selector], among, lambda id: filter(None, [snapshot.object(id)]), words)
+        except CannotRun as error:
+            raise CannotRun(error.message, how_to_run(tasks, selector, among) or error.fix) from None
+    return named, tasks.with_relatives(named, up=up, down=down)
+
+
+def _report(found: Sequence["Run"], notes: Sequence[str] = (), **more: int) -> None:
+    from reconciler.views.runs import run_json, runs_text
+
+    report(
+        0 if all(each.status in ("succeeded", "skipped") for each in found) else 1,
+        text=lambda: runs_text(found, notes),
+        json=lambda: {"runs": list(map(run_json, found)), **more},
+    )
+
+
+@click.group()
+def airflow() -> None:
+    """Run the live tasks on Apache Airflow."""
+
+
+@airflow.command()
+@click.argument("folder", metavar="DAGS_FOLDER", type=click.Path(path_type=Path))
+@click.option(
+    "--watch", metavar="SECONDS", type=click.IntRange(1, 86400), help="Do it again this often, until stopped."
+)
+@format_option()
+@pass_workspace
+def sync(workspace: "Workspace", folder: Path, watch: int | None) -> None:
+    """Fetch the ledger, and write the live set and one DAG file into Airflow's DAG folder."""
+    if watch and chosen_format() == "json":
+        raise click.UsageError("--watch never ends, so it has no JSON report: give one of them")
+    folder = start_directory() / folder
+    synced = _sync(workspace, folder)
+    if watch:
+        tell(_in_words(synced))
+        _keep_syncing(workspace, folder, watch)
+    report(text=lambda: _in_words(synced), json=lambda: _as_json(synced))
+
+
+def _sync(workspace: "Workspace", folder: Path) -> "Synced":
+    from reconciler.index.workspace import open_ledger
+    from reconciler.running.airflow import sync as syncing
+
+    return syncing.sync(workspace, open_ledger(workspace, fetch=True), folder)
+
+
+def _keep_syncing(workspace: "Workspace", folder: Path, seconds: int) -> NoReturn:
+    while True:
+        time.sleep(seconds)
+        try:
+            if (synced := _sync(workspace, folder)).written:
+                tell(_in_words(synced))
+        except (CannotRun, OSError) as error:
+            tell(f"warning: Airflow keeps the last manifest: {error}")
+
+
+def _in_words(synced: "Synced") -> str:
+    done = f"Wrote {' and '.join(synced.written)}" if synced.written else "Up to date"
+    return f"{done}. Scheduled tasks: {len(synced.manifest.tasks)}, as of ledger {synced.manifest.ledger_commit[:12]}."
+
+
+def _as_json(synced: "Synced") -> dict[str, Any]:
+    from reconciler.running.airflow.timing import by_dag
+
+    dags = [{"id": id, "tasks": list(tasks)} for id, tasks in by_dag(synced.manifest.tasks).items()]
+    return {"ledger_commit": synced.manifest.ledger_commit, "written": synced.written, "dags": dags}

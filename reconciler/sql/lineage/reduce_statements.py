@@ -1,0 +1,233 @@
+"""The statements of a script, reduced in order, while keeping track of what it creates and writes."""
+
+from contextlib import suppress
+
+from sqlglot import exp
+
+from reconciler.model.tables import TableName
+from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.lineage.reduce_changes import ChangeReducer
+from reconciler.sql.lineage.reduce_queries import QueryReducer
+from reconciler.sql.lineage.reduce_sources import is_temporary
+from reconciler.sql.lineage.token_scan import guess_tables, tokens_of_code
+from reconciler.sql.lineage.tree import (
+    Alter,
+    AlteredColumn,
+    Branch,
+    Create,
+    Drop,
+    Expr,
+    Item,
+    Modify,
+    Nested,
+    Query,
+    SelectQuery,
+    SessionSetting,
+    Statement,
+    Unsupported,
+    ValidityCheck,
+)
+from reconciler.sql.parsing import UnreadableSql, parse, tokenize
+from reconciler.sql.vocabulary import declared_type
+
+QUERIES = (exp.Query, exp.Values, exp.Pivot)
+_HARMLESS = (exp.Transaction, exp.Commit, exp.Analyze, exp.Comment, exp.Grant, exp.Revoke)
+_CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
+_TEXTS = (exp.Heredoc, exp.Literal, exp.RawString)
+_RELATIONS = ("TABLE", "VIEW")
+
+
+class ScriptReducer:
+    def __init__(self, rules: DialectRules, default_schema: str) -> None:
+        self.rules = rules
+        self.queries = QueryReducer(rules, default_schema)
+        self.expressions = self.queries.expressions
+        self.sources = self.queries.sources
+        self.changes = ChangeReducer(self.queries)
+        self.creates: set[TableName] = set()
+        self.coverage = self.expressions.coverage
+        self.missed = ""  # in words, the first table or column that no reducer handled
+
+    def statements(self, node: exp.Expr) -> list[Statement]:
+        """Reduce one statement. If the reducers passed over a table or a column of it, all of it is opaque."""
+        self.coverage.handled.clear()
+        if self.rules.aliases_everywhere:
+            aliases = (part.args.get("alias") for part in node.find_all(exp.Alias, exp.CTE))
+            self.expressions.aliases = set(self.expressions.names(filter(None, aliases)))
+        statements = self._statements(node)
+        missed = self.coverage.first_missed(node)
+        if missed is None:
+            return statements
+        self.missed = self.missed or f"its use of {missed.name or '*'}"
+        return [self.queries.unsupported(node)]
+
+    def _statements(self, node: exp.Expr) -> list[Statement]:
+        clause = node.args.get("with_")
+        changing = [cte.this for cte in (clause.expressions if clause else ()) if isinstance(cte.this, _CHANGES)]
+        if changing:
+            for change in (*changing, *([node] if isinstance(node, _CHANGES) else ())):
+                self.sources.target(change.this)
+            return [self.queries.unsupported(node)]
+        if isinstance(node, QUERIES):
+            return [self._query(node)]
+        if isinstance(node, _CHANGES):
+            ctes, change = self.queries.under_ctes(node, self.changes.modify)
+            return [change._replace(ctes=ctes)] if change else [self.queries.unsupported(node)]
+        kind = str(node.args.get("kind")).upper()
+        if isinstance(node, exp.Create) and kind in _RELATIONS:
+            return [self._create(node)]
+        if isinstance(node, exp.Create) and isinstance(node.this, exp.Index):
+            self.coverage.add_labels(node)
+            return [self._index(node.this)]
+        if isinstance(node, exp.Create) and kind in ("FUNCTION", "PROCEDURE") and isinstance(node.expression, _TEXTS):
+            self.expressions.hidden = self.expressions.hidden or f"the body of the {kind.lower()} that it creates"
+        if isinstance(node, exp.Alter | exp.TruncateTable | exp.Copy | exp.Set | exp.Declare):
+            self.coverage.add_labels(node)
+        if isinstance(node, exp.Drop) and kind in _RELATIONS:
+            return [Drop(self._forget(self.sources.target(table))) for table in node.args["tables"]]
+        if isinstance(node, exp.Alter) and kind in _RELATIONS:
+            return self._alter(node)
+        if isinstance(node, exp.TruncateTable) and not node.args.get("is_database"):
+            return [Modify(self.sources.target(table), branches=(Branch("delete"),)) for table in node.expressions]
+        if isinstance(node, exp.Copy):
+            return self._copy(node)
+        if isinstance(node, exp.Set | exp.Declare):
+            return [self._setting(node)]
+        if isinstance(node, exp.Command):
+            return self._command(node)
+        if not _is_harmless(node, kind):
+            return [self.queries.unsupported(node)]
+        self.coverage.add_labels(node)
+        return []
+
+    def _remember(self, table: TableName, if_missing: bool = False) -> TableName:
+        if is_temporary(table):
+            self.sources.temporary.add(table.name)
+        else:
+            self.creates.add(table)
+            if not if_missing:
+                self.sources.created.add(table)
+        return table
+
+    def _forget(self, table: TableName) -> TableName:
+        if is_temporary(table):
+            self.sources.temporary.discard(table.name)
+        self.creates.discard(table)
+        return table
+
+    def _query(self, node: exp.Expr) -> Statement:
+        query, first = self.queries.query(node), node
+        while isinstance(first, exp.SetOperation):
+            first = first.this
+        into = first.args.get("into")
+        if not isinstance(into, exp.Into):
+            return query
+        if not (isinstance(into.this, exp.Table) and isinstance(into.this.this, exp.Identifier)):
+            return self.queries.unsupported(node)
+        return Create(self._remember(self.sources.target(into.this, bool(into.args.get("temporary")))), query)
+
+    def _create(self, node: exp.Create) -> Create:
+        properties = node.args.get("properties")
+        temporary = bool(properties and properties.find(exp.TemporaryProperty))
+        template = node.args.get("clone") or node.find(exp.LikeProperty)
+        query: Query | None = None
+        if node.expression or template:
+            query = self.queries.query(node.expression or template.this)  # type: ignore[union-attr]
+        elif properties and properties.find(exp.InheritsProperty):
+            query = self.queries.unsupported(properties)
+        definitions = list(node.this.expressions) if isinstance(node.this, exp.Schema) else []
+        partitions = properties.find(exp.PartitionedByProperty) if properties else None
+        definitions += partitions.find_all(exp.ColumnDef) if partitions else ()
+        columns = tuple(
+            (self.expressions.name(column), declared_type(column.args.get("kind"), self.rules))
+            for column in definitions
+            if isinstance(column, exp.ColumnDef | exp.Identifier)
+        )
+        # Constraints and storage settings name columns and other tables, and take no values from them.
+        settings = properties.find_all(exp.Column) if properties else ()
+        self.coverage.add_labels(*definitions, *settings)
+        if_missing = bool(node.args.get("exists"))
+        form = self.expressions.form(*(part for part in definitions if part.find(exp.ColumnConstraint)))
+        return Create(
+            self._remember(self.sources.target(node.this, temporary), if_missing), query, columns, if_missing, form
+        )
+
+    def _setting(self, node: exp.Expr) -> Statement:
+        words = {name.name.lower() for name in node.find_all(exp.Identifier, exp.Var)}
+        if words & {"search_path", "schema"}:  # it changes what names mean
+            return self.queries.unsupported(node)
+        for item in node.find_all(exp.DeclareItem):
+            self.expressions.variables.update(self.expressions.names(item.this))
+        queries = [
+            part for part in node.walk(prune=lambda part: isinstance(part, exp.Query)) if isinstance(part, exp.Query)
+        ]
+        return SessionSetting(
+            Expr(self.expressions.form(node), tuple(Nested(self.queries.query(query)) for query in queries))
+        )
+
+    def _command(self, node: exp.Command) -> list[Statement]:
+        """Reduce a statement that sqlglot keeps as text."""
+        verb = node.name.upper()
+        if verb in ("VACUUM", "CHECKPOINT", "ANALYZE", "OPTIMIZE"):
+            return []
+        if verb == "REPLACE":  # an INSERT that deletes the rows in its way
+            text = f"INSERT {node.text('expression')}"
+            with suppress(UnreadableSql):
+                insert = parse(text, tokenize(text, self.rules), self.rules)[0]
+                insert.set("overwrite", True)
+                return self.statements(insert)
+        sources = self.sources
+        tokens = tokens_of_code(f"{verb} {node.text('expression')}", self.rules)
+        guessed = guess_tables(tokens, self.rules, sources.default_schema)
+        own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
+        own = {table for table in own if table.schema in (sources.default_schema, "temp", "pg_temp")}
+        sources.reads |= guessed.reads - own
+        sources.writes |= guessed.writes - own
+        self.creates |= guessed.creates - own
+        if guessed.has_query:
+            self.expressions.hidden = self.expressions.hidden or f"the query in its {verb} statement"
+        return [self.queries.unsupported(node)]
+
+    def _index(self, node: exp.Index) -> ValidityCheck:
+        params = node.args.get("params")
+        columns = self.expressions.together(params.args.get("columns") or () if params else ())
+        return ValidityCheck(SelectQuery((Item(columns),), self.sources.joins(node.args["table"])))
+
+    def _copy(self, node: exp.Copy) -> list[Statement]:
+        if node.args.get("kind") and node.this.find(exp.Identifier):  # from files into a table
+            self.sources.target(node.this)
+            return [Unsupported(self.expressions.form(node))]
+        if not node.args.get("kind") and isinstance(node.this, exp.Table | exp.Subquery):
+            return [ValidityCheck(self.queries.query(node.this))]
+        return [self.queries.unsupported(node)]
+
+    def _alter(self, node: exp.Alter) -> list[Statement]:
+        table, name = self.sources.target(node.this), self.expressions.name
+        changes, new_name = [], None
+        for action in node.args.get("actions") or ():
+            if isinstance(action, exp.ColumnDef):
+                changes.append(AlteredColumn(None, name(action), declared_type(action.args.get("kind"), self.rules)))
+            elif isinstance(action, exp.Drop) and action.args.get("kind") == "COLUMN":
+                changes += [AlteredColumn(name(column), None) for column in action.args["tables"]]
+            elif isinstance(action, exp.RenameColumn):
+                changes.append(AlteredColumn(name(action.this), name(action.args["to"])))
+            elif isinstance(action, exp.AlterColumn) and not action.args.get("using"):
+                retyped = declared_type(action.args.get("dtype"), self.rules)
+                changes.append(AlteredColumn(name(action.this), name(action.this), retyped))
+            elif isinstance(action, exp.AlterRename):
+                new_name = self.sources.table_name(action.this, is_temporary(table))
+                if not action.this.db and self.rules.rename_keeps_schema:
+                    new_name = table._replace(name=new_name.name)
+                self.sources.writes |= set() if is_temporary(new_name) else {new_name}
+                self._forget(table)
+                self._remember(new_name)
+            elif not isinstance(action, exp.AddConstraint):
+                return [self.queries.unsupported(node)]
+        return [Alter(table, tuple(changes), self.expressions.form(node), new_name)]
+
+
+def _is_harmless(node: exp.Expr, kind: str) -> bool:
+    """Whether a statement leaves rows, columns and the meaning of names alone."""
+    if isinstance(node, exp.Create | exp.Drop):
+        return kind in ("INDEX", "SEQUENCE") or (kind == "SCHEMA" and isinstance(node, exp.Create))
+    return isinstance(node, _HARMLESS)

@@ -1,0 +1,319 @@
+"""Binds an outline to the columns of its tables, one statement after another, and gives the SQL's facts."""
+
+from collections.abc import Callable, Sequence
+
+from reconciler.model import limits
+from reconciler.model.tables import TableName
+from reconciler.sql.dialects.rules import rules_of
+from reconciler.sql.facts import OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
+from reconciler.sql.lineage.reduce_sources import is_temporary
+from reconciler.sql.lineage.resolve_queries import QueryResolver
+from reconciler.sql.lineage.scope import BindingLog, Member, Scope
+from reconciler.sql.lineage.tree import (
+    Alter,
+    Branch,
+    Create,
+    Drop,
+    Insert,
+    Modify,
+    Query,
+    SelectQuery,
+    SessionSetting,
+    Statement,
+    Unsupported,
+    ValidityCheck,
+    With,
+    sql_hash,
+)
+from reconciler.sql.lineage.values import (
+    NO_SOURCES,
+    QUICK,
+    BoundColumn,
+    BoundRelation,
+    BoundValue,
+    TooLarge,
+    UnlistedColumns,
+    budget,
+    combine,
+    numbered,
+    renamed,
+    spend,
+    table_relation,
+    unknown_relation,
+)
+
+ShapeOf = Callable[[TableName], TableColumns | None]
+
+
+class ChangeResolver:
+    def __init__(self, queries: QueryResolver) -> None:
+        self.queries = queries
+        self.record = queries.record
+
+    def apply(self, modify: Modify, target: BoundRelation) -> BoundRelation:
+        self.queries.define(modify.ctes, None)
+        scope, logic = self.queries.sources.bind(modify.joins, None, 1)
+        if modify.insert:
+            given = self.queries.query(modify.insert.query, None)
+            target = self._insert(target, modify.insert, given)
+            scope = self._scope_of([Member(modify.alias, target, modify.table)])
+            if any(branch.action == "conflict" for branch in modify.branches):
+                scope.outer = self._upsert_scope(target, modify.insert.query, given)
+        for branch in modify.branches:
+            target = self._branch(target, branch, scope, logic)
+        return target
+
+    def _upsert_scope(self, target: BoundRelation, query: Query, given: BoundRelation) -> Scope:
+        """Return what an upsert may name.
+
+        By dialect, that is `excluded`, the query's tables, or an alias of its row.
+        """
+        row = self._scope_of([Member(None, unknown_relation(given.whole()))])
+        while isinstance(query, With):
+            query = query.body
+        scope = self._scope_of([Member("excluded", target)])
+        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, SelectQuery) else row
+        return scope
+
+    def _scope_of(self, members: list[Member]) -> Scope:
+        spend(sum(len(member.relation.fields) for member in members))
+        scope = Scope(self.record, None, 1)
+        scope.add(members, [(field, member) for member in members for field in member.relation.fields])
+        return scope
+
+    def _insert(self, target: BoundRelation, insert: Insert, given: BoundRelation) -> BoundRelation:
+        names = list(insert.columns)
+        if insert.partition:
+            nowhere = Scope(self.record, None, 0)
+            fixed = {name: self.queries.expressions.value(value, nowhere) for name, value in insert.partition if value}
+            if not (names or target.rests):
+                names = [field.name for field in target.fields if field.name not in fixed]
+            if names:
+                names += [name for name, value in insert.partition if value is None and name not in names]
+            target = self._assign(target, list(fixed.items()), None)
+        filled = self._fill(target, given, names, insert.by_name)
+        return filled._replace(rows=combine("insert", [target.rows, given.rows]))
+
+    def _branch(self, target: BoundRelation, branch: Branch, scope: Scope, logic: list[BoundValue]) -> BoundRelation:
+        if branch.sees != "both":
+            # Only one side has a row here, so its columns win over the other's.
+            side = self._scope_of(scope.members[:1] if branch.sees == "target" else scope.members[1:])
+            side.outer, scope = scope, side
+        value_of = self.queries.expressions.value
+        chosen = combine(branch.action, [*logic, *([value_of(branch.condition, scope)] if branch.condition else [])])
+        if branch.copies_all:
+            source = scope.members[-1].relation
+            self.record.stars.update(source.tables)
+            given = BoundRelation([], chosen, (UnlistedColumns(source.whole()),))
+            target = self._fill(target, given, (), False)
+        elif branch.values:
+            given = BoundRelation(
+                [BoundColumn("", combine("set", [value_of(value, scope), chosen])) for value in branch.values], chosen
+            )
+            target = self._fill(target, given, branch.columns, False)
+        if branch.action.endswith("update"):
+            return target
+        return target._replace(rows=combine("change", [target.rows, chosen]))
+
+    def _fill(self, target: BoundRelation, given: BoundRelation, names: Sequence[str], by_name: bool) -> BoundRelation:
+        """Return the target, with the given values added to those of its columns."""
+        if by_name:
+            names = [field.name for field in given.fields]
+        elif not names:
+            self.record.stars.update(target.tables)
+        if target.rests and not names:
+            # Its columns are not known: the query's own names are the best guess.
+            return self._assign(
+                target,
+                [
+                    (field.name, combine(f"#{index}", [field.value]))
+                    for index, field in enumerate(given.fields)
+                    if field.name
+                ],
+                given,
+            )
+        listed = names or [field.name for field in target.fields]
+        for name in names:
+            known = self.record.fields_called(name, target) or [rest.field(name) for rest in target.rests]
+            self.record.uses.update(origin for field in known for origin in field.origins)
+            if not known:
+                self.record.problem(name, target.tables, "missing")
+        if given.rests and not by_name:
+            anything = given.whole()
+            return self._assign(
+                target, [(name, combine(f"#{index}", [anything])) for index, name in enumerate(listed)], None
+            )
+        may_be_short = not names and self.record.rules.accepts_short_inserts
+        if len(given.fields) > len(listed) or (0 < len(given.fields) < len(listed) and not may_be_short):
+            self.record.problem("*", target.tables + given.tables, "count")
+        pairs = [(name, field.value) for name, field in zip(listed, given.fields, strict=False)]
+        filled = set(listed)
+        pairs += [
+            (field.name, rest.field(field.name).value)
+            for field in target.fields
+            if field.name not in filled
+            for rest in given.rests
+        ]
+        return self._assign(target, pairs, None)
+
+    def _assign(
+        self, target: BoundRelation, pairs: list[tuple[str, BoundValue]], unplaced: BoundRelation | None
+    ) -> BoundRelation:
+        spend(len(target.fields))
+        fields = {field.name: field for field in target.fields}
+        for name, value in pairs:
+            field = fields.get(name) or (target.rests[0].field(name) if target.rests else None)
+            if field:
+                fields[name] = field._replace(value=combine("or", [field.value, value], field.value.type))
+        rests = target.rests
+        if unplaced:
+            rests = tuple(rest._replace(value=combine("or", [rest.value, unplaced.whole()])) for rest in rests)
+        return target._replace(fields=list(fields.values()), rests=rests)
+
+
+def resolve_sql(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
+    """Return the facts. `shape_of` gives the columns of a table that the SQL reads or changes, or None if unknown."""
+    if outline.error is not None:
+        return _opaque(outline)
+    try:
+        with budget():
+            return _resolved(outline, shape_of)
+    except RecursionError:
+        return _opaque(outline)._replace(passed_limit="is nested too deeply to trace")
+    except TooLarge as limit:
+        return _opaque(outline)._replace(passed_limit=str(limit))
+
+
+def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
+    script = _Script(BindingLog(rules_of(outline.dialect)), shape_of)
+    for statement in outline.statements:
+        script.run(statement)
+    unknown = unknown_relation(BoundValue(outline.fingerprint))
+    results: dict[TableName | None, BoundRelation] = {
+        table: script.changed.get(table, unknown) for table in outline.writes
+    }
+    if script.result is not None:
+        results[None] = script.result
+    results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
+    record, passed_limit = script.record, ""
+    edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
+    if edges > limits.COLUMN_EDGES:
+        passed_limit = f"has {edges:,} column edges, over the limit of {limits.COLUMN_EDGES:,}"
+        results = {table: _without_sources(relation) for table, relation in results.items()}
+    uses: dict[TableName, set[str]] = {}
+    for table, column in record.uses:
+        uses.setdefault(table, set()).add(column)
+    return SqlFacts(
+        outputs={table: _output(table, relation) for table, relation in results.items()},
+        row_sources=frozenset(source for relation in results.values() for source in relation.rows.sources),
+        uses={table: frozenset(uses[table]) for table in sorted(uses)},
+        stars=frozenset(record.stars),
+        problems=tuple(record.problems),
+        opaque=record.opaque or bool(passed_limit),
+        passed_limit=passed_limit,
+    )
+
+
+def _without_sources(relation: BoundRelation) -> BoundRelation:
+    fields = [field._replace(value=field.value._replace(sources=NO_SOURCES)) for field in relation.fields]
+    return relation._replace(fields=fields, rows=relation.rows._replace(sources=NO_SOURCES))
+
+
+def _opaque(outline: SqlOutline) -> SqlFacts:
+    unknown = QueryOutput((), True, outline.fingerprint)
+    return SqlFacts(dict.fromkeys((None, *outline.writes), unknown), frozenset(), {}, frozenset(), (), True)
+
+
+def _settled(relation: BoundRelation, settings: list[BoundValue]) -> BoundRelation:
+    """Count session settings and unlisted columns as row logic, since they have no hash of their own."""
+    extra = [*settings, *(rest.value for rest in relation.rests)]
+    return relation._replace(rows=combine("rows", [relation.rows, *extra]))
+
+
+def _output(table: TableName | None, relation: BoundRelation) -> QueryOutput:
+    columns = tuple(
+        OutputColumn(
+            name, value.type, sql_hash(value.key), tuple(sorted(value.sources - {(table, name)})), value.is_copy
+        )
+        for name, value, _, _ in relation.fields
+    )
+    is_open = bool(relation.rests) or not all(field.named for field in relation.fields)
+    return QueryOutput(columns, is_open, relation.rows.key)
+
+
+def _or_as_it_was(relation: BoundRelation, table: TableName) -> BoundRelation:
+    """Let each column keep an existing table's values too, after CREATE TABLE IF NOT EXISTS."""
+    fields = [
+        field._replace(value=field.value._replace(sources=field.value.sources | {(table, field.name)}))
+        for field in relation.fields
+    ]
+    return relation._replace(fields=fields)
+
+
+class _Script:
+    def __init__(self, record: BindingLog, shape_of: ShapeOf) -> None:
+        self.record = record
+        self.shape_of = shape_of
+        self.queries = QueryResolver(record, self._read)
+        self.changes = ChangeResolver(self.queries)
+        self.changed: dict[TableName, BoundRelation] = {}  # as the statements so far left them
+        self.result: BoundRelation | None = None
+        self._given: dict[TableName, BoundRelation] = {}
+
+    def run(self, statement: Statement) -> None:
+        if isinstance(statement, Create):
+            self._create(statement)
+        elif isinstance(statement, Modify):
+            self.changed[statement.table] = self.changes.apply(statement, self._read(statement.table))
+        elif isinstance(statement, Alter):
+            self._alter(statement)
+        elif isinstance(statement, Drop):
+            self.changed[statement.table] = unknown_relation(BoundValue("dropped"))
+        elif isinstance(statement, SessionSetting):
+            value = self.queries.expressions.value(statement.value, Scope(self.record, None, 0))
+            self.record.settings.append(value)
+        elif isinstance(statement, ValidityCheck):
+            self.queries.query(statement.query, None)
+        else:
+            self.result = self._stored(self.queries.query(statement, None))
+            if isinstance(statement, Unsupported):
+                self.record.certain = False
+
+    def _read(self, table: TableName) -> BoundRelation:
+        if table not in self.changed and table not in self._given:
+            self._given[table] = table_relation(table, self.shape_of(table))
+        return self.changed.get(table) or self._given[table]
+
+    def _stored(self, relation: BoundRelation) -> BoundRelation:
+        """Return a relation as a table or a view that is made from it would be."""
+        return numbered(relation) if self.record.rules.numbers_duplicates else relation
+
+    def _create(self, create: Create) -> None:
+        declared = [BoundColumn(name, BoundValue("empty", type=type)) for name, type in create.columns]
+        relation = BoundRelation(declared, BoundValue(create.form))
+        if create.query is not None:
+            relation = self.queries.query(create.query, None)
+            if any(type for _, type in create.columns):  # MySQL and LIKE add to the declared columns
+                relation = BoundRelation([], relation.rows, (UnlistedColumns(relation.whole()),), relation.tables)
+            else:
+                relation = renamed(relation, [name for name, _ in create.columns])
+        if create.if_missing and create.table not in self.changed and not is_temporary(create.table):
+            relation = _or_as_it_was(self._stored(relation), create.table)
+        if not (create.if_missing and create.table in self.changed and not self.changed[create.table].rests):
+            self.changed[create.table] = self._stored(relation)
+
+    def _alter(self, alter: Alter) -> None:
+        relation = self._read(alter.table)
+        spend(len(relation.fields) * (1 + len(alter.changes)) // QUICK)
+        fields = {field.name: field for field in relation.fields}
+        for old, new, type in alter.changes:
+            field = fields.get(old or "") or BoundColumn("", BoundValue(alter.form))
+            value = combine(alter.form, [field.value], type) if type else field.value
+            if old in fields and new:
+                fields = {(new if name == old else name): each for name, each in fields.items()}
+            elif old:
+                fields.pop(old, None)
+            if new:
+                fields[new] = BoundColumn(new, value, field.origins)
+        self.changed[alter.table] = unknown_relation(BoundValue("dropped"))
+        self.changed[alter.new_name or alter.table] = relation._replace(fields=list(fields.values()))

@@ -1,0 +1,301 @@
+"""What a name means at one place in a query, and the record of what was found and missed."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from reconciler.model.tables import TableName
+from reconciler.sql.dialects.rules import DialectRules, rules_of
+from reconciler.sql.dialects.types import element_of, is_scalar
+from reconciler.sql.facts import ColumnProblem, ProblemReason, TableColumn
+from reconciler.sql.lineage.tree import Ref
+from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, spend
+from reconciler.sql.parsing import UnreadableSql, parse_fragment
+from reconciler.sql.vocabulary import declared_type, may_be_virtual
+
+
+@cache
+def struct_fields(type: str | None, dialect: str) -> dict[str, str | None] | None:
+    """Return each field's folded name and type. It is None for any type but a struct whose fields all have names."""
+    if not type or not type.startswith(("STRUCT", "ROW")):
+        return None
+    rules = rules_of(dialect)
+    try:
+        tree = parse_fragment(type, rules, exp.DataType)
+    except UnreadableSql:
+        return None
+    fields = tree.expressions
+    if tree.this is not exp.DataType.Type.STRUCT or not fields or not all(isinstance(f, exp.ColumnDef) for f in fields):
+        return None
+    return {rules.fold_column(f.name, bool(f.this.quoted)): declared_type(f.args.get("kind"), rules) for f in fields}
+
+
+class BindingLog:
+    """The column uses and the problems that binding one statement has found."""
+
+    def __init__(self, rules: DialectRules) -> None:
+        self.rules = rules
+        self.uses: set[TableColumn] = set()
+        self.stars: set[TableName] = set()
+        self.problems: dict[ColumnProblem, None] = {}  # in order, each once
+        self.opaque = False
+        self.settings: list[BoundValue] = []  # the variables and options that the script has set so far
+        self.certain = True  # false after a statement that may have changed what names mean
+        self._by_name: dict[
+            int, tuple[Sequence[BoundColumn], dict[str, list[BoundColumn]]]
+        ] = {}  # holding them keeps their id
+
+    def fields_called(self, name: str, relation: BoundRelation) -> Sequence[BoundColumn]:
+        fields = relation.fields
+        if (known := self._by_name.get(id(fields))) is None:
+            spend(len(fields))
+            index: dict[str, list[BoundColumn]] = {}
+            for field in fields:
+                index.setdefault(field.name, []).append(field)
+            known = self._by_name[id(fields)] = fields, index
+        return known[1].get(name, ())
+
+    def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
+        if self.certain and reason in self.rules.reports:
+            self.problems[ColumnProblem(column, tuple(sorted(set(tables))), reason)] = None
+        else:
+            self.opaque = True
+
+
+class Member(NamedTuple):
+    """A source of a FROM clause, under its alias."""
+
+    alias: str | None
+    relation: BoundRelation
+    table: TableName | None = None
+    shadows: bool = False  # its first column hides any other of that name
+
+    def answers_to(self, qualifier: Sequence[str]) -> bool:
+        if qualifier[-1] != self.alias:
+            return False
+        if len(qualifier) == 1:
+            return True
+        # DuckDB also takes `catalog.table`, and we do not know the connection's catalog.
+        return self.table is not None and self.table.name.lower() == self.alias.lower()
+
+
+class Scope:
+    def __init__(self, record: BindingLog, outer: Scope | None, level: int) -> None:
+        self.record = record
+        self.outer = outer
+        self.level = level  # how many queries it is nested in
+        self.members: list[Member] = []
+        self.columns: list[
+            tuple[BoundColumn, Member | None]
+        ] = []  # as a star lists them; USING columns have no one member
+        self.aliases: dict[str, BoundColumn] = {}  # the projections in sight
+        self.aliases_first = False
+        self.in_having = False
+        self.later_aliases: Container[str] = ()  # names that are not looked for further out
+        self.out_of_reach = False  # its columns hide those further out, and cannot be used
+        self._held: dict[TableName | None, int] = {}  # how many members are each table
+        self._aliased: dict[str | None, list[Member]] = {}
+        self._index: dict[str, list[tuple[BoundColumn, Member | None]]] | None = None
+
+    def add(self, members: list[Member], columns: list[tuple[BoundColumn, Member | None]]) -> None:
+        if steps := len(columns) // QUICK // QUICK:  # the caller has copied them, which is quicker still
+            spend(steps)
+        self.members += members
+        for member in members:
+            self._aliased.setdefault(member.alias, []).append(member)
+            self._held[member.table] = self._held.get(member.table, 0) + 1
+        self.columns = columns
+        self._index = None
+
+    def go_back_to(self, count: int, columns: list[tuple[BoundColumn, Member | None]]) -> None:
+        """Keep only the first members."""
+        while len(self.members) > count:
+            member = self.members.pop()
+            self._aliased[member.alias].pop()
+            self._held[member.table] -= 1
+        self.add([], columns)
+
+    def may_hold(self, table: TableName | None) -> bool:
+        """Whether a member may give the same values. None is a source that is no table, and so may read any."""
+        return table is None or bool(self._held.get(table) or self._held.get(None))
+
+    @property
+    def rests(self) -> list[UnlistedColumns]:
+        return [rest for member in self.members for rest in member.relation.rests]
+
+    @property
+    def tables(self) -> list[TableName]:
+        return [table for member in self.members for table in member.relation.tables]
+
+    @property
+    def has_unnamed(self) -> bool:
+        return any(not field.named for field, _ in self.columns)
+
+    def called(self, name: str) -> list[tuple[BoundColumn, Member | None]]:
+        if self._index is None:
+            spend(len(self.columns) // 2)
+            self._index = {}
+            for column in self.columns:
+                self._index.setdefault(column[0].name, []).append(column)
+        return self._index.get(name, [])
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.outer
+
+    def find(self, ref: Ref) -> BoundColumn:
+        """Bind a name, and record its use or its problem."""
+        field = self._bound(ref)
+        if ref.path:  # the expression around it takes the field, which only has to exist
+            self._inside(field, ref.path, ref)
+        return field
+
+    def _bound(self, ref: Ref) -> BoundColumn:
+        parts = ref.parts
+        if field := self._plain(parts):
+            self.record.uses.update(field.origins)
+            return field
+        candidates: list[BoundColumn] = []
+        for scope in self.chain():
+            spend(1 + len(scope.members) // QUICK)
+            guesses: list[BoundColumn] = []
+            found = scope._find_here(ref, guesses)
+            here = [found] if found else guesses
+            is_rejected = scope.out_of_reach if found else not guesses and ".".join(parts) in scope.later_aliases
+            if is_rejected and ref.certain:
+                self.record.problem(parts[-1], self.tables or scope.tables, "missing")
+            if scope.level != self.level:
+                mark = f"^{self.level - scope.level}"
+                here = [field._replace(value=field.value._replace(key=mark + field.value.key)) for field in here]
+            candidates += here
+            if found or (guesses and len(parts) > 1 and scope._qualified(parts)):
+                break
+        if not candidates:
+            return self._missing(ref)
+        if not ref.certain and not found:
+            candidates = [field._replace(origins=()) for field in candidates]
+        for field in candidates:
+            self.record.uses.update(field.origins)
+        return _any_of(parts[-1], candidates)
+
+    def _plain(self, parts: tuple[str, ...]) -> BoundColumn | None:
+        """Bind the commonest name by a short cut: `alias.column` of this very scope."""
+        if len(parts) == 2:
+            for member in self._aliased.get(parts[0], ()):
+                for field in self.record.fields_called(parts[1], member.relation):
+                    return field
+        return None
+
+    def _qualified(self, parts: tuple[str, ...]) -> list[tuple[Member, int]]:
+        """Return the members that a dotted name may start with, each with the number of parts that name it."""
+        found = [
+            (member, length)
+            for length in range(min(len(parts) - 1, 3), 0, -1)
+            for member in self._aliased.get(parts[length - 1], ())
+            if member.answers_to(parts[:length])
+        ]
+        if len(found) > 1:
+            found.sort(key=lambda match: not (match[0].table and match[0].table.schema == parts[match[1] - 2]))
+        return found
+
+    def _find_here(self, ref: Ref, guesses: list[BoundColumn]) -> BoundColumn | None:
+        """Return the certain match. Columns that a source with unknown columns may have are added to `guesses`."""
+        parts, name, rules = ref.parts, ref.parts[0], self.record.rules
+        qualified = self._qualified(parts) if len(parts) > 1 else []
+        for member, length in qualified:
+            for field in self.record.fields_called(parts[length], member.relation):
+                return self._inside(field, parts[length + 1 :], ref)
+            guesses += [
+                self._inside(rest.field(parts[length]), parts[length + 1 :], ref) for rest in member.relation.rests
+            ]
+        if guesses or (qualified and not rules.dotted_structs):
+            return None
+        columns, alias = self.called(name), self.aliases.get(name)
+        spend(len(columns))
+        if ref.aggregated and self.in_having and not rules.outputs_are_aliases:
+            alias = None
+        if rules.alias_qualifier and name == "alias" and len(parts) == 2 and parts[1] in self.aliases:
+            return self.aliases[parts[1]]
+        if len(parts) > 1:
+            columns = [column for column in columns if not is_scalar(column[0].value.type)]
+            alias = None if alias is None or qualified or is_scalar(alias.value.type) else alias
+        if len(columns) > 1:
+            hiding: list[tuple[BoundColumn, Member | None]] = [
+                (f, member) for f, member in columns if member and member.shadows and f is member.relation.fields[0]
+            ]
+            columns = hiding[-1:] or columns
+        if len(columns) > 1 and rules.using_column_wins:
+            columns = [column for column in columns if column[1] is None] or columns
+        if alias and self.aliases_first and len(parts) == 1 and not (ref.aggregated and columns):
+            # Some databases take the column after all, where it is a grouping key.
+            rivals = [field.value for field, _ in columns]
+            return (
+                alias
+                if not rivals or alias.value in rivals
+                else alias._replace(value=combine("any", [alias.value, *rivals]))
+            )
+        if columns:
+            settled = alias is not None and rules.outputs_are_aliases
+            if len(columns) > 1 and not settled and len({id(member) for _, member in columns}) > 1:
+                holders = [table for field, _ in columns for table, _ in field.origins]
+                self.record.problem(name, holders or self.tables, "ambiguous")
+            return self._inside(columns[0][0], parts[1:], ref)
+        if qualified:
+            return None
+        whole = next(iter(self._aliased.get(name, ())), None)
+        if whole and rules.whole_rows and not alias and not ref.is_number:
+            self.record.stars.update(whole.relation.tables)
+            return BoundColumn(name, whole.relation.whole())
+        guesses += [self._inside(rest.field(name), parts[1:], ref) for rest in self.rests]
+        if alias is None:
+            return None
+        return self._inside(_any_of(name, [alias, *guesses])._replace(origins=alias.origins), parts[1:], ref)
+
+    def _inside(self, column: BoundColumn, path: Sequence[str | None], ref: Ref) -> BoundColumn:
+        """Bind a field of a struct column. If the column's type lists its fields, a missing one is a problem."""
+        if not path:
+            return column
+        type, names = column.value.type, []
+        for step in path:
+            if step is None:
+                type = element_of(type)
+                continue
+            names.append(step)
+            fields = struct_fields(type, self.record.rules.name)
+            if fields is not None and step not in fields and ref.certain:
+                tables = [table for table, _ in column.origins or column.value.sources]
+                self.record.problem(".".join([column.name, *names]), tables, "missing")
+            type = fields.get(step) if fields else None
+        return BoundColumn(path[-1] or "", combine(".".join(names), [column.value], type), column.origins)
+
+    def _missing(self, ref: Ref) -> BoundColumn:
+        parts = ref.parts
+        name, tables, unnamed = parts[0], [], False
+        for scope in self.chain():
+            spend(len(scope.columns) // QUICK + len(scope.members))
+            unnamed = unnamed or scope.has_unnamed
+            if qualified := scope._qualified(parts):
+                member, length = qualified[0]
+                name, tables = parts[length], list(member.relation.tables)
+                unnamed = any(not field.named for field in member.relation.fields)
+                break
+            tables += scope.tables
+        pseudo = self.record.rules.pseudo_columns
+        if ref.certain and name.lower() not in pseudo and parts[-1].lower() not in pseudo:
+            if unnamed and (self.record.rules.names_after_content or not name.isidentifier() or name.startswith("_c")):
+                self.record.opaque = True  # it may be the name that the database made up
+            elif ref.may_be_alias or may_be_virtual(parts, name, self.record.rules):
+                self.record.opaque = True
+            else:
+                self.record.problem(name, tables, "missing")
+        return BoundColumn(parts[-1], BoundValue(f"?{name}"))
+
+
+def _any_of(name: str, fields: list[BoundColumn]) -> BoundColumn:
+    return fields[0] if len(fields) == 1 else BoundColumn(name, combine("any", [field.value for field in fields]))

@@ -1,0 +1,156 @@
+"""What the resolver knows of a value, a column and a relation, and the budget that bounds its work.
+
+A short text can ask for any amount of work: each `*` over a self join doubles it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from reconciler.model import limits
+from reconciler.model.tables import TableName
+from reconciler.sql.facts import TableColumn, TableColumns
+from reconciler.sql.lineage.tree import sql_hash
+
+NO_SOURCES: frozenset[TableColumn] = frozenset()
+QUICK = 8  # so many items that are only copied or compared make one step
+
+_left: ContextVar[list[int]] = ContextVar("steps left")
+
+
+class BoundValue(NamedTuple):
+    key: str  # equal keys mean equal computations
+    sources: frozenset[TableColumn] = NO_SOURCES
+    type: str | None = None
+    is_copy: bool = False  # it is one of its source columns, unchanged
+
+
+class BoundColumn(NamedTuple):
+    name: str
+    value: BoundValue
+    origins: tuple[TableColumn, ...] = ()  # the table columns that gave it its name, through stars
+    named: bool = True  # False where `name` is our placeholder for one that the database makes up
+
+
+class UnlistedColumns(NamedTuple):
+    """Columns that we cannot list: those of a table, or some computed from a value."""
+
+    value: BoundValue
+    table: TableName | None = None
+
+    def field(self, name: str) -> BoundColumn:
+        spend(2 + len(self.value.sources) // QUICK)
+        origins = ((self.table, name),) if self.table else ()
+        sources = self.value.sources.union(origins)
+        return BoundColumn(
+            name, BoundValue(f"{self.value.key}.{name}", sources, is_copy=not self.value.sources), origins
+        )
+
+
+class BoundRelation(NamedTuple):
+    fields: Sequence[BoundColumn]
+    rows: BoundValue
+    rests: tuple[UnlistedColumns, ...] = ()  # where there are any, the fields' positions are not known either
+    tables: tuple[TableName, ...] = ()  # those whose shape decides its own
+
+    def whole(self) -> BoundValue:
+        return combine("row", [*(field.value for field in self.fields), *(rest.value for rest in self.rests)])
+
+
+def combine(form: str, values: Iterable[BoundValue], type: str | None = None) -> BoundValue:
+    keys, sets, size = [form], [], 0
+    for value in values:
+        keys.append(value.key)
+        if sources := value.sources:
+            sets.append(sources)
+            size += len(sources)
+    spend(len(keys) + size // QUICK)
+    sources = sets[0] if len(sets) == 1 else NO_SOURCES.union(*sets)
+    return BoundValue(sql_hash(*keys), sources, type)
+
+
+def either(form: str, values: Sequence[BoundValue]) -> BoundValue:
+    """Return a value that is one of several, and has their type if they agree on it."""
+    types = {value.type for value in values}
+    value = combine(form, values, types.pop() if len(types) == 1 else None)
+    return value._replace(is_copy=all(each.is_copy or not each.sources for each in values))
+
+
+def table_relation(table: TableName, shape: TableColumns | None) -> BoundRelation:
+    key = f"{table.catalog}\x1e{table.schema}\x1e{table.name}"
+    fields = []
+    for name, type in shape.columns if shape else ():
+        origins = ((table, name),)
+        fields.append(BoundColumn(name, BoundValue(f"{key}.{name}", frozenset(origins), type, is_copy=True), origins))
+    spend(4 * len(fields))
+    rests = (UnlistedColumns(BoundValue(key), table),) if shape is None or shape.open else ()
+    return BoundRelation(fields, BoundValue(key), rests, (table,))
+
+
+def unknown_relation(value: BoundValue) -> BoundRelation:
+    return BoundRelation((), value, (UnlistedColumns(value),))
+
+
+def marked(relation: BoundRelation, mark: str) -> BoundRelation:
+    """Return the same relation with keys of its own, to tell the two sides of a self join apart."""
+    spend(2 * len(relation.fields))
+    return relation._replace(
+        fields=[
+            BoundColumn(name, BoundValue(mark + value.key, value.sources, value.type, value.is_copy), origins, named)
+            for name, value, origins, named in relation.fields
+        ],
+        rests=tuple(UnlistedColumns(value._replace(key=mark + value.key), table) for value, table in relation.rests),
+    )
+
+
+def renamed(relation: BoundRelation, names: Sequence[str]) -> BoundRelation:
+    """Return a relation with its first columns renamed by position."""
+    if not names:
+        return relation
+    if relation.rests:
+        whole = relation.whole()
+        return relation._replace(
+            fields=[
+                *(BoundColumn(name, combine(f"#{index}", [whole])) for index, name in enumerate(names)),
+                *(field for field in relation.fields if field.name not in names),
+            ]
+        )
+    fields = [BoundColumn(name, field.value) for name, field in zip(names, relation.fields, strict=False)]
+    return relation._replace(fields=[*fields, *relation.fields[len(names) :]])
+
+
+def numbered(relation: BoundRelation) -> BoundRelation:
+    """Return a relation with repeated names made unique, as DuckDB does it: a, a_1, a_2."""
+    if len({field.name for field in relation.fields}) == len(relation.fields):
+        return relation
+    fields: dict[str, BoundColumn] = {}
+    numbers: Counter[str] = Counter()
+    for field in relation.fields:
+        name = field.name
+        while name in fields:
+            numbers[field.name] += 1
+            name = f"{field.name}_{numbers[field.name]}"
+        fields[name] = field._replace(name=name)
+    return relation._replace(fields=list(fields.values()))
+
+
+class TooLarge(Exception):
+    """Tracing has passed a limit. The message says which."""
+
+
+@contextmanager
+def budget() -> Iterator[None]:
+    token = _left.set([limits.TRACING_STEPS])
+    try:
+        yield
+    finally:
+        _left.reset(token)
+
+
+def spend(steps: int) -> None:
+    left = _left.get()
+    left[0] -= steps
+    if left[0] < 0:
+        raise TooLarge(f"takes over {limits.TRACING_STEPS:,} steps to trace")

@@ -1,0 +1,116 @@
+"""What a page may ask for while it answers one request."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote, urlencode
+
+from flask import current_app, flash, g, request
+from werkzeug.datastructures import MultiDict
+
+from reconciler.index.workspace import Workspace
+from reconciler.model.diagnostics import CannotRun, Refused
+from reconciler.planning.selectors import Filters
+from reconciler.releasing.filters import read_filters
+from reconciler.web.guards import Access, public_arguments
+from reconciler.web.ledger_view import LedgerView
+from reconciler.web.repo_cache import CachedRepo, RepoCache
+
+Arguments = MultiDict[str, str]
+EXTENSION = "reconcile"
+Item = TypeVar("Item")
+
+
+class Console(NamedTuple):
+    access: Access
+    reader: RepoCache
+    acting: threading.Lock
+
+
+class NotFound(CannotRun):
+    """The URL names nothing that exists."""
+
+
+def console() -> Console:
+    found: Console = current_app.extensions[EXTENSION]
+    return found
+
+
+def cached_repo() -> CachedRepo:
+    """Lock the cached repo until the request ends, and return it. No other page is read meanwhile, so be quick."""
+    if "moment" not in g:
+        g.held = ExitStack()
+        g.moment = g.held.enter_context(console().reader.moment())
+        console().reader.keep_up()
+    found: CachedRepo = g.moment
+    return found
+
+
+def release_cache(_: object = None) -> None:
+    """Release the cached repo early, before slow work."""
+    g.pop("moment", None)
+    g.pop("held", ExitStack()).close()
+
+
+def ledger_view() -> LedgerView:
+    if found := cached_repo().ledger_view:
+        return found
+    raise NotFound("nothing has been published yet", "start the ledger with `reconcile apply --bootstrap COMMIT`")
+
+
+@contextmanager
+def acting(*, opens_pull: bool) -> Iterator[Workspace]:
+    """Yield a fresh Workspace for an action. Only one action runs at a time."""
+    if opens_pull and (why := why_no_pulls()):
+        raise Refused(why, "run `reconcile ui` in a clone of your own")
+    release_cache()
+    with console().acting, console().reader.workspace() as workspace:
+        yield workspace
+
+
+def why_no_pulls() -> str:
+    """Say why this visitor may not open a pull request: with a host's token, its true author could approve it."""
+    access = console().access
+    if not access.may_act():
+        return "this console is read-only"
+    if access.is_shared and cached_repo().branches.forge_settings["type"] != "local":
+        return "this console would open pull requests in the host's name, not yours"
+    return ""
+
+
+def notify(text: str, tone: str = "good", link: str = "") -> None:
+    """Show a message once, on the next page."""
+    flash({"text": text, "link": link}, tone)  # type: ignore[arg-type]
+
+
+def filters_in(arguments: Arguments, *lists: str) -> Filters:
+    given: dict[str, Any] = {name: arguments.get(name, "").strip() for name in ("since", "until", "mine", "today")}
+    given |= {name: tuple(filter(None, map(str.strip, arguments.getlist(name)))) for name in lists}
+    return read_filters(cached_repo().branches.workspace, given)
+
+
+def here(**changes: Any) -> str:
+    """Return this page's URL with other arguments, at its first page. None drops an argument."""
+    arguments: Mapping[str, Any] = public_arguments() | {"page": None} | changes
+    query = urlencode({name: value for name, value in arguments.items() if value not in (None, [""])}, doseq=True)
+    return f"?{query}" if query else quote(request.path)
+
+
+@dataclass(frozen=True)
+class Page(Generic[Item]):
+    items: Sequence[Item]
+    number: int
+    last: int
+    start: int  # how many items come before it
+    total: int
+
+
+def paged(items: Sequence[Item], size: int = 50) -> Page[Item]:
+    """Return the page that the request asks for, or the nearest that there is."""
+    last = max(ceil(len(items) / size), 1)
+    number = min(max(request.args.get("page", 1, int), 1), last)
+    start = (number - 1) * size
+    return Page(items[start : start + size], number, last, start, len(items))
