@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.cli import main
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import Dependency, Facts, Provision
 from reconciler.model.plans import Edit

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from reconciler.forges import open_forge
+from reconciler.forges.protocol import Forge
+from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import Head, Published, from_store, to_store
-from reconciler.model.objects import Directives, Object, digest_of
+from reconciler.model.objects import CONFIG_ID, Directives, Object, digest_of
 from reconciler.model.plans import Edit
 from reconciler.model.results import STAGES, Release, Result, Stage, StageName, Status
 from reconciler.model.tables import Relation
@@ -143,3 +147,24 @@ def record_result(ledger: Ledger, edit: Edit, result: Result, holds: tuple[Relat
     ledger.versions.put(f"{edit.id}@{result.version}", Published(written, result))
     ledger.heads.put(edit.id, Head(result.version, edit.after is not None, holds, former_ids))
     ledger.waiting.put(edit.id, None)
+
+
+def forge_of(workspace: Workspace, *, fetch: bool = True) -> Forge:
+    """Open the forge of the approved settings, so that a branch cannot send its reviewer's token elsewhere."""
+    settings = approved_settings(workspace, fetch=fetch)["forge"]
+    if settings["type"] == "local":
+        workspace.tell("note: the local forge trusts git's user.email, so it suits one machine or a trial.")
+    return open_forge(settings, workspace.refs)
+
+
+def prod_of(workspace: Workspace, *, fetch: bool = True) -> str:
+    """Return the branch that `apply` reads, whatever an unapproved reconcile.yaml calls prod."""
+    return str(approved_settings(workspace, fetch=fetch)["branches"]["prod"])
+
+
+def approved_settings(workspace: Workspace, *, fetch: bool) -> dict[str, Any]:
+    """Return the reconcile.yaml that the ledger has approved or, before the bootstrap, the one checked out."""
+    refs = workspace.refs
+    ledger = Ledger.at(refs, refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF), None)
+    approved = ledger.approved(CONFIG_ID) if ledger else None
+    return approved.spec if approved else workspace.config

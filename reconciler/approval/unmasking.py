@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from reconciler.approval.backlog import waiting_edits
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import Head
 from reconciler.model.facts import UNMASKED, mask_key

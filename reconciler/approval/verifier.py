@@ -6,9 +6,7 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from reconciler.approval.backlog import directives_from_live, ids_being_renamed, timestamp
-from reconciler.approval.merge_diff import MergeDiff, diff_to, is_reviewable
-from reconciler.approval.merge_history import merges_since
-from reconciler.approval.review import Review, is_own_edit
+from reconciler.approval.merge_history import MergeDiff, Review, diff_to, is_own_edit, is_reviewable, merges_since
 from reconciler.approval.unmasking import UnmaskingCheck
 from reconciler.forges import open_forge
 from reconciler.forges.protocol import Forge
@@ -20,13 +18,11 @@ from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import ReleasedChange, ReleaseRecord, Unapproved, Waiting, to_store
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Directives, Object, digest_of
-from reconciler.model.plans import Edit
-from reconciler.model.pulls import PullRequest
+from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Directives, digest_of
+from reconciler.model.plans import Edit, PullRequest
 from reconciler.model.results import Release, Result, Stage
-from reconciler.planning.approval import Evidence, Judgement, judge_approval
 from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
-from reconciler.planning.policy import Policy
+from reconciler.planning.policy import Evidence, Judgement, Policy, judge_approval
 
 MERGED_FOLDER = "merged"
 RELEASE_BRANCH = "release/"
@@ -127,7 +123,7 @@ class ApprovalVerifier:
         versions = {id: Edit(ledger.approved(id), found[id].after if id in found else None) for id in sorted(known)}
         edits = meaningful(versions)
         if doubtful_deletes(edits, self.merged.unreadable()):
-            raise CannotRun(f"commit {commit[:10]} has faulty files that may hide live objects", "mend them first")
+            raise CannotRun(f"commit {commit[:10]} has faulty files that may hide live objects", "fix them first")
         for id in ledger.unapproved.keys():  # noqa: SIM118
             ledger.unapproved.put(id, None)
         release = self._numbered(Release(name, commit, publisher))
@@ -221,13 +217,9 @@ class ApprovalVerifier:
             reason = "it seems deleted, but may be in a file that cannot be read" if hidden else why
             result = _unapproved(edit, release, reason or "the folders under `paths` changed without approval")
             everyone = tuple(sorted({*authors, *(earlier.authors if earlier else ())}))
-            ledger.unapproved.put(id, Unapproved(_stored(edit.after), result, everyone, hidden))
+            ledger.unapproved.put(id, Unapproved((edit.after and to_store(edit.after)), result, everyone, hidden))
             ledger.new_results.append(result)
             self.has_changes = True
-
-
-def _stored(obj: Object | None) -> Object | None:
-    return obj and to_store(obj)
 
 
 def _release(commit: Commit, review: Review | None, judgement: Judgement) -> Release:

@@ -13,15 +13,13 @@ from reconciler import __version__
 from reconciler.cli.apply import apply, drift, history, republish, show
 from reconciler.cli.common import chosen_format, report
 from reconciler.cli.imports import import_group
-from reconciler.cli.lineage import lineage
 from reconciler.cli.plan import pending, plan, quota, rehearse
-from reconciler.cli.previews import export_group, params, schedule
-from reconciler.cli.propose import propose, rollback
+from reconciler.cli.previews import export_group, lineage, params, schedule
+from reconciler.cli.propose import backport, check, dismiss, propose, rollback, submit
 from reconciler.cli.pulls import pr
 from reconciler.cli.run import airflow, backfill, run, runs
 from reconciler.cli.serve import serve, ui
 from reconciler.cli.setup import completion, demo, doctor, init, schema
-from reconciler.cli.submit import backport, check, dismiss, submit
 from reconciler.model.diagnostics import CannotRun
 
 TOPICS: dict[str, tuple[click.Command, ...]] = {

@@ -6,16 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reconciler.cli.common import (
-    HAS_CHANGES,
-    exit_code,
-    filters_from,
-    format_option,
-    history_filters,
-    pass_workspace,
-    report,
-    selectors_argument,
-)
+from reconciler.cli import common
+from reconciler.cli.common import exit_code
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
@@ -30,8 +22,8 @@ _run = click.option("--run", is_flag=True, help="Then run what was published, an
 @click.option("--bootstrap", metavar="COMMIT", help="Start the ledger: take this commit id of prod as approved.")
 @click.option("--rebaseline", metavar="COMMIT", help="Take this commit id of prod as approved, whatever came before.")
 @click.option("--reason", metavar="TEXT", help="Why, for the ledger. Required with --rebaseline.")
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def apply(
     workspace: "Workspace",
     run: bool,
@@ -62,8 +54,8 @@ def apply(
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--release", metavar="NAME", help="Retry all of this release that failed or was cancelled.")
 @_run
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def republish(workspace: "Workspace", ids: tuple[str, ...], release: str | None, run: bool) -> None:
     """Retry objects that failed or were cancelled. It needs no new review."""
     if not (ids or release):
@@ -91,14 +83,14 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
         more = {"findings": list(map(finding_json, findings)), "dry_run": options.dry_run}
         return results_json(results, runs) | more | ({"drift": drift_json(repairs.drifted)} if repairs else {})
 
-    report(0 if outcome.is_fine else 1, text=text, json=json)
+    common.report(0 if outcome.is_fine else 1, text=text, json=json)
 
 
 @click.command()
-@selectors_argument
+@common.selectors_argument
 @exit_code
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -> None:
     """Report what was changed in the databases by hand.
 
@@ -117,8 +109,8 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
     chosen = select(selectors, ids, lambda id: filter(None, [live.object(id)]), "live object")
     drifted, findings = find_drift(workspace, ledger, live, chosen or ids)
     parts = [drift_text(drifted) if drifted or not findings else "", findings_text(findings)]
-    report(
-        1 if findings else HAS_CHANGES if exit_code and drifted else 0,
+    common.report(
+        1 if findings else common.HAS_CHANGES if exit_code and drifted else 0,
         text=lambda: "\n\n".join(filter(None, parts)),
         json=lambda: {"drift": drift_json(drifted), "findings": list(map(finding_json, findings))},
     )
@@ -126,10 +118,10 @@ def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -
 
 @click.command()
 @click.argument("id", required=False)
-@history_filters
+@common.history_filters
 @click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="List only the newest N.")
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def history(workspace: "Workspace", id: str | None, limit: int | None, **filters: Any) -> None:
     """List what apply did, newest first.
 
@@ -139,14 +131,14 @@ def history(workspace: "Workspace", id: str | None, limit: int | None, **filters
     from reconciler.publishing.history import history as look_up
     from reconciler.views.results import history_text, results_json
 
-    results = list(islice(look_up(latest_ledger(workspace), id, filters_from(workspace, filters)), limit))
-    report(text=lambda: history_text(results), json=lambda: {"results": results_json(results)["results"]})
+    results = list(islice(look_up(latest_ledger(workspace), id, common.filters_from(workspace, filters)), limit))
+    common.report(text=lambda: history_text(results), json=lambda: {"results": results_json(results)["results"]})
 
 
 @click.command()
 @click.argument("reference", metavar="ID[@VERSION]")
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def show(workspace: "Workspace", reference: str) -> None:
     """Show a published version: its definition, its review and its stages."""
     from msgspec.structs import replace
@@ -159,4 +151,4 @@ def show(workspace: "Workspace", reference: str) -> None:
 
     found = version_report(latest_ledger(workspace), reference)
     found = replace(found, runs=latest_runs(workspace, found.result.id))
-    report(text=lambda: version_text(found, dump_definition(found.definition)), json=lambda: version_json(found))
+    common.report(text=lambda: version_text(found, dump_definition(found.definition)), json=lambda: version_json(found))

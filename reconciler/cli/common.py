@@ -1,7 +1,7 @@
 """What all commands share: the workspace, common options, output formats and exit codes."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-JSON_FORMAT = 1
+
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
     from reconciler.planning.selectors import Filters
 
+JSON_FORMAT = 1
 HAS_CHANGES = 3  # the exit status under --exit-code
 CHANGES = ("new", "changed", "delete")
 
@@ -47,22 +48,18 @@ def pass_workspace(command: Callable[..., None]) -> Callable[..., None]:
     return with_workspace
 
 
+def choice_option(name: str, choices: Sequence[str], help: str, **more: Any) -> Decorator:
+    return click.option(name, type=click.Choice(choices, case_sensitive=False), help=help, **more)
+
+
 def format_option(*more: str) -> Decorator:
     """Add `--format text|json`, and any more. `report` reads it, so commands take no argument for it."""
 
     def remember(context: click.Context, _: click.Parameter, value: str) -> None:
         context.meta["format"] = value
 
-    choices = click.Choice(["text", "json", *more], case_sensitive=False)
-    return click.option(
-        "--format",
-        type=choices,
-        default="text",
-        expose_value=False,
-        is_eager=True,
-        callback=remember,
-        help="The form of the report.",
-    )
+    remembered = {"expose_value": False, "is_eager": True, "callback": remember}
+    return choice_option("--format", ["text", "json", *more], "The form of the report.", default="text", **remembered)
 
 
 def chosen_format() -> str:
@@ -89,8 +86,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def env_option(help: str, default: str | tuple[()] = "prod", *, multiple: bool = False) -> Decorator:
-    choices = click.Choice(["dev", "prod"], case_sensitive=False)
-    return click.option("--env", type=choices, default=default, multiple=multiple, help=help)
+    return choice_option("--env", ["dev", "prod"], help, default=default, multiple=multiple)
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -121,12 +117,7 @@ def _common_filters(changes: tuple[str, ...]) -> Decorator:
     return together(
         click.option("--project", multiple=True, metavar="NAME", help="Only this project's objects."),
         click.option("--kind", multiple=True, metavar="KIND", help="Only this kind, such as SqlTask."),
-        click.option(
-            "--change",
-            multiple=True,
-            type=click.Choice(changes, case_sensitive=False),
-            help="Only this sort of change.",
-        ),
+        choice_option("--change", changes, "Only this sort of change.", multiple=True),
         click.option("--since", metavar="TIME", help="From this date or time on, in the repo's time zone."),
         click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date."),
     )
@@ -141,21 +132,21 @@ pending_filters = together(
 history_filters = together(
     _common_filters((*CHANGES, "refreshed")),
     click.option("--publisher", "person", multiple=True, metavar="LOGIN", help="Only this person's releases."),
-    click.option(
+    choice_option(
         "--status",
+        ["published", "failed", "cancelled", "unapproved"],
+        "Only the results with this status.",
         multiple=True,
-        type=click.Choice(["published", "failed", "cancelled", "unapproved"], case_sensitive=False),
-        help="Only the results with this status.",
     ),
     click.option("--release", multiple=True, metavar="NAME", help="Only this release."),
 )
 selection = together(
     selectors_argument,
-    click.option(
+    choice_option(
         "--scope",
-        type=click.Choice(["all", "required", "selected"], case_sensitive=False),
+        ["all", "required", "selected"],
+        "What comes along: required and optional objects, only the required, or none.",
         default="all",
-        help="What comes along: required and optional objects, only the required, or none.",
     ),
     click.option(
         "--keep",
@@ -170,7 +161,7 @@ exit_code = click.option("--exit-code", is_flag=True, help="Exit with 3 if there
 
 
 def filters_from(workspace: "Workspace", given: dict[str, Any]) -> "Filters":
-    from reconciler.releasing.filters import BadFilter, read_filters
+    from reconciler.releasing.pending import BadFilter, read_filters
 
     try:
         return read_filters(workspace, given)

@@ -85,11 +85,11 @@ def import_sql(
     """
     from reconciler.importers import files
     from reconciler.importers.files import destination_in
-    from reconciler.importers.sql import convert_scripts
+    from reconciler.importers.sql.conversion import convert_scripts
     from reconciler.index.index import working_state
 
     scripts, unreadable = files.read_scripts(paths, start_directory().resolve())
-    destination = destination_in(working_state(workspace).snapshot, project)
+    destination = destination_in(working_state(workspace).state, project)
     drafts, lost = convert_scripts(scripts, destination, dialect, schema)
     _write(workspace, destination, drafts, [*unreadable, *lost], out, schedule, external)
 
@@ -106,12 +106,13 @@ def import_dbt(workspace: "Workspace", folder: Path, out: Path | None, project: 
 
     Run `dbt compile` first. It overwrites nothing, and lists what it could not carry over.
     """
-    from reconciler.importers.dbt import convert_project, read_project
+    from reconciler.importers.dbt.artifacts import read_project
+    from reconciler.importers.dbt.conversion import convert_project
     from reconciler.importers.files import destination_in
     from reconciler.index.index import working_state
 
     compiled = read_project(folder, start_directory().resolve())
-    destination = destination_in(working_state(workspace).snapshot, project)
+    destination = destination_in(working_state(workspace).state, project)
     drafts, lost = convert_project(compiled, destination)
     _write(workspace, destination, drafts, lost, out, schedule, False)
 
@@ -142,9 +143,9 @@ def import_db(
     from reconciler.importers.files import destination_in
     from reconciler.index.index import working_state
 
-    snapshot = working_state(workspace).snapshot
-    destination = destination_in(snapshot, project, connection)
-    drafts, lost = drafts_of(read_database(workspace, snapshot, connection, env, schemas), destination, external)
+    state = working_state(workspace).state
+    destination = destination_in(state, project, connection)
+    drafts, lost = drafts_of(read_database(workspace, state, connection, env, schemas), destination, external)
     _write(workspace, destination, drafts, lost, out, None, external)
 
 
@@ -158,8 +159,7 @@ def _write(
     external: bool,
 ) -> None:
     from reconciler.importers import files
-    from reconciler.importers.outcome import ImportReport
-    from reconciler.importers.placing import place_drafts
+    from reconciler.importers.placement import ImportReport, place_drafts
 
     start, roots = start_directory().resolve(), workspace.config["paths"]
     placed, clashing = place_drafts(drafts, destination, schedule, external)

@@ -5,20 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reconciler.cli.common import (
-    HAS_CHANGES,
-    at_option,
-    env_option,
-    exit_code,
-    filters_from,
-    format_option,
-    param_option,
-    pass_workspace,
-    pending_filters,
-    report,
-    selection,
-    together,
-)
+from reconciler.cli import common
+from reconciler.cli.common import exit_code
 from reconciler.cli.tasks import check_params, moment_in, stop_cleanly_on_sigterm
 
 if TYPE_CHECKING:
@@ -27,16 +15,14 @@ if TYPE_CHECKING:
     from reconciler.model.plans import Plan
     from reconciler.releasing.plan import PlanOptions
     from reconciler.releasing.pull_plan import MergePlanOptions
-if TYPE_CHECKING:
-    from reconciler.index.workspace import Workspace
 
 
 @click.command()
-@pending_filters
+@common.pending_filters
 @click.option("--all", "with_dismissed", is_flag=True, help="List dismissed objects too.")
 @exit_code
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **filters: Any) -> None:
     """List what differs between dev and prod, and which side is ahead."""
     from reconciler.index.index import state_at
@@ -44,7 +30,7 @@ def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **fil
     from reconciler.releasing.states import dev_and_prod
     from reconciler.views.pending import pending_json, pending_text
 
-    wanted = filters_from(workspace, filters)
+    wanted = common.filters_from(workspace, filters)
     dev, prod = readings = dev_and_prod(workspace)
     comparison = BranchComparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
     shown = [id for id, state in comparison.states.items() if with_dismissed or state != "dismissed"]
@@ -53,15 +39,15 @@ def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **fil
     findings += [problem for each in objects if each.edit.after for problem in each.edit.after.problems]
     if not objects and (hint := comparison.unsubmitted_hint()):
         workspace.tell(f"note: {hint}.")
-    report(
-        1 if findings else HAS_CHANGES if exit_code and objects else 0,
+    common.report(
+        1 if findings else common.HAS_CHANGES if exit_code and objects else 0,
         text=lambda: pending_text(objects, readings, findings),
         json=lambda: pending_json(objects, readings, findings),
     )
 
 
-plan_inputs = together(
-    selection,
+plan_inputs = common.together(
+    common.selection,
     click.option("--as", "publisher", metavar="LOGIN", help="Leave out what this person may not publish."),
     click.option("--worktree", is_flag=True, help="Plan as if the working tree were dev."),
     click.option("--head", metavar="REF", help="Plan exactly what merging REF into prod would publish."),
@@ -84,11 +70,13 @@ def plan_options_from(
 
     given = dict(given)
     selectors, publisher, kept = given.pop("selectors"), given["publisher"], tuple(id for _, id in given.pop("keep"))
-    wish = PlanOptions(selectors, filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept)
-    selects = given["worktree"] or wish != PlanOptions()
+    options = PlanOptions(
+        selectors, common.filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept
+    )
+    selects = given["worktree"] or options != PlanOptions()
     merge = {key: given[key] for key in ("head", "base", "number", "comment", "require_approval") if given.get(key)}
     if not (merge or (job and (job.pull_request or job.in_merge_queue) and not selects)):
-        return wish
+        return options
     if selects:
         raise click.UsageError("a merge is planned whole, so it takes no selector, filter, --scope or --worktree")
     from reconciler.releasing.pull_plan import MergePlanOptions
@@ -101,8 +89,8 @@ def plan_options_from(
 @click.option("--comment", is_flag=True, help="Keep the plan as a comment and a status on the pull request.")
 @click.option("--require-approval", is_flag=True, help="Block until the pull request has what apply will ask for.")
 @exit_code
-@format_option("markdown")
-@pass_workspace
+@common.format_option("markdown")
+@common.pass_workspace
 def plan(workspace: "Workspace", exit_code: bool, **given: Any) -> None:
     """Show what a release would publish, in order, and what it would break. It changes nothing.
 
@@ -112,24 +100,24 @@ def plan(workspace: "Workspace", exit_code: bool, **given: Any) -> None:
     from reconciler.releasing.plan import PendingPlanner, PlanOptions
 
     job = ci_job(os.environ)
-    wish = plan_options_from(workspace, given, job)
-    if isinstance(wish, PlanOptions):
+    options = plan_options_from(workspace, given, job)
+    if isinstance(options, PlanOptions):
         planner = PendingPlanner(workspace, worktree=given["worktree"])
-        made, _ = planner.plan(wish)
+        made, _ = planner.plan(options)
         if not made.changes and (hint := planner.comparison.unsubmitted_hint()):
             workspace.tell(f"note: {hint}.")
     else:
         from reconciler.releasing.pull_plan import plan_merge
 
-        made = plan_merge(workspace, wish, job)
-    report_plan(made, HAS_CHANGES if exit_code and made.changes else 0)
+        made = plan_merge(workspace, options, job)
+    report_plan(made, common.HAS_CHANGES if exit_code and made.changes else 0)
 
 
 def report_plan(made: "Plan", status_if_fine: int = 0) -> None:
     from reconciler.views.markdown import plan_markdown
     from reconciler.views.plan import plan_json, plan_text
 
-    report(
+    common.report(
         1 if made.blocked else status_if_fine,
         text=lambda: plan_text(made),
         json=lambda: plan_json(made),
@@ -138,31 +126,31 @@ def report_plan(made: "Plan", status_if_fine: int = 0) -> None:
 
 
 @click.command()
-@env_option("Count dev, or what is live.")
-@format_option()
-@pass_workspace
+@common.env_option("Count dev, or what is live.")
+@common.format_option()
+@common.pass_workspace
 def quota(workspace: "Workspace", env: str) -> None:
     """Show the processing units in use, by project and category."""
     from reconciler.releasing.states import unit_use
-    from reconciler.views.quota import quota_json, quota_text
+    from reconciler.views.pending import quota_json, quota_text
 
     uses = unit_use(workspace, of_dev=env == "dev")
-    report(text=lambda: quota_text(uses), json=lambda: quota_json(uses))
+    common.report(text=lambda: quota_text(uses), json=lambda: quota_json(uses))
 
 
 @click.command()
 @plan_inputs
 @click.option("--comment", is_flag=True, help="Keep the result as a section of the plan's comment on the pull request.")
-@at_option
-@param_option
+@common.at_option
+@common.param_option
 @click.option(
     "--samples", type=click.IntRange(0, 100), default=3, metavar="N", help="Show N rows of each sort of change."
 )
 @click.option(
     "--timeout", type=click.IntRange(1, 86_400), default=600, metavar="SECONDS", help="Give up after this long."
 )
-@format_option("markdown")
-@pass_workspace
+@common.format_option("markdown")
+@common.pass_workspace
 def rehearse(
     workspace: "Workspace", at: str | None, param: dict[str, str], samples: int, timeout: int, **given: Any
 ) -> None:
@@ -176,23 +164,22 @@ def rehearse(
     from reconciler.rehearsal.objects import RehearsalOptions
     from reconciler.rehearsal.proposed_tasks import ProposedTasks
     from reconciler.rehearsal.runner import rehearsal_of
-    from reconciler.releasing.comment import update_rehearsal_comment
     from reconciler.releasing.plan import PendingPlanner, PlanOptions
-    from reconciler.releasing.pull_plan import planned_merge
+    from reconciler.releasing.pull_plan import planned_merge, update_rehearsal_comment
     from reconciler.running.task_set import LiveTasks
     from reconciler.views.rehearsal import rehearsal_json, rehearsal_markdown, rehearsal_text
 
     stop_cleanly_on_sigterm()
     job = ci_job(os.environ)
-    wish = plan_options_from(workspace, given, job)
+    options = plan_options_from(workspace, given, job)
     live = LiveTasks(workspace, latest_ledger(workspace))
-    if isinstance(wish, PlanOptions):
+    if isinstance(options, PlanOptions):
         planner = PendingPlanner(workspace, worktree=given["worktree"])
-        merge, (plan, decision) = None, planner.plan(wish)
+        merge, (plan, decision) = None, planner.plan(options)
         is_own = job is None and planner.comparison.are_all_mine(decision.edits)
         tree = workspace.working_tree() if given["worktree"] else workspace.tree(plan.readings[0].commit)
     else:
-        merge = planned_merge(workspace, wish, job)
+        merge = planned_merge(workspace, options, job)
         plan, is_own = merge.plan, False
         tree = workspace.tree(merge_commit(workspace.git, plan.readings[1].commit or "", merge.commit)[0])
     proposed = ProposedTasks(live, plan, tree.read, is_own=is_own)
@@ -203,8 +190,8 @@ def rehearse(
     if merge:
         merge.add_to_summary(lambda: rehearsal_markdown(found))
         if merge.pull and given["comment"]:
-            update_rehearsal_comment(merge.standing.forge, merge.pull.number, merge.commit, plan, found, workspace.tell)
-    report(
+            update_rehearsal_comment(merge.status.forge, merge.pull.number, merge.commit, plan, found, workspace.tell)
+    common.report(
         1 if found.blocked or found.has_failed else 0,
         text=lambda: rehearsal_text(found),
         json=lambda: rehearsal_json(found),

@@ -1,5 +1,7 @@
-"""`params`, `schedule` and `export`: what a task of the working tree would do, without running it."""
+"""`params`, `schedule`, `export` and `lineage`: what the definitions would do, without running them."""
 
+import json
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -7,16 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from reconciler.cli.common import (
-    at_option,
-    env_option,
-    format_option,
-    param_option,
-    pass_workspace,
-    report,
-    start_directory,
-    tell,
-)
+from reconciler import __version__
+from reconciler.cli import common
 from reconciler.cli.tasks import check_params, moment_in, tasks_in
 from reconciler.environments import ENVIRONMENTS
 from reconciler.model.diagnostics import CannotRun, Refused
@@ -26,18 +20,16 @@ if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
     from reconciler.model.objects import Object
     from reconciler.model.work import Timing
-if TYPE_CHECKING:
-    from reconciler.index.workspace import Workspace
 
 
 @click.command()
 @click.argument("name", metavar="ID")
 @click.option("--at", metavar="TIME", help="The scheduled time, in the schedule's time zone. Default: now.")
 @click.option("--bizdate", metavar="DATE", help="The business date, which is the day before the run.")
-@env_option("Whose schemas and Variables to use.")
-@param_option
-@format_option()
-@pass_workspace
+@common.env_option("Whose schemas and Variables to use.")
+@common.param_option
+@common.format_option()
+@common.pass_workspace
 def params(
     workspace: "Workspace",
     name: str,
@@ -55,7 +47,7 @@ def params(
 
     if at is not None and bizdate is not None:
         raise CannotRun("--at and --bizdate both say when", "give one of the two")
-    obj, snapshot, timing = _task(workspace, name)
+    obj, state, timing = _task(workspace, name)
     zone, moment, tree = zone_named(timing.timezone), datetime.now(UTC), workspace.working_tree()
     if at is not None:
         with _reading("--at"):
@@ -65,10 +57,10 @@ def params(
             moment = first_run_for(bizdate, timing)
     moment = moment.astimezone(zone).replace(microsecond=0)
     context = RunContext(moment, ENVIRONMENTS[env], param, read=lambda path: tree.read(path) or b"", is_preview=True)
-    job = job_of(obj, snapshot, context)
+    job = job_of(obj, state, context)
     for unused in (key for key, value in param.items() if job.params.get(key) not in (value, HIDDEN)):
-        tell(f"warning: --param {unused} has no effect on {obj.id}")
-    report(text=lambda: params_text(obj, context, job), json=lambda: params_json(obj, context, job))
+        common.tell(f"warning: --param {unused} has no effect on {obj.id}")
+    common.report(text=lambda: params_text(obj, context, job), json=lambda: params_json(obj, context, job))
 
 
 @click.command()
@@ -83,7 +75,7 @@ def params(
 )
 @click.option("--after", metavar="TIME", help="List the times later than this. Default: now.")
 @click.option("--count", type=click.IntRange(0, 100_000), default=5, metavar="N", help="List N times.")
-@format_option()
+@common.format_option()
 def schedule(name: str | None, expression: str | None, timezone: str | None, after: str | None, count: int) -> None:
     """Say a schedule in words, and list its next times."""
     from itertools import islice
@@ -103,9 +95,9 @@ def schedule(name: str | None, expression: str | None, timezone: str | None, aft
         with _reading("--after"):
             since = datetime.now(UTC) if after is None else parse_moment(after, zone)
         times = [time.astimezone(zone) for time in islice(times_after(timing, since), count)]
-        report(text=lambda: schedule_text(id, timing, times), json=lambda: schedule_json(id, timing, times))
+        common.report(text=lambda: schedule_text(id, timing, times), json=lambda: schedule_json(id, timing, times))
 
-    @pass_workspace
+    @common.pass_workspace
     def show_task(workspace: "Workspace") -> None:
         obj, _, timing = _task(workspace, name or "")
         show(obj.id, timing)
@@ -123,23 +115,23 @@ def _task(workspace: "Workspace", name: str) -> tuple["Object", "RepoState", "Ti
     from reconciler.planning.selectors import id_named, nothing_named
     from reconciler.running.previews import timing_of
 
-    sources, snapshot = working_state(workspace)
-    ids = list(snapshot.ids())
-    obj = snapshot.object(id_named(name, ids) or "")
+    sources, state = working_state(workspace)
+    ids = list(state.ids())
+    obj = state.object(id_named(name, ids) or "")
     # An unreadable file stands for its last readable version, which is not what was asked about.
     unreadable = [each for path, found in sources.unreadable().items() if not obj or path == obj.file for each in found]
     if problem := next(iter(unreadable or (obj.problems if obj else ())), None):
         raise Refused(f"{problem.file}:{problem.line}: {problem.message}", problem.fix)
     if obj is None:
         raise nothing_named(name, ids, "object in the working tree")
-    return obj, snapshot, timing_of(obj, snapshot)
+    return obj, state, timing_of(obj, state)
 
 
 def _default_zone() -> str:
     from reconciler.index.workspace import Workspace
 
     with suppress(CannotRun):
-        workspace = Workspace(start_directory())
+        workspace = Workspace(common.start_directory())
         with closing(workspace.git):
             return str(workspace.config["timezone"])
     return "UTC"
@@ -160,12 +152,12 @@ def export_group() -> None:
 
 @export_group.command()
 @click.argument("name", metavar="ID")
-@env_option("The live export on prod's data, or the working tree's on dev's.")
-@at_option
-@param_option
+@common.env_option("The live export on prod's data, or the working tree's on dev's.")
+@common.at_option
+@common.param_option
 @click.option("--rows", type=click.IntRange(0, 1000), default=5, metavar="N", help="Show N rows of each entity.")
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def preview(workspace: "Workspace", name: str, env: str, at: str | None, param: dict[str, str], rows: int) -> None:
     """Show what an export would write now.
 
@@ -176,21 +168,21 @@ def preview(workspace: "Workspace", name: str, env: str, at: str | None, param: 
     from reconciler.views.exports import preview_json, preview_text
 
     tasks = tasks_in(workspace, env)
-    if (id := id_named(name, ids := list(tasks.snapshot.ids()))) is None:
+    if (id := id_named(name, ids := list(tasks.state.ids()))) is None:
         among = "object in the working tree" if env == "dev" else "live object (--env dev previews the working tree)"
         raise nothing_named(name, ids, among)
     moment = moment_in(tasks, at, [id])
     check_params(tasks, {id}, param, moment)
     found = preview_export(tasks, id, moment, rows, param)
-    report(text=lambda: preview_text(found), json=lambda: preview_json(found))
+    common.report(text=lambda: preview_text(found), json=lambda: preview_json(found))
 
 
 @export_group.command()
 @click.argument("connection")
 @click.argument("path", default="")
-@env_option("The live Connection's prod settings, or the working tree's dev settings.")
-@format_option()
-@pass_workspace
+@common.env_option("The live Connection's prod settings, or the working tree's dev settings.")
+@common.format_option()
+@common.pass_workspace
 def browse(workspace: "Workspace", connection: str, path: str, env: Literal["dev", "prod"]) -> None:
     """List a folder of a file store.
 
@@ -201,10 +193,47 @@ def browse(workspace: "Workspace", connection: str, path: str, env: Literal["dev
     from reconciler.running.export_preview import find_connection, list_folder
     from reconciler.views.exports import folder_json, folder_text
 
-    snapshot = working_state(workspace).snapshot if env == "dev" else repo_state_of(workspace, env)
-    found = find_connection(snapshot, connection, ENVIRONMENTS[env])
+    state = working_state(workspace).state if env == "dev" else repo_state_of(workspace, env)
+    found = find_connection(state, connection, ENVIRONMENTS[env])
     location, entries = list_folder(found, ENVIRONMENTS[env], workspace.root, path)
-    report(
+    common.report(
         text=lambda: folder_text(location, entries),
         json=lambda: {"connection": found.name, "env": env, **folder_json(location, entries)},
+    )
+
+
+@click.command()
+@click.argument("name", metavar="TABLE[.COLUMN]")
+@click.option("--up", is_flag=True, help="Only where it comes from.")
+@click.option("--down", is_flag=True, help="Only where it goes.")
+@common.env_option("The dev branch, or what is live.", default="dev")
+@click.option("--connection", metavar="NAME", help="Where the table is, if several connections have one of that name.")
+@common.format_option("mermaid", "openlineage")
+@common.pass_workspace
+def lineage(
+    workspace: "Workspace", name: str, up: bool, down: bool, env: Literal["dev", "prod"], connection: str | None
+) -> None:
+    """Trace a table or a column upstream and downstream.
+
+    An object's id stands for the tables that it writes.
+    """
+    from reconciler.planning.lineage import lineage_of, subjects_named, with_columns
+    from reconciler.releasing.states import repo_state_of
+    from reconciler.views.lineage import lineage_json, lineage_mermaid, lineage_text, openlineage_events
+    from reconciler.views.terminal import iso_time
+
+    state = repo_state_of(workspace, env)
+    found = lineage_of(state, subjects_named(state, name, connection), up=up or not down, down=down or not up)
+
+    def events() -> str:
+        edges = with_columns(state, found.edges())
+        return json.dumps(
+            openlineage_events(edges, f"urn:reconcile:{__version__}", iso_time(int(time.time()))), indent=2
+        )
+
+    common.report(
+        text=lambda: lineage_text(found, env),
+        json=lambda: lineage_json(found, env),
+        mermaid=lambda: lineage_mermaid(found),
+        openlineage=events,
     )

@@ -9,7 +9,7 @@ from reconciler.cli.common import format_option, pass_workspace, report
 if TYPE_CHECKING:
     from reconciler.forges.protocol import Forge
     from reconciler.index.workspace import Workspace
-    from reconciler.model.pulls import MergeMethod
+    from reconciler.model.plans import MergeMethod
 
 _number = click.argument("number", type=click.IntRange(1))
 _remark = click.option(
@@ -23,7 +23,7 @@ def pr() -> None:
 
 
 def _forge(workspace: "Workspace") -> "Forge":
-    from reconciler.approval.settings import forge_of
+    from reconciler.approval.backlog import forge_of
 
     return forge_of(workspace)
 

@@ -8,55 +8,40 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from reconciler.cli.common import (
-    at_option,
-    chosen_format,
-    env_option,
-    format_option,
-    jobs_option,
-    param_option,
-    pass_workspace,
-    report,
-    selectors_argument,
-    start_directory,
-    tell,
-    together,
-)
+from reconciler.cli import common
 from reconciler.cli.tasks import check_params, moment_in, tasks_in
 from reconciler.model.diagnostics import CannotRun
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
     from reconciler.model.results import Run
+    from reconciler.running.airflow.sync import Synced
     from reconciler.running.task_set import TaskSet
 
 
 _date = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
-_run_options = together(
+_run_options = common.together(
     click.option("--upstream", is_flag=True, help="Also run all that they depend on."),
     click.option("--downstream", is_flag=True, help="Also run all that depends on them."),
-    param_option,
-    env_option("prod runs what is live; dev runs the working tree."),
+    common.param_option,
+    common.env_option("prod runs what is live; dev runs the working tree."),
     click.option("--again", is_flag=True, help="Let `append` load a period that it has loaded before."),
-    jobs_option,
-    format_option(),
+    common.jobs_option,
+    common.format_option(),
 )
-if TYPE_CHECKING:
-    from reconciler.index.workspace import Workspace
-    from reconciler.running.airflow.sync import Synced
 
 
 @click.command()
-@selectors_argument
-@at_option
+@common.selectors_argument
+@common.at_option
 @_run_options
-@pass_workspace
+@common.pass_workspace
 def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **given: Any) -> None:
     """Run tasks in dependency order; with no selector, all of them.
 
     A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME.
     """
-    from reconciler.running.hints import unbuilt_inputs
+    from reconciler.running.previews import unbuilt_inputs
     from reconciler.running.run_request import RunRequest
     from reconciler.running.runner import DEFAULT_JOBS, run_once
 
@@ -76,7 +61,7 @@ def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **gi
 @click.option("--no-outputs", is_flag=True, help="Do not bring along the tasks whose outputs they use.")
 @click.option("--restart", is_flag=True, help="Also run the periods that an earlier backfill finished.")
 @_run_options
-@pass_workspace
+@common.pass_workspace
 def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime, last: datetime, **given: Any) -> None:
     """Run each period in a range of business dates.
 
@@ -107,18 +92,18 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
 
 
 @click.command()
-@selectors_argument
-@click.option(
+@common.selectors_argument
+@common.choice_option(
     "--status",
+    ["running", "succeeded", "failed", "cancelled", "skipped"],
+    "Only the runs with this status.",
     multiple=True,
-    type=click.Choice(["running", "succeeded", "failed", "cancelled", "skipped"], case_sensitive=False),
-    help="Only the runs with this status.",
 )
-@env_option("Only the runs in this environment.", default=(), multiple=True)
+@common.env_option("Only the runs in this environment.", default=(), multiple=True)
 @click.option("-n", "--limit", type=click.IntRange(1, 10**9), default=100, metavar="N", help="List the newest N.")
 @click.option("--log", metavar="RUN|ID", help="Show the log of this run, or of this task's latest.")
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: str | None, **filters: Any) -> None:
     """List this machine's runs, newest first, or show a log."""
     from reconciler.model.objects import Object
@@ -131,7 +116,7 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
     tagged = tasks_in(workspace, "prod") if any(each.lower().startswith("tag:") for each in selectors) else None
 
     def versions(id: str) -> list[Object]:
-        return [obj] if tagged and (obj := tagged.snapshot.object(id)) else []
+        return [obj] if tagged and (obj := tagged.state.object(id)) else []
 
     with open_run_store(workspace) as store:
         ids = select(selectors, store.ids(), versions, "task that has run here") if selectors else ()
@@ -139,7 +124,7 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
         if log and not found:
             raise CannotRun(f"there is no such run: {log}", "`reconcile runs` lists them")
         text = store.log(found[0].number or 0) if log else ""
-    report(
+    common.report(
         text=lambda: log_text(found[0], text) if log else run_list_text(found),
         json=lambda: {"runs": list(map(run_json, found))} | ({"log": text} if log else {}),
     )
@@ -148,17 +133,17 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
 def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
     """Return the ids that the selectors name, and all that are to run. A table may be named for its neighbours."""
     from reconciler.planning.selectors import select
-    from reconciler.running.hints import how_to_run
+    from reconciler.running.previews import how_to_run
 
     if not selectors:
         return set(), set(tasks.ids)
-    up, down, snapshot = given["upstream"], given["downstream"], tasks.snapshot
-    among = list(snapshot.ids()) if up or down else tasks.ids
+    up, down, state = given["upstream"], given["downstream"], tasks.state
+    among = list(state.ids()) if up or down else tasks.ids
     words = "live task" if tasks.environment.is_production else "task in the working tree"
     named = set[str]()
     for selector in selectors:
         try:
-            named |= select([selector], among, lambda id: filter(None, [snapshot.object(id)]), words)
+            named |= select([selector], among, lambda id: filter(None, [state.object(id)]), words)
         except CannotRun as error:
             raise CannotRun(error.message, how_to_run(tasks, selector, among) or error.fix) from None
     return named, tasks.with_relatives(named, up=up, down=down)
@@ -167,7 +152,7 @@ def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -
 def _report(found: Sequence["Run"], notes: Sequence[str] = (), **more: int) -> None:
     from reconciler.views.runs import run_json, runs_text
 
-    report(
+    common.report(
         0 if all(each.status in ("succeeded", "skipped") for each in found) else 1,
         text=lambda: runs_text(found, notes),
         json=lambda: {"runs": list(map(run_json, found)), **more},
@@ -184,18 +169,18 @@ def airflow() -> None:
 @click.option(
     "--watch", metavar="SECONDS", type=click.IntRange(1, 86400), help="Do it again this often, until stopped."
 )
-@format_option()
-@pass_workspace
+@common.format_option()
+@common.pass_workspace
 def sync(workspace: "Workspace", folder: Path, watch: int | None) -> None:
     """Fetch the ledger, and write the live set and one DAG file into Airflow's DAG folder."""
-    if watch and chosen_format() == "json":
+    if watch and common.chosen_format() == "json":
         raise click.UsageError("--watch never ends, so it has no JSON report: give one of them")
-    folder = start_directory() / folder
+    folder = common.start_directory() / folder
     synced = _sync(workspace, folder)
     if watch:
-        tell(_in_words(synced))
+        common.tell(_in_words(synced))
         _keep_syncing(workspace, folder, watch)
-    report(text=lambda: _in_words(synced), json=lambda: _as_json(synced))
+    common.report(text=lambda: _in_words(synced), json=lambda: _as_json(synced))
 
 
 def _sync(workspace: "Workspace", folder: Path) -> "Synced":
@@ -210,9 +195,9 @@ def _keep_syncing(workspace: "Workspace", folder: Path, seconds: int) -> NoRetur
         time.sleep(seconds)
         try:
             if (synced := _sync(workspace, folder)).written:
-                tell(_in_words(synced))
+                common.tell(_in_words(synced))
         except (CannotRun, OSError) as error:
-            tell(f"warning: Airflow keeps the last manifest: {error}")
+            common.tell(f"warning: Airflow keeps the last manifest: {error}")
 
 
 def _in_words(synced: "Synced") -> str:

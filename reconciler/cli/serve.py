@@ -65,7 +65,7 @@ def ui(workspace: "Workspace", host: str, port: int, no_browser: bool) -> None:
     import webbrowser
     from contextlib import suppress
 
-    from reconciler.serving.http_server import listening
+    from reconciler.serving.service import listening
     from reconciler.web.app import create_app
     from reconciler.web.guards import Access
 

@@ -8,20 +8,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.cli.common import chosen_format, format_option, pass_workspace, report, start_directory
+from reconciler.cli.common import choice_option, chosen_format, format_option, pass_workspace, report, start_directory
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
-    from reconciler.scaffold.connection import DatabaseChoice
+    from reconciler.scaffold.starter_files import DatabaseChoice
 
 
 @click.command()
 @click.argument("directory", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
-@click.option(
-    "--forge",
-    type=click.Choice(["local", "github", "gitlab", "gitea"], case_sensitive=False),
-    help="Where pull requests live. Default: by git's remote, else local.",
+@choice_option(
+    "--forge", ["local", "github", "gitlab", "gitea"], "Where pull requests live. Default: by git's remote, else local."
 )
 @click.option("--url", metavar="URL", help="The forge's home page. Default: by git's remote.")
 @click.option("--repo", metavar="OWNER/NAME", help="The repository there. Default: by git's remote.")
@@ -56,9 +54,8 @@ def init(
     """
     from msgspec.structs import asdict
 
-    from reconciler.scaffold.connection import DatabaseChoice
     from reconciler.scaffold.scaffold import start_repo
-    from reconciler.scaffold.settings import InitOptions
+    from reconciler.scaffold.starter_files import DatabaseChoice, InitOptions
     from reconciler.scaffold.workflows import installed_source, read_source
 
     source = read_source(source) if source else installed_source()
@@ -71,7 +68,7 @@ def init(
 
 def _ask_for_database() -> "DatabaseChoice":
     """Asks only a person at a terminal. A script gets the defaults."""
-    from reconciler.scaffold.connection import DEFAULT_PROD_FILE, DatabaseChoice, engine_named
+    from reconciler.scaffold.starter_files import DEFAULT_PROD_FILE, DatabaseChoice, engine_named
 
     if not (sys.stdin.isatty() and sys.stdout.isatty() and chosen_format() == "text"):
         return DatabaseChoice()
@@ -97,7 +94,7 @@ def doctor(workspace: "Workspace", worktree: bool) -> None:
     from msgspec.structs import asdict
 
     from reconciler.scaffold.doctor import diagnose
-    from reconciler.views.doctor import doctor_text
+    from reconciler.views.findings import doctor_text
 
     found = diagnose(workspace, of_worktree=worktree)
     report(

@@ -1,7 +1,7 @@
 """Definition files: YAML to Objects and back, as the JSON Schemas in `schemas/` direct."""
 
 from reconciler.definitions.canonical import with_defaults, without_defaults
-from reconciler.definitions.includes import UnsafePath
+from reconciler.definitions.identity import UnsafePath
 from reconciler.definitions.reader import NOT_UTF8, ParsedFile, read_file, read_yaml
 from reconciler.definitions.schemas import json_schema, kind_names
 from reconciler.definitions.writer import dump_definition, splice

@@ -6,10 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from reconciler.definitions.canonical import digest, fill_from_name, sort_sets, with_defaults, without_defaults
-from reconciler.definitions.converting import Conversion
-from reconciler.definitions.identity import CONFIG, ObjectIdentity, identify
-from reconciler.definitions.includes import FileReader, Includer, UnsafePath
+from reconciler.definitions import canonical
+from reconciler.definitions.identity import CONFIG, FileReader, Includer, ObjectIdentity, UnsafePath, identify
 from reconciler.definitions.schemas import SchemaShape, schema_of, shape_of
 from reconciler.definitions.validation import misspellings, validator_of
 from reconciler.definitions.yaml_tree import Unreadable, YamlNode, decode, documents
@@ -80,7 +78,7 @@ def _is_harmless(value: object) -> bool:
 def build(path: str, document: YamlNode, identity: ObjectIdentity, includer: Includer) -> Object:
     kind, name, project = identity
     shape = shape_of(kind)
-    conversion = Conversion(identity, document, shape)
+    conversion = canonical.Conversion(identity, document, shape)
     data = conversion.data
     problems = _problems(identity, conversion)
 
@@ -114,7 +112,7 @@ def build(path: str, document: YamlNode, identity: ObjectIdentity, includer: Inc
             for field, message, fix in problems
         )
         # No valid spec is a list, so this digest can never be that of a valid version.
-        raw = digest(kind, identity.id, [document.plain(), included])
+        raw = canonical.digest(kind, identity.id, [document.plain(), included])
         return Object(
             identity.id, kind, name, project, raw, {}, path, document.line, includes=includes, problems=findings
         )
@@ -122,16 +120,16 @@ def build(path: str, document: YamlNode, identity: ObjectIdentity, includer: Inc
     directives = _take_directives(identity, data)
     for key in ("kind", "name", "project"):
         data.pop(key, None)
-    fill_from_name(data, shape, name)
+    canonical.fill_from_name(data, shape, name)
     data |= included
-    sort_sets(data, shape, (), conversion.lines)
+    canonical.sort_sets(data, shape, (), conversion.lines)
     places = {dotted(field): (path, line) for field, line in conversion.lines.items() if field} | included_places
-    meaning = digest(kind, identity.id, without_defaults(kind, data))
-    spec = with_defaults(kind, data)
+    meaning = canonical.digest(kind, identity.id, canonical.without_defaults(kind, data))
+    spec = canonical.with_defaults(kind, data)
     return Object(identity.id, kind, name, project, meaning, spec, path, document.line, directives, includes, places)
 
 
-def _problems(identity: ObjectIdentity, conversion: Conversion) -> list[Violation]:
+def _problems(identity: ObjectIdentity, conversion: canonical.Conversion) -> list[Violation]:
     kind, data = identity.kind, conversion.data
     if identity == CONFIG and (too_new := _newer_format(data)):
         return [too_new]  # its other keys may well be right, in that version

@@ -1,5 +1,6 @@
-"""The CI job that this process runs in. It never decides which forge is asked."""
+"""The CI job that this process runs in, and GitHub's merge queue. Neither ever decides which forge is asked."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.model.diagnostics import CannotRun
 
 
@@ -93,3 +95,12 @@ def _gitlab_job(environ: Mapping[str, str]) -> CiJob:
         base=environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME") or None,
         title=environ.get("CI_MERGE_REQUEST_TITLE") or None,
     )
+
+
+def queued_commits(refs: SharedRefs, base: str) -> dict[str, int]:
+    """Map each commit that the queue may move `base` to, to the number of the last pull request in it."""
+    folder = f"{HEADS}gh-readonly-queue/{base}/"
+    refs.refresh(f"{folder}*")
+    listed = refs.git.run("for-each-ref", "--format=%(objectname) %(refname)", refs.local_name(folder))
+    entries = re.findall(rf"^(\w+) {re.escape(refs.local_name(folder))}pr-(\d+)-[0-9a-f]+$", listed, re.MULTILINE)
+    return {commit: int(number) for commit, number in entries}

@@ -16,7 +16,7 @@ from reconciler.forges.protections import Protections, of_gitea
 from reconciler.forges.protocol import DISMISSED, RETARGETED, UNKNOWN_COMMIT, Forge, effective_reviews, utc
 from reconciler.git.refs import SharedRefs
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
+from reconciler.model.plans import MergeMethod, PullRequest, Verdict
 
 _TURNS_FOR_A_CHECK = 20  # about half a minute
 _MERGE = "merge_pull"

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from reconciler.forges.address import GITHUB, read_address
 from reconciler.forges.api import Api, Denied, RequestDeclined
+from reconciler.forges.ci import queued_commits
 from reconciler.forges.hosted import polling
 from reconciler.forges.hublike import ApiComment, ApiCommit, ApiPull, ApiReview, HubLikeForge, authors_of, login_of
-from reconciler.forges.merge_queue import queued_commits
 from reconciler.forges.protections import Protections, of_github
 from reconciler.forges.protocol import DISMISSED, RETARGETED, UNKNOWN_COMMIT, Forge, effective_reviews, utc
 from reconciler.git.refs import HEADS, SharedRefs
-from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
+from reconciler.model.plans import MergeMethod, PullRequest, Verdict
 
 # Later versions of the API leave out merge_commit_sha.
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}

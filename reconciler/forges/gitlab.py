@@ -21,7 +21,7 @@ from reconciler.forges.protocol import DISMISSED, RETARGETED, UNKNOWN_COMMIT, Fo
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
+from reconciler.model.plans import MergeMethod, PullRequest, Verdict
 
 REJECTION = "<!-- reconcile:reject -->"
 """Starts the note of `pr reject`: the REST API cannot request changes."""

@@ -12,7 +12,7 @@ from reconciler.forges.api import ATTEMPTS, Api, Denied, OutcomeUnknown, Request
 from reconciler.forges.protocol import Forbidden
 from reconciler.git.repository import Git
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.model.pulls import MergeMethod, PullRequest
+from reconciler.model.plans import MergeMethod, PullRequest
 
 STATUS_CONTEXT = "reconcile/plan"
 

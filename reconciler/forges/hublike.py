@@ -11,7 +11,7 @@ from reconciler.forges.api import Api
 from reconciler.forges.hosted import STATUS_CONTEXT, HostedForge
 from reconciler.forges.protocol import utc
 from reconciler.git.repository import Git
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import PullRequest
 
 
 class ApiUser(Struct):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal, Protocol
 
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.pulls import MergeMethod, PullRequest, Verdict
+from reconciler.model.plans import MergeMethod, PullRequest, Verdict
 
 DISMISSED = "it was dismissed"
 RETARGETED = "it was given before the base branch was changed"

@@ -14,16 +14,8 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from reconciler.git.commands import (
-    TRY_AGAIN,
-    GitCommands,
-    GitFailed,
-    GitOutput,
-    git_environment,
-    git_is_missing,
-    to_text,
-)
-from reconciler.git.porcelain import Porcelain
+from reconciler.git import commands
+from reconciler.git.commands import Porcelain
 
 Process = subprocess.Popen[bytes]
 Question = Literal["info", "contents"]
@@ -87,27 +79,27 @@ class TreeEntry(NamedTuple):
     id: str
 
 
-class MissingObject(GitFailed):
+class MissingObject(commands.GitFailed):
     pass
 
 
-class UnrelatedHistories(GitFailed):
+class UnrelatedHistories(commands.GitFailed):
     """Two commits share no history. Unlike any other failure, that is a fact about them."""
 
 
 def _start(
     directory: Path, arguments: Sequence[str], env: Mapping[str, str] | None = None, stderr: int = subprocess.PIPE
 ) -> Process:
-    pipe, environment = subprocess.PIPE, git_environment(env)
+    pipe, environment = subprocess.PIPE, commands.git_environment(env)
     try:
         return Process(["git", *arguments], cwd=directory, env=environment, stdin=pipe, stdout=pipe, stderr=stderr)
     except FileNotFoundError as error:
         if not directory.is_dir():
             raise
-        raise git_is_missing() from error
+        raise commands.git_is_missing() from error
 
 
-class Git(GitCommands):
+class Git(commands.GitCommands):
     """One repository. `directory` is the top of its working tree, or the bare repository itself."""
 
     def __init__(self, directory: Path) -> None:
@@ -122,10 +114,10 @@ class Git(GitCommands):
     def __reduce__(self) -> tuple[type["Git"], tuple[Path]]:
         return Git, (self.directory,)  # a copy in another process opens its own pipes
 
-    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> GitOutput:
+    def attempt(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> commands.GitOutput:
         with _start(self.directory, arguments, env) as process:
             stdout, stderr = process.communicate(stdin)
-        return GitOutput.of(process.returncode, stdout, stderr)
+        return commands.GitOutput.of(process.returncode, stdout, stderr)
 
     def close(self) -> None:
         self._reader.close()
@@ -175,7 +167,9 @@ class Git(GitCommands):
     def tree(self, tree_id: str) -> dict[str, TreeEntry]:
         if tree_id not in self._trees:
             entries = re.findall(rb"(\d+) ([^\0]+)\0(.{%d})" % (len(tree_id) // 2), self.read(tree_id), re.DOTALL)
-            self._trees[tree_id] = {to_text(name): TreeEntry(mode.decode(), raw.hex()) for mode, name, raw in entries}
+            self._trees[tree_id] = {
+                commands.to_text(name): TreeEntry(mode.decode(), raw.hex()) for mode, name, raw in entries
+            }
         return self._trees[tree_id]
 
     def entry(self, treeish: str, path: str) -> TreeEntry | None:
@@ -216,16 +210,16 @@ class Git(GitCommands):
         """Return None for git's "no", or for a commit that is not here. Approvals rest on it, so a failure raises."""
         output = self.attempt("merge-base", *options, "--end-of-options", one, other)
         if output.status not in (0, 1) and self.resolve(one) and self.resolve(other):
-            raise GitFailed(f"git merge-base failed: {output.stderr}", TRY_AGAIN)
-        return None if output.status else to_text(output.stdout).strip()
+            raise commands.GitFailed(f"git merge-base failed: {output.stderr}", commands.TRY_AGAIN)
+        return None if output.status else commands.to_text(output.stdout).strip()
 
     def merge_tree(self, base: str, head: str) -> tuple[str, Sequence[str]]:
         """Return the tree of git's own merge of two commits, and the paths that conflict in it."""
         output = self.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
         if output.status not in (0, 1) or not output.stdout:
-            raise (GitFailed if self.merge_base(base, head) else UnrelatedHistories)(
+            raise (commands.GitFailed if self.merge_base(base, head) else UnrelatedHistories)(
                 f"git cannot merge {head[:10]} into {base[:10]}: {output.stderr}",
                 "use git 2.38 or later, and branches that share their history",
             )
-        tree, *conflicts = to_text(output.stdout).rstrip("\0").split("\0")
+        tree, *conflicts = commands.to_text(output.stdout).rstrip("\0").split("\0")
         return tree, conflicts

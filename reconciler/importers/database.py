@@ -18,9 +18,9 @@ from reconciler.sql.names import column_name
 
 
 def read_database(
-    workspace: Workspace, snapshot: RepoState, name: str, env: str, schemas: Sequence[str]
+    workspace: Workspace, state: RepoState, name: str, env: str, schemas: Sequence[str]
 ) -> list[RelationInfo]:
-    connection = snapshot.object(connection_key(name))
+    connection = state.object(connection_key(name))
     settings = connection and ENVIRONMENTS[env].connection_settings(connection)
     if connection is None or not settings:
         raise CannotRun(f"connection {name} has no `{env}` settings", "add them, or choose the others with --env")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reconciler.expressions.parameters import names_in
 from reconciler.importers.drafts import Destination, Origin
-from reconciler.importers.placing import NewFile, problems_in, project_file
+from reconciler.importers.placement import NewFile, problems_in, project_file
 from reconciler.model import facts
 from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.objects import CONFIG_FILE, DEFAULT_PROJECT, normalized_name
@@ -79,17 +79,17 @@ def shown_path(path: Path, start: Path) -> str:
     return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def destination_in(snapshot: RepoState, project: str, other: str | None = None) -> Destination:
+def destination_in(state: RepoState, project: str, other: str | None = None) -> Destination:
     """Return where a project's definitions go. `other` names a Connection in place of the project's own."""
     project = normalized_name(project)
     for problem in problems_in(project_file(project).text):
         raise CannotRun(f"--project {project!r}: {problem.message}", problem.fix)
-    if existing := snapshot.object(facts.project_key(project)):
+    if existing := state.object(facts.project_key(project)):
         project = existing.name
-    settings = (value_of(snapshot, key) or {} for key in (facts.project_key(project), facts.REPO_DEFAULTS))
+    settings = (value_of(state, key) or {} for key in (facts.project_key(project), facts.REPO_DEFAULTS))
     usual = next((each["connection"] for each in settings if each.get("connection")), None)
     name = other.lower() if other else usual
-    connection = name and value_of(snapshot, facts.connection_key(name))
+    connection = name and value_of(state, facts.connection_key(name))
     if not name or not connection:
         raise CannotRun(
             f"there is no valid Connection named {name}" if name else f"the project {project} has no connection",
@@ -98,15 +98,15 @@ def destination_in(snapshot: RepoState, project: str, other: str | None = None) 
 
     def owner_of(table: TableName) -> str | None:
         for namespace in names_in(table.schema):
-            if schemas := value_of(snapshot, facts.namespace_key(namespace)):
+            if schemas := value_of(state, facts.namespace_key(namespace)):
                 table = table._replace(schema=table.schema.replace(f"${{{namespace}}}", schemas["prod"]))
-        return next((id for id, owns in snapshot.providers(facts.table_key(name, table)).items() if owns), None)
+        return next((id for id, owns in state.providers(facts.table_key(name, table)).items() if owns), None)
 
     return Destination(
         DEFAULT_PROJECT if project.lower() == DEFAULT_PROJECT else project,
         connection["dialect"],
         connection["default_schema"],
-        {id.lower() for id in snapshot.ids()},
+        {id.lower() for id in state.ids()},
         owner_of,
         None if name == usual else name,
     )

@@ -3,22 +3,24 @@
 The result depends on the objects alone, never on the edits that led to them. That is what makes the index a cache.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from reconciler.git.repository import Git
+from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.index.workers import in_chunks, tracked, worker_count
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import Outline, Settings
-from reconciler.model.aliases import Aliases
-from reconciler.model.facts import LISTING, Facts, Provision, connection_key
+from reconciler.model.facts import LISTING, Dependency, Facts, Marks, Provision, connection_key
 from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.mask_propagation import with_marks, with_old_rows, with_other_writers
-from reconciler.model.objects import Edits, Object
+from reconciler.model.objects import Edits, Object, Objects
 from reconciler.model.repo_state import (
     NO_FACTS,
+    Aliases,
     RepoState,
     downstream,
     downstream_graph,
@@ -29,21 +31,107 @@ from reconciler.model.repo_state import (
 )
 
 
-def outline_all(objects: Sequence[Object], snapshot: RepoState, known: Iterable[Outline]) -> Iterable[Outline]:
+class GraphMaps(NamedTuple):
+    facts: ShardedMap[Facts]
+    providers: ShardedMap[bool]
+    users: ShardedMap[Dependency]
+    usage: ShardedMap[int]  # under one key, by `category/project`
+
+    @classmethod
+    def stored_in(cls, git: Git | None = None, tree: str | None = None) -> "GraphMaps":
+        types = (Facts, bool, Dependency, int)
+        return cls(*(ShardedMap(t, git, subtree(git, tree, name)) for name, t in zip(cls._fields, types, strict=True)))
+
+
+_USAGE = "objects"
+
+
+class Graph:
+    def __init__(self, maps: GraphMaps, objects: Objects) -> None:
+        self.maps = maps
+        self.touched: Collection[str] = ()
+        self._objects = objects
+        self._edits: Edits = {}
+        self._retained: Mapping[str, Mapping[str, Marks]] = {}
+
+    @classmethod
+    def of(cls, objects: Iterable[Object]) -> "Graph":
+        return cls(GraphMaps.stored_in(), lambda _: None).with_edits({obj.id: obj for obj in objects})
+
+    def object(self, id: str) -> Object | None:
+        return self._edits[id] if id in self._edits else self._objects(id)
+
+    def facts(self, id: str) -> Facts | None:
+        return self.maps.facts.get(id)
+
+    def ids(self) -> Iterable[str]:
+        return self.maps.facts.keys()
+
+    def providers(self, key: str) -> Mapping[str, bool]:
+        return self.maps.providers.parts(key)
+
+    def users(self, key: str) -> Mapping[str, Dependency]:
+        return self.maps.users.parts(key)
+
+    def usage(self) -> Mapping[tuple[str, str], int]:
+        counts = self.maps.usage.parts(_USAGE)
+        return {(name.partition("/")[2], name.partition("/")[0]): count for name, count in counts.items()}
+
+    def preload(self, ids: Collection[str]) -> None:
+        self.maps.facts.preload(ids)
+        provisions = (each for id in ids for each in (self.facts(id) or NO_FACTS).provides.items())
+        self.maps.users.preload(key for key, provision in provisions if provision.value is None)
+
+    def with_edits(self, edits: Edits) -> "Graph":
+        return self._analysed(edits, self._retained)
+
+    def retained(self, key: str) -> Mapping[str, Marks]:
+        return self._retained.get(key, {})
+
+    def with_retained(self, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
+        changed = [key for key, marks in retained.items() if marks != self.retained(key)]
+        if not changed:
+            return self
+        reached = sorted({id for key in changed for id in (*self.users(key), *self.providers(key))})
+        return self._analysed({id: self.object(id) for id in reached}, {**self._retained, **retained})
+
+    def _analysed(self, edits: Edits, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
+        graph = Graph(GraphMaps(*(each.fork() for each in self.maps)), self._objects)  # type: ignore[arg-type]
+        graph._edits, graph._retained = {**self._edits, **edits}, retained
+        graph.touched = analyse(self, graph, edits)
+        return graph
+
+    def store(self, id: str, facts: Facts | None) -> None:
+        """Set an object's facts. Only the analysis that is making this Graph may call it."""
+        old, new = self.facts(id) or NO_FACTS, facts or NO_FACTS
+        self.maps.facts.put(id, facts)
+        owned = [{key: provision.owns for key, provision in each.provides.items()} for each in (old, new)]
+        for key in owned[0].keys() | owned[1].keys():
+            if owned[0].get(key) != owned[1].get(key):
+                self.maps.providers.put(key, owned[1].get(key), id)
+        for key in old.needs.keys() | new.needs.keys():
+            if old.needs.get(key) != new.needs.get(key):
+                self.maps.users.put(key, new.needs.get(key), id)
+        if (old.category, old.project) != (new.category, new.project):
+            for each, step in ((old, -1), (new, 1)):
+                if each.category:
+                    name = f"{each.category}/{each.project}"
+                    self.maps.usage.put(_USAGE, (self.maps.usage.get(_USAGE, name) or 0) + step or None, name)
+
+
+def outline_all(objects: Sequence[Object], state: RepoState, known: Iterable[Outline]) -> Iterable[Outline]:
     """Outline some objects. `known` are the outlines made so far, whose settings these are likely to read."""
-    settings = cache(partial(value_of, snapshot))
+    settings = cache(partial(value_of, state))
     if worker_count(len(objects)):
-        outlines = _by_workers(objects, settings, _likely_keys(objects, snapshot, known, settings))
+        outlines = _by_workers(objects, settings, _likely_keys(objects, state, known, settings))
     else:
         outlines = (kind_of(obj).outline(obj, settings) for obj in objects)
     return tracked(outlines, len(objects), "Analysing {} objects")
 
 
-def _likely_keys(
-    objects: Sequence[Object], snapshot: RepoState, known: Iterable[Outline], settings: Settings
-) -> set[str]:
+def _likely_keys(objects: Sequence[Object], state: RepoState, known: Iterable[Outline], settings: Settings) -> set[str]:
     keys = {key for each in known for key, provision in each.facts.provides.items() if provision.value is not None}
-    keys.update(key for obj in objects for key, need in facts_in(snapshot, obj.id).needs.items() if not need.flows)
+    keys.update(key for obj in objects for key, need in facts_in(state, obj.id).needs.items() if not need.flows)
     for sample in {(obj.kind, obj.project): obj for obj in objects}.values():
         keys.update(kind_of(sample).outline(sample, settings).facts.needs)
     return keys
@@ -198,27 +286,25 @@ def _resolve(new: MutableState, batch: set[str], outlines: dict[str, Outline]) -
     return woken
 
 
-def _upstream_first(snapshot: RepoState, batch: set[str]) -> Iterable[str]:
-    groups = strong_components(sorted(batch), lambda id: [above for above in upstream(snapshot, id) if above in batch])
+def _upstream_first(state: RepoState, batch: set[str]) -> Iterable[str]:
+    groups = strong_components(sorted(batch), lambda id: [above for above in upstream(state, id) if above in batch])
     return [id for group in groups for id in sorted(group)]
 
 
 def _seen_with_old_rows(
-    snapshot: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
+    state: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
 ) -> Provision | None:
-    return with_old_rows(_seen_from(snapshot, marked, key, reader, cycle), snapshot.retained(key))
+    return with_old_rows(_seen_from(state, marked, key, reader, cycle), state.retained(key))
 
 
-def _seen_from(
-    snapshot: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
-) -> Provision | None:
+def _seen_from(state: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str) -> Provision | None:
     """Return a table as one reader sees it. `marked` caches which providers bring marks: thousands may fill a table."""
 
     def counts(provider: str) -> bool:
         """Shapes and marks around a cycle need not settle."""
-        return provider != reader and not (cycle and facts_in(snapshot, provider).cycle == cycle)
+        return provider != reader and not (cycle and facts_in(state, provider).cycle == cycle)
 
-    source, providers = provider_of(snapshot, key), snapshot.providers(key)
+    source, providers = provider_of(state, key), state.providers(key)
     if source is None or not any(map(counts, providers)):
         return None
     id, provision = source
@@ -227,5 +313,5 @@ def _seen_from(
     if not (counts(id) and provision.owns):
         provision = Provision(dialect=provision.dialect)  # any of several scripts may have given it its shape
     if key not in marked:
-        marked[key] = [each for each in providers if facts_in(snapshot, each).provides[key].is_marked()]
-    return with_other_writers(snapshot, key, provision, filter(counts, marked[key]))
+        marked[key] = [each for each in providers if facts_in(state, each).provides[key].is_marked()]
+    return with_other_writers(state, key, provision, filter(counts, marked[key]))

@@ -32,7 +32,7 @@ def read_listed(tree: Tree, path: str) -> set[ListedVersion]:
             for e in entries
         }
     except (msgspec.ValidationError, KeyError) as error:
-        raise CannotRun(f"{path}: each of its `objects` needs an id and a digest", "mend it, or delete it") from error
+        raise CannotRun(f"{path}: each of its `objects` needs an id and a digest", "fix it, or delete it") from error
 
 
 def listed_text(entries: Iterable[ListedVersion], purpose: str) -> bytes:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from reconciler.git.commits import Commit, changed_files, commits_between, descending_line, first_parent_line
 from reconciler.git.repository import TreeEntry
 from reconciler.git.sharded_map import ShardedMap, subtree
-from reconciler.index import cache
+from reconciler.index import index
 from reconciler.index.id_lists import BACKPORTED, read_backported
 from reconciler.index.sources import Sources
 from reconciler.index.workers import tracked
@@ -50,7 +50,7 @@ class Timeline:
 
     def for_ledger(self) -> dict[str, TreeEntry]:
         return {
-            f"{cache.LEDGER_FOLDER}/{side}": cache.pack(
+            f"{index.LEDGER_FOLDER}/{side}": index.pack(
                 self._workspace, self._checkpoint(side, tip), self._side(side).file_edits("turns")
             )
             for side, tip in self._tips.items()
@@ -94,7 +94,7 @@ class Timeline:
                     turns.put(id, [*earlier, BranchVersion(digest_of(edit.after), _submission(edit, commit, origins))])
             if len(line) > _WORTH_KEEPING:
                 checkpoint = self._checkpoint(side, self._tips[side])
-                cache.keep_here(self._workspace, side, checkpoint, turns.file_edits("turns"))
+                index.keep_here(self._workspace, side, checkpoint, turns.file_edits("turns"))
             self._sides[side] = turns
         return self._sides[side]
 
@@ -102,7 +102,7 @@ class Timeline:
         """Return what is known of a side, up to which commit, and the commits after it: all, and the side's own."""
         git, tip = self._workspace.git, self._tips[side]
         usable = []
-        for checkpoint, tree in cache.entries(self._workspace, side, _Checkpoint):
+        for checkpoint, tree in index.entries(self._workspace, side, _Checkpoint):
             since = checkpoint.tip
             if checkpoint == self._checkpoint(side, since) and since != self._start and git.resolve(since):
                 commits = commits_between(git, since, tip)

@@ -10,7 +10,7 @@ from reconciler.git.commands import GitFailed
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
 from reconciler.git.trees import CommitTree, WorkingTree
-from reconciler.index.definition_files import parse_or_last_readable
+from reconciler.index.sources import parse_or_last_readable
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import CannotRun

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.expressions.periods import zone_named
 from reconciler.kinds.common.checks import Data
-from reconciler.kinds.common.facts_builder import FactsBuilder
-from reconciler.kinds.common.placement import default_connection
+from reconciler.kinds.common.facts_builder import FactsBuilder, default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import facts
 from reconciler.model.diagnostics import DefinitionCheck, Violation

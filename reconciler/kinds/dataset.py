@@ -5,8 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from msgspec.structs import replace
 
-from reconciler.kinds.common.facts_builder import FactsBuilder
-from reconciler.kinds.common.placement import PLAN_CONTEXT, placement_of
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Kind, Outline, Settings, Upstream
 from reconciler.model.diagnostics import Fault

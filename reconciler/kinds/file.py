@@ -3,8 +3,7 @@
 from typing import NotRequired
 
 from reconciler.kinds.common.checks import exactly_one_of
-from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
-from reconciler.kinds.common.placement import inherit_owner
+from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in, inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model.facts import Provision, file_key
 from reconciler.model.objects import Object

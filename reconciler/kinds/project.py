@@ -2,8 +2,7 @@
 
 from typing import NotRequired
 
-from reconciler.kinds.common.facts_builder import FactsBuilder
-from reconciler.kinds.common.placement import check_schedule, default_connection
+from reconciler.kinds.common.facts_builder import FactsBuilder, check_schedule, default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import facts
 from reconciler.model.facts import Provision

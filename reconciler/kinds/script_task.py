@@ -6,9 +6,8 @@ from typing import NamedTuple, NotRequired
 
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import TASK_CHECKS, Data, exactly_one_of
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, Placement, placement_of
 from reconciler.kinds.common.parameters import BUILT_IN_PARAMETERS, ParameterValues, need_environment_variable
-from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Kind, Outline, RunContext, Settings
 from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation

@@ -8,7 +8,7 @@ from reconciler.kinds.common.checks import Data, key_fits_mode, with_has_a_templ
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.template import use_template
 from reconciler.model.diagnostics import DefinitionCheck, Violation
-from reconciler.model.modes import MODES, Mode
+from reconciler.model.operations import MODES, Mode
 from reconciler.model.specs import QuerySpec, TemplateValues, spec_of
 
 _SOURCES_OF_SQL = ("sql", "sql_file", "template")

@@ -9,10 +9,9 @@ from reconciler.environments import Environment
 from reconciler.expressions.parameters import names_in_sql
 from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import Data, columns_are_distinct, one_of, row_steps_are_whole, with_has_a_template
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, placement_of
 from reconciler.kinds.common.masking import set_masks
 from reconciler.kinds.common.owned_relations import ensure_tables, meaningful_notes, provide_table, relation_of
-from reconciler.kinds.common.placement import PLAN_CONTEXT, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, first_of_each
 from reconciler.kinds.pipeline.parser import row_step

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, NotRequired
 
 from reconciler.kinds.common.checks import COLUMNS_CHECK, Data
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, Placement, placement_of
 from reconciler.kinds.common.owned_relations import ensure_relation, provide_table, relation_of, without_descriptions
-from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
 from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation, field_label, nearest

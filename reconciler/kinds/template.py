@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, NotRequired
 
 from reconciler.expressions.templates import fill_sql, fill_text, filled_length, logic_in, slots_in
 from reconciler.kinds.common.checks import exactly_one_of, row_steps_are_whole
-from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
-from reconciler.kinds.common.placement import inherit_owner
+from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in, inherit_owner
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import limits
 from reconciler.model.diagnostics import DefinitionCheck, Fault

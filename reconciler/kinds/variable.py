@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from reconciler.expressions.dates import expand_dates
 from reconciler.kinds.common.checks import Data
-from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
+from reconciler.kinds.common.facts_builder import PLAN_TIME, FactsBuilder, grants_in
 from reconciler.kinds.common.parameters import BUILT_IN_PARAMETERS, check_name
-from reconciler.kinds.common.placement import PLAN_TIME
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
 from reconciler.model.facts import Provision, variable_key

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from reconciler.definitions import with_defaults, without_defaults
 from reconciler.model.objects import Directives, Object
-from reconciler.model.pulls import Verdict
+from reconciler.model.plans import Verdict
 from reconciler.model.results import Release, Result
 from reconciler.model.tables import Relation
 

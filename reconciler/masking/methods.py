@@ -1,7 +1,9 @@
-"""Applies the masking methods to Arrow rows. NULL stays NULL, and equal values stay equal under one key and salt."""
+"""Applies the masking methods to Arrow rows, under a secret key. NULL stays NULL, and equal values stay equal."""
 
 import hashlib
 import hmac
+import os
+import secrets
 import string
 from collections.abc import Callable, Mapping
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
@@ -12,14 +14,44 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reconciler.masking.key import MaskKey
+from reconciler.git.repository import Git
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import without_catalog
 from reconciler.model.mask_propagation import marked_table
 from reconciler.model.masks import Mask, masks_for
 from reconciler.model.repo_state import RepoState, value_of
+from reconciler.sessions.atomic_files import create_private
 
+KEY_VARIABLE = "RECONCILE_MASK_KEY"
+_SHORTEST = 16
 _KEPT = frozenset(string.punctuation + string.whitespace)
 _WIDE = Context(prec=120, rounding=ROUND_HALF_EVEN)
+
+
+class MaskKey(NamedTuple):
+    secret: bytes
+    is_shared: bool = True  # else no other clone has it
+
+    def __repr__(self) -> str:
+        return "MaskKey()"
+
+    @property
+    def id(self) -> str:
+        """A public id, which tells whether two exports can be joined and reveals nothing of the secret."""
+        return hmac.digest(self.secret, b"\xffid", "sha256").hex()[:12]
+
+
+def masking_key(git: Git) -> MaskKey:
+    """Return the key from the environment, or else this clone's own, which is created when first needed."""
+    if given := os.environ.get(KEY_VARIABLE):
+        if len(given) < _SHORTEST:
+            fix = "set it to the output of `openssl rand -hex 32`"
+            raise CannotRun(f"{KEY_VARIABLE} has fewer than {_SHORTEST} characters, so it could be guessed", fix)
+        return MaskKey(os.fsencode(given))
+    path = git.common_directory / "reconcile/mask.key"
+    if not path.exists():
+        create_private(path, secrets.token_hex(32).encode())
+    return MaskKey(path.read_bytes(), is_shared=False)
 
 
 def masked_type(type: pa.DataType, mask: Mask) -> pa.DataType:
@@ -149,10 +181,10 @@ class MaskedRows(NamedTuple):
     masks: dict[str, Mask]  # by column
 
 
-def masked_rows(rows: pa.Table, snapshot: RepoState, table: str, key: MaskKey, override: str = "") -> MaskedRows:
+def masked_rows(rows: pa.Table, state: RepoState, table: str, key: MaskKey, override: str = "") -> MaskedRows:
     """Mask rows of the table with that key. `override` names a rule to use for all its marked columns."""
-    provision = marked_table(snapshot, table) or marked_table(snapshot, without_catalog(table))
-    masks = masks_for(provision, rows.schema.names, partial(value_of, snapshot), override)
+    provision = marked_table(state, table) or marked_table(state, without_catalog(table))
+    masks = masks_for(provision, rows.schema.names, partial(value_of, state), override)
     batches = [masked_batch(batch, masks, key) for batch in rows.to_batches()]
     return MaskedRows(pa.Table.from_batches(batches, masked_schema(rows.schema, masks)), masks)
 

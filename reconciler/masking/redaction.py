@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from reconciler.connections.settings import read_settings
+from reconciler.connections import read_settings
 from reconciler.expressions.literal_secrets import literal_secrets
 from reconciler.model.connections import redacted, secret_references, spellings_of
 from reconciler.model.facts import TABLE, variable_key
@@ -47,10 +47,10 @@ def secrets_in_environment() -> set[str]:
     return {os.environ[name] for name in names if len(os.environ[name]) >= _SHORTEST_GUESS}
 
 
-def written_secrets(snapshot: RepoState, id: str) -> set[str]:
+def written_secrets(state: RepoState, id: str) -> set[str]:
     """Return the literal secrets in an object's definition, and in the Variables that it uses."""
-    variables = (key for key in facts_in(snapshot, id).needs if key.startswith(variable_key("")))
-    objects = filter(None, map(snapshot.object, (id, *variables)))
+    variables = (key for key in facts_in(state, id).needs if key.startswith(variable_key("")))
+    objects = filter(None, map(state.object, (id, *variables)))
     return {secret for obj in objects for _, secret in literal_secrets(obj)}
 
 
@@ -95,9 +95,9 @@ class ErrorRedactor(NamedTuple):
         return text if kept == text else re.sub(rf"{_GAP}(\W*{_GAP})+", _GAP, kept).rstrip() + f" {_NOTE}"
 
 
-def redactor_for(snapshot: RepoState, id: str) -> ErrorRedactor:
-    facts, obj = facts_in(snapshot, id), snapshot.object(id)
-    tables = {key: marked_table(snapshot, key) for key in {*facts.needs, *facts.provides} if key.startswith(TABLE)}
+def redactor_for(state: RepoState, id: str) -> ErrorRedactor:
+    facts, obj = facts_in(state, id), state.object(id)
+    tables = {key: marked_table(state, key) for key in {*facts.needs, *facts.provides} if key.startswith(TABLE)}
     if not any(table and table.is_marked() for table in tables.values()):
         return ErrorRedactor()
     columns = [name for table in tables.values() if table for name in table.types()]

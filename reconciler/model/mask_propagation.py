@@ -4,45 +4,33 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from reconciler.model import facts as keys
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import (
-    TABLE,
-    UNLISTED,
-    UNMASKED,
-    Column,
-    Dependency,
-    Facts,
-    Mark,
-    Marks,
-    Provision,
-    describe_key,
-    without_catalog,
-)
 from reconciler.model.repo_state import RepoState, facts_in, provision_of
 
 
-def incoming(provision: Provision, name: str) -> Marks:
+def incoming(provision: keys.Provision, name: str) -> keys.Marks:
     """Return the marks that reach a column from upstream, before the table's own `mask` applies. Case is ignored."""
     found = [column for column in provision.columns or () if column.name.lower() == name.lower()]
     marks = (mark for column in found for mark in column.marks) if found else provision.marks
     return distinct_marks([*marks, *provision.retained.get(name.lower(), ())])
 
 
-def marks_on(provision: Provision, name: str) -> Marks:
+def marks_on(provision: keys.Provision, name: str) -> keys.Marks:
     """Return a column's marks. Its own rule keeps the upstream marks' projects, which must still approve a clearing."""
     marks, own = incoming(provision, name), provision.masks.get(name.lower())
     if own is None:
         return marks
-    if own.rule == UNMASKED:
+    if own.rule == keys.UNMASKED:
         return ()
     return distinct_marks([own, *(with_rule_of(own, mark)._replace(hidden_by="") for mark in marks)])
 
 
-def with_rule_of(other: Mark, mark: Mark) -> Mark:
+def with_rule_of(other: keys.Mark, mark: keys.Mark) -> keys.Mark:
     return mark._replace(rule=other.rule, version=other.version, keeps_part=other.keeps_part)
 
 
-def marked_columns(provision: Provision) -> dict[str, Marks]:
+def marked_columns(provision: keys.Provision) -> dict[str, keys.Marks]:
     names = [
         *(column.name.lower() for column in provision.columns or () if column.marks),
         *provision.masks,
@@ -51,41 +39,41 @@ def marked_columns(provision: Provision) -> dict[str, Marks]:
     return {name: marks for name in names if (marks := marks_on(provision, name))}
 
 
-def all_marks(provision: Provision) -> Marks:
+def all_marks(provision: keys.Provision) -> keys.Marks:
     return distinct_marks([*provision.marks, *(mark for marks in marked_columns(provision).values() for mark in marks)])
 
 
-def marked_table(snapshot: RepoState, key: str) -> Provision | None:
+def marked_table(state: RepoState, key: str) -> keys.Provision | None:
     """Return a table with the marks of all who fill it, and those of its old rows."""
-    provision = provision_of(snapshot, key)
+    provision = provision_of(state, key)
     return with_old_rows(
-        provision and with_other_writers(snapshot, key, provision, snapshot.providers(key)), snapshot.retained(key)
+        provision and with_other_writers(state, key, provision, state.providers(key)), state.retained(key)
     )
 
 
-def with_old_rows(table: Provision | None, retained: Mapping[str, Marks]) -> Provision | None:
+def with_old_rows(table: keys.Provision | None, retained: Mapping[str, keys.Marks]) -> keys.Provision | None:
     """Add the marks of a table's old rows. They also count where no definition provides the table any more."""
     if not retained:
         return table
-    table = table or Provision()
-    anywhere, listed = retained.get(UNLISTED, ()), [column.name.lower() for column in table.columns or ()]
+    table = table or keys.Provision()
+    anywhere, listed = retained.get(keys.UNLISTED, ()), [column.name.lower() for column in table.columns or ()]
     is_closed = table.columns is not None and not table.open
-    names = listed if is_closed else sorted({*listed, *retained} - {UNLISTED})
+    names = listed if is_closed else sorted({*listed, *retained} - {keys.UNLISTED})
     by_column = {name: tuple(map(_for_old_rows, (*retained.get(name, ()), *anywhere))) for name in names}
     marks = table.marks if is_closed else distinct_marks([*table.marks, *anywhere])
     return replace(table, marks=marks, retained={name: each for name, each in by_column.items() if each})
 
 
-def _for_old_rows(mark: Mark) -> Mark:
+def _for_old_rows(mark: keys.Mark) -> keys.Mark:
     """Turn a mark that came through untraceable logic into `nullify`: that logic is gone, and cannot be rewritten."""
-    return Mark("nullify", mark.project, mark.origin) if mark.hidden_by else mark
+    return keys.Mark("nullify", mark.project, mark.origin) if mark.hidden_by else mark
 
 
-def with_other_writers(snapshot: RepoState, key: str, table: Provision, ids: Iterable[str]) -> Provision:
+def with_other_writers(state: RepoState, key: str, table: keys.Provision, ids: Iterable[str]) -> keys.Provision:
     """Add to a table the marks that the other objects which write to it bring."""
-    if not key.startswith(TABLE):
+    if not key.startswith(keys.TABLE):
         return table
-    provisions = {id: facts_in(snapshot, id).provides[key] for id in ids}
+    provisions = {id: facts_in(state, id).provides[key] for id in ids}
     fillers = {
         id: provision for id, provision in provisions.items() if provision is not table and provision.is_marked()
     }
@@ -110,14 +98,17 @@ def with_other_writers(snapshot: RepoState, key: str, table: Provision, ids: Ite
 
 
 def with_marks(
-    id: str, facts: Facts, upstream: Callable[[str], Provision | None], retained: Callable[[str], Mapping[str, Marks]]
-) -> Facts:
+    id: str,
+    facts: keys.Facts,
+    upstream: Callable[[str], keys.Provision | None],
+    retained: Callable[[str], Mapping[str, keys.Marks]],
+) -> keys.Facts:
     """Carry the marks of the tables that an object reads to those that it writes.
 
     `retained` gives the marks of a table's old rows, which the object may read back from its own target.
     """
     written = {key: provision for key, provision in facts.provides.items() if provision.dialect or provision.exit}
-    tables = (key for key in facts.needs if key.startswith(TABLE)) if written else ()
+    tables = (key for key in facts.needs if key.startswith(keys.TABLE)) if written else ()
     read = {key: provision for key in tables if (provision := upstream(key)) and provision.is_marked()}
     if not (read or facts.unseen_marks or any(provision.masks or retained(key) for key, provision in written.items())):
         return facts
@@ -130,14 +121,14 @@ def with_marks(
         written = marked
 
 
-def _leaks(id: str, written: Mapping[str, Provision]) -> Iterator[Fault]:
+def _leaks(id: str, written: Mapping[str, keys.Provision]) -> Iterator[Fault]:
     for key, provision in written.items():
         if provision.exit and (marks := all_marks(provision)):
             origins = ", ".join(sorted({mark.origin for mark in marks}))
             fix = "leave it out, write it to a table and deliver that with an Export, or have it `unmasked`"
             yield Fault(
                 "masked-value",
-                f"{id} would show the masked {origins} in its {describe_key(key)}",
+                f"{id} would show the masked {origins} in its {keys.describe_key(key)}",
                 fix,
                 field=provision.exit,
             )
@@ -147,24 +138,27 @@ class _Inputs:
     """The marks of the tables that one object reads."""
 
     def __init__(
-        self, needs: Mapping[str, Dependency], read: Mapping[str, Provision], written: Mapping[str, Provision]
+        self,
+        needs: Mapping[str, keys.Dependency],
+        read: Mapping[str, keys.Provision],
+        written: Mapping[str, keys.Provision],
     ) -> None:
         self._needs, self._read, self._written = needs, read, written
 
-    def column(self, key: str, name: str) -> Iterator[Mark]:
-        for each in {key, without_catalog(key)}:
+    def column(self, key: str, name: str) -> Iterator[keys.Mark]:
+        for each in {key, keys.without_catalog(key)}:
             if each in self._read:
                 yield from self._relayed(marks_on(self._read[each], name), each, name)
             if each in self._written:
                 yield from marks_on(self._written[each], name)
 
-    def unlisted(self) -> Iterator[Mark]:
+    def unlisted(self) -> Iterator[keys.Mark]:
         """Yield the marks that a `*` carries to columns which the repo does not list."""
         for key, need in self._reads():
             if need.star:
                 yield from self._relayed(self._read[key].marks, key, "")
 
-    def used(self, everything: bool) -> Iterator[Mark]:
+    def used(self, everything: bool) -> Iterator[keys.Mark]:
         for key, need in self._reads():
             names = marked_columns(self._read[key]) if everything or need.star else (*need.columns, *need.row_columns)
             for name in names:
@@ -172,12 +166,12 @@ class _Inputs:
             if everything:
                 yield from self._relayed(self._read[key].marks, key, "")
 
-    def _reads(self) -> Iterator[tuple[str, Dependency]]:
+    def _reads(self) -> Iterator[tuple[str, keys.Dependency]]:
         for key, need in self._needs.items():
             if need.flows:
-                yield from ((each, need) for each in {key, without_catalog(key)} if each in self._read)
+                yield from ((each, need) for each in {key, keys.without_catalog(key)} if each in self._read)
 
-    def _relayed(self, marks: Marks, key: str, name: str) -> Iterable[Mark]:
+    def _relayed(self, marks: keys.Marks, key: str, name: str) -> Iterable[keys.Mark]:
         """Record a mark's way between writers of one table, so that it cannot keep itself alive by going round them."""
         if self._needs[key].flows and not self._needs[key].owner_only:
             return marks
@@ -185,11 +179,11 @@ class _Inputs:
         return (mark._replace(relays=(*mark.relays, here)) for mark in marks if here not in mark.relays)
 
 
-def _marked(id: str, facts: Facts, provision: Provision, inputs: _Inputs) -> Provision:
+def _marked(id: str, facts: keys.Facts, provision: keys.Provision, inputs: _Inputs) -> keys.Provision:
     anywhere = _hidden(inputs.used(everything=True) if facts.opaque else inputs.unlisted(), id)
     anywhere = [*anywhere, *facts.unseen_marks] if provision.value is None else []  # a value has a query of its own
 
-    def traced(column: Column) -> Column:
+    def traced(column: keys.Column) -> keys.Column:
         marks = (mark for source in column.sources for mark in inputs.column(*source))
         return replace(column, marks=distinct_marks([*anywhere, *(marks if column.is_copy else map(_computed, marks))]))
 
@@ -201,14 +195,14 @@ def _marked(id: str, facts: Facts, provision: Provision, inputs: _Inputs) -> Pro
     )
 
 
-def _computed(mark: Mark) -> Mark:
+def _computed(mark: keys.Mark) -> keys.Mark:
     """Return the mark for a computed column. It keeps no characters, as a substring may end anywhere in the value."""
     return mark._replace(rule="redact", version="", keeps_part=False) if mark.keeps_part else mark
 
 
-def _hidden(marks: Iterable[Mark], id: str) -> list[Mark]:
+def _hidden(marks: Iterable[keys.Mark], id: str) -> list[keys.Mark]:
     return [mark if mark.hidden_by else mark._replace(hidden_by=id) for mark in marks]
 
 
-def distinct_marks(marks: Iterable[Mark]) -> Marks:
+def distinct_marks(marks: Iterable[keys.Mark]) -> keys.Marks:
     return tuple(sorted(set(marks)))

@@ -1,14 +1,44 @@
-"""What kinds ask of a database, as values: DDL to publish, and work to run. SQL is rendered, in that dialect."""
+"""What kinds ask of a database, as values: DDL to publish, work to run, and the load modes."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from reconciler.model.facts import Storage
 from reconciler.model.masks import StoredMarks
-from reconciler.model.modes import Mode
 from reconciler.model.tables import ColumnSpec, Relation, TableName
+
+Mode = Literal["table", "view", "append", "partition", "merge", "script"]
+
+
+class ModeTraits(NamedTuple):
+    storage: Storage = "accumulates"
+    has_target: bool = True
+    key_field: str = ""  # the definition's key that lists the columns by which new rows replace old ones
+    rerun_adds_rows: bool = False  # so each period's load is recorded, and not done twice
+    tracks_periods: bool = False  # each partition remembers the period that wrote it
+
+    @property
+    def rebuilds(self) -> bool:
+        """Whether each run replaces all that the target showed before."""
+        return self.storage != "accumulates"
+
+
+MODES: dict[str, ModeTraits] = {
+    "table": ModeTraits("rebuilt"),
+    "view": ModeTraits("view"),
+    "append": ModeTraits(rerun_adds_rows=True),
+    "partition": ModeTraits(key_field="partition_by", tracks_periods=True),
+    "merge": ModeTraits(key_field="key"),
+    "script": ModeTraits(has_target=False),
+}
+
+
+def unique_key(mode: Mode, key: tuple[str, ...]) -> tuple[str, ...]:
+    """Return `key` if the mode keeps one row for each of its values. A partition's key is shared by many rows."""
+    return key if MODES[mode].key_field == "key" else ()
 
 
 class EnsureTable(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""What is pending, and what a plan says."""
+"""What is pending, what a plan says, and the pull requests that carry plans, the same on every forge."""
 
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ Scope = Literal["all", "required", "selected"]
 Reason = Literal["selected", "required", "optional"]
 Impact = Literal["cosmetic", "additive", "logic", "breaking", "unknown"]
 WORKING_TREE = "the working tree"
+MergeMethod = Literal["merge", "squash", "rebase"]
 
 
 class Edit(Struct, frozen=True):
@@ -150,3 +151,28 @@ class LineageEdge(Struct, frozen=True, order=True):
     target_column: str
     via: str  # the object that moves the data
     indirect: bool = False  # the source decides which rows there are, not their values
+
+
+class PullRequest(Struct, frozen=True):
+    number: int
+    title: str
+    author: str
+    branch: str  # the head branch's name, also after it was deleted
+    base: str
+    head: str  # the head commit; once merged, as it was at the merge
+    state: Literal["open", "merged", "closed"]
+    url: str = ""
+    body: str = ""
+    from_fork: bool = False
+    merge_commit: str | None = None  # the base's tip right after the merge
+    merged_at: str | None = None
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """One person's review as it counts: their latest before the merge that was not dismissed."""
+
+    reviewer: str
+    approves: bool
+    commit: str | None  # the very commit that they reviewed
+    at: str
+    void: str = ""  # why this approval cannot count, such as "it was given before the base branch was changed"

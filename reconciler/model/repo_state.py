@@ -1,9 +1,12 @@
-"""A set of objects with their facts, and the questions that can be asked of any such set."""
+"""A set of objects with their facts, and the questions that can be asked of it, such as a table's other names."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from reconciler.model.facts import LISTING, TABLE, Dependency, Facts, Marks, Provision
+from msgspec.structs import replace
+
+from reconciler.model import facts as fact_keys
+from reconciler.model.graphs import reachable
 from reconciler.model.objects import Edits, Object
 
 
@@ -16,14 +19,14 @@ class RepoState(Protocol):
 
     def object(self, id: str) -> Object | None: ...
 
-    def facts(self, id: str) -> Facts | None: ...
+    def facts(self, id: str) -> fact_keys.Facts | None: ...
 
     def ids(self) -> Iterable[str]: ...
 
     def providers(self, key: str) -> Mapping[str, bool]:
         """Return the objects that provide a key, in order of id, each with whether it owns the key."""
 
-    def users(self, key: str) -> Mapping[str, Dependency]: ...
+    def users(self, key: str) -> Mapping[str, fact_keys.Dependency]: ...
 
     def usage(self) -> Mapping[tuple[str, str], int]:
         """Count the objects that use quota, by project and category."""
@@ -33,72 +36,118 @@ class RepoState(Protocol):
 
     def with_edits(self, edits: Edits) -> "RepoState": ...
 
-    def retained(self, key: str) -> Mapping[str, Marks]:
+    def retained(self, key: str) -> Mapping[str, fact_keys.Marks]:
         """Return the marks of a table's old rows, by column. There are none until `with_retained` adds them."""
 
-    def with_retained(self, retained: Mapping[str, Mapping[str, Marks]]) -> "RepoState":
+    def with_retained(self, retained: Mapping[str, Mapping[str, fact_keys.Marks]]) -> "RepoState":
         """Return a RepoState in which these tables' old rows have these marks, which lineage carries downstream."""
 
 
-NO_FACTS = Facts(kind="")
+NO_FACTS = fact_keys.Facts(kind="")
 
 
-def facts_in(snapshot: RepoState, id: str) -> Facts:
-    return snapshot.facts(id) or NO_FACTS
+def facts_in(state: RepoState, id: str) -> fact_keys.Facts:
+    return state.facts(id) or NO_FACTS
 
 
-def provider_of(snapshot: RepoState, key: str) -> tuple[str, Provision] | None:
+def provider_of(state: RepoState, key: str) -> tuple[str, fact_keys.Provision] | None:
     """Return the id and the provision of a key's owner or, if it has none, of its first provider."""
-    providers = snapshot.providers(key)
+    providers = state.providers(key)
     id = next((id for id, owns in providers.items() if owns), next(iter(providers), None))
-    return None if id is None else (id, facts_in(snapshot, id).provides[key])
+    return None if id is None else (id, facts_in(state, id).provides[key])
 
 
-def provision_of(snapshot: RepoState, key: str) -> Provision | None:
-    source = provider_of(snapshot, key)
+def provision_of(state: RepoState, key: str) -> fact_keys.Provision | None:
+    source = provider_of(state, key)
     return source[1] if source else None
 
 
-def value_of(snapshot: RepoState, key: str) -> Any:
-    if key.startswith(LISTING):
-        return _listed(snapshot, key)
-    provision = provision_of(snapshot, key)
+def value_of(state: RepoState, key: str) -> Any:
+    if key.startswith(fact_keys.LISTING):
+        return _listed(state, key)
+    provision = provision_of(state, key)
     return provision.value if provision else None
 
 
-def _listed(snapshot: RepoState, listing: str) -> tuple[str, ...] | None:
-    owners, prefix = snapshot.providers(listing), f"{TABLE}{listing.removeprefix(LISTING)}."
-    snapshot.preload(owners.keys())
-    provisions = (each for id in owners for each in facts_in(snapshot, id).provides.items())
+def _listed(state: RepoState, listing: str) -> tuple[str, ...] | None:
+    owners, prefix = state.providers(listing), f"{fact_keys.TABLE}{listing.removeprefix(fact_keys.LISTING)}."
+    state.preload(owners.keys())
+    provisions = (each for id in owners for each in facts_in(state, id).provides.items())
     keys = {key for key, provision in provisions if provision.owns and provision.dialect and key.startswith(prefix)}
     return tuple(sorted(key.removeprefix(prefix) for key in keys)) or None
 
 
-def providers_for(snapshot: RepoState, user: str, key: str, need: Dependency) -> list[str]:
+def providers_for(state: RepoState, user: str, key: str, need: fact_keys.Dependency) -> list[str]:
     """Return the providers that one dependency refers to."""
-    return [id for id, owns in snapshot.providers(key).items() if id != user and (owns or not need.owner_only)]
+    return [id for id, owns in state.providers(key).items() if id != user and (owns or not need.owner_only)]
 
 
-def upstream(snapshot: RepoState, id: str) -> Iterator[str]:
-    for key, need in facts_in(snapshot, id).needs.items():
+def upstream(state: RepoState, id: str) -> Iterator[str]:
+    for key, need in facts_in(state, id).needs.items():
         if need.flows:
-            yield from providers_for(snapshot, id, key, need)
+            yield from providers_for(state, id, key, need)
 
 
-def downstream(snapshot: RepoState, id: str) -> Iterator[str]:
-    for key, provision in facts_in(snapshot, id).provides.items():
+def downstream(state: RepoState, id: str) -> Iterator[str]:
+    for key, provision in facts_in(state, id).provides.items():
         if provision.value is None:  # nothing flows from a setting, and every object may use it
-            for user, need in snapshot.users(key).items():
+            for user, need in state.users(key).items():
                 if need.flows and user != id and (provision.owns or not need.owner_only):
                     yield user
 
 
-def downstream_graph(snapshot: RepoState, ids: Iterable[str]) -> dict[str, set[str]]:
+def downstream_graph(state: RepoState, ids: Iterable[str]) -> dict[str, set[str]]:
     """Return the direct downstream objects of each of these objects, and of every object further down."""
     flow: dict[str, set[str]] = {}
     generation = set(ids)
     while generation:
-        snapshot.preload(generation)
-        flow |= {id: set(downstream(snapshot, id)) for id in generation}
+        state.preload(generation)
+        flow |= {id: set(downstream(state, id)) for id in generation}
         generation = {user for id in generation for user in flow[id] if user not in flow}
     return flow
+
+
+class Aliases:
+    """The other names that the Connections of one RepoState give to their tables."""
+
+    def __init__(self, state: RepoState) -> None:
+        def sharing(id: str) -> Iterator[str]:
+            for key in facts_in(state, id).provides:
+                yield from state.providers(key) if key.startswith(fact_keys.DATABASE) else ()
+
+        names = {
+            id: id.removeprefix(fact_keys.connection_key("")).lower() for id in state.providers(fact_keys.DATABASES)
+        }
+        groups = {name: {names[each] for each in reachable([id], sharing)} - {name} for id, name in names.items()}
+        self.connections = list(groups)  # the names of all Connections to databases
+        # By Connection, the others that are plainly the same database.
+        self.others = {name: tuple(sorted(group)) for name, group in groups.items() if group}
+        catalogs = {name: value_of(state, fact_keys.connection_key(name)).get("catalog") for name in groups}
+        self._catalogs = {name: catalog for name, catalog in catalogs.items() if catalog}
+
+    def of(self, key: str) -> list[str]:
+        """Return the other keys that say the same about a table."""
+        if not (connection := fact_keys.connection_in(key)):
+            return []
+        spellings = [key]
+        if (catalog := self._catalogs.get(connection)) and not key.startswith(fact_keys.LISTING):
+            head, _, table = key.partition("/")
+            if table.count(".") == 1:
+                spellings.append(f"{head}/{catalog}.{table}")
+            elif table.startswith(f"{catalog}."):
+                spellings.append(f"{head}/{table.removeprefix(f'{catalog}.')}")
+        elsewhere = (
+            fact_keys.on_connection(each, name) for name in self.others.get(connection, ()) for each in spellings
+        )
+        return [*spellings[1:], *elsewhere]
+
+    def added_to(self, facts: fact_keys.Facts) -> fact_keys.Facts:
+        """Return the facts with each provided table also provided under its other names."""
+        if not (self.others or self._catalogs):
+            return facts
+        aliases = {
+            each: replace(provision, is_alias=True)
+            for key, provision in facts.provides.items()
+            for each in self.of(key)
+        }
+        return replace(facts, provides=facts.provides | {k: v for k, v in aliases.items() if k not in facts.provides})

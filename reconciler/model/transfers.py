@@ -7,8 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from reconciler.model.masks import ColumnOrigin, Mask
-from reconciler.model.modes import Mode
-from reconciler.model.operations import DataTest, EnsureTable, RunWork, WorkFailed
+from reconciler.model.operations import DataTest, EnsureTable, Mode, RunWork, WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 
 StreamState = Literal["starting", "copying", "streaming", "paused", "retrying", "stopped", "offline"]

@@ -5,20 +5,12 @@ from contextlib import ExitStack
 from uuid import uuid4
 
 from reconciler.engines.base.protocol import Engine
-from reconciler.model.operations import (
-    DatabaseOperation,
-    EnsureTable,
-    EnsureView,
-    VerifyQuery,
-    VerifyScript,
-    VerifyTable,
-    WorkFailed,
-)
+from reconciler.model import operations as ops
 from reconciler.model.results import Drift
 from reconciler.model.transfers import DetachStream, PrepareCopy, PrepareStream
 from reconciler.operations.planner import OperationFailed, PlannedOperation, blaming
 
-_Batches = dict[str, list[tuple[str, DatabaseOperation]]]  # by Connection, each operation with its object's id
+_Batches = dict[str, list[tuple[str, ops.DatabaseOperation]]]  # by Connection, each operation with its object's id
 _UNREACHABLE = ("connection", "missing-secret", "missing-engine")
 
 
@@ -83,12 +75,12 @@ class Interpreter:
 
     def _shaped_by_sources(
         self, id: str, operation: PrepareCopy | PrepareStream, earlier: _Batches
-    ) -> list[tuple[str, DatabaseOperation]]:
+    ) -> list[tuple[str, ops.DatabaseOperation]]:
         """Ask each source for its columns as they will be after the `earlier` operations.
 
         One Connection at a time has a dry run open, since two may lead to one database and wait for each other.
         """
-        from reconciler.transfer.pipelines.ddl import pipeline_ddl  # these load Arrow
+        from reconciler.transfer.pipelines.outputs import pipeline_ddl  # these load Arrow
         from reconciler.transfer.streams.ddl import stream_ddl
 
         sources = operation.copy.connections() if isinstance(operation, PrepareCopy) else [operation.replication.source]
@@ -110,13 +102,13 @@ class Interpreter:
                 return pipeline_ddl(operation, engine)
             return [(operation.replication.target, work) for work in stream_ddl(operation, engine)]
 
-    def _try_out(self, connection: str, work: Sequence[DatabaseOperation]) -> None:
+    def _try_out(self, connection: str, work: Sequence[ops.DatabaseOperation]) -> None:
         self._engine(connection).try_out(work, self._token_on(connection))
 
-    def _commit(self, connection: str, work: Sequence[DatabaseOperation]) -> None:
+    def _commit(self, connection: str, work: Sequence[ops.DatabaseOperation]) -> None:
         try:
             self._engine(connection).publish(work, self._token_on(connection), self._begin)
-        except WorkFailed:
+        except ops.WorkFailed:
             if not (self._was_begun and self._has_committed(connection)):
                 raise
 
@@ -127,7 +119,7 @@ class Interpreter:
     def _has_committed(self, connection: str) -> bool:
         try:
             return self._engine(connection).has_published(self._token_on(connection))
-        except WorkFailed:
+        except ops.WorkFailed:
             self.is_in_doubt = True
             return False
 
@@ -145,9 +137,9 @@ class Interpreter:
         return f"{self._token}/{connection}"
 
 
-def _as_check(work: DatabaseOperation) -> DatabaseOperation | None:
-    if isinstance(work, EnsureTable | EnsureView):
+def _as_check(work: ops.DatabaseOperation) -> ops.DatabaseOperation | None:
+    if isinstance(work, ops.EnsureTable | ops.EnsureView):
         # An incremental query may read a target that only publishing will create.
         is_whole = not work.relation.accumulates or work.relation.table.name.lower() not in (work.query or "").lower()
-        return VerifyQuery(work.query) if work.query and is_whole else None
-    return work if isinstance(work, VerifyQuery | VerifyScript | VerifyTable) else None
+        return ops.VerifyQuery(work.query) if work.query and is_whole else None
+    return work if isinstance(work, ops.VerifyQuery | ops.VerifyScript | ops.VerifyTable) else None

@@ -10,8 +10,7 @@ from reconciler.model.graphs import reachable, shortest_path, strong_components
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit, Scope
 from reconciler.model.repo_state import RepoState, downstream_graph, facts_in, providers_for, provision_of
-from reconciler.planning.checks import findings_of, inputs_that_differ
-from reconciler.planning.explanations import ReleaseStates
+from reconciler.planning.checks import ReleaseStates, findings_of, inputs_that_differ
 from reconciler.planning.scope import Requirements, Selection, requirements, select_with_requirements
 
 Edges = dict[str, set[str]]

@@ -1,16 +1,16 @@
-"""From the differences between two trees to the edits that a release can make, or that undo one without loss."""
+"""From the differences between dev and prod to edits: which side is ahead, and how to undo one without loss."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from reconciler.model.facts import Provision
 from reconciler.model.objects import Directives, Object, digest_of
-from reconciler.model.plans import Edit
+from reconciler.model.plans import Edit, PendingState
 from reconciler.sql.dialects.types import widens
 from reconciler.sql.names import column_name
 
@@ -120,3 +120,47 @@ def rollback_version(then: Object, now: Object, table: Provision | None) -> Obje
 
 def _is_written_out(obj: Object) -> bool:
     return bool(obj.spec.get("columns")) and all("type" in column for column in obj.spec["columns"])
+
+
+class Version(NamedTuple):
+    digest: str | None  # None while the object is absent
+    at: int = 0  # when it reached the branch
+
+
+def three_way_state(dev: Sequence[Version], prod: Sequence[Version]) -> PendingState:
+    """Say which side is ahead. Both lists start at the same version, repeat none in a row, and end differently."""
+    outcomes = {
+        "pending" if j == len(prod) - 1 else "prod-ahead" if i == len(dev) - 1 else "conflict"
+        for i, j in _ends_of_longest_alignments([v.digest for v in dev], [v.digest for v in prod])
+    }
+    if outcomes == {"pending"} and not _turned_back_later(prod, dev):
+        return "pending"
+    if outcomes == {"prod-ahead"} and not _turned_back_later(dev, prod):
+        return "prod-ahead"
+    return "conflict"
+
+
+def _ends_of_longest_alignments(dev: list[str | None], prod: list[str | None]) -> list[tuple[int, int]]:
+    above = [0] * (len(prod) + 1)
+    matches = []
+    for i, mine in enumerate(dev):
+        row = [0]
+        for j, theirs in enumerate(prod):
+            if mine == theirs:
+                matches.append((above[j] + 1, i, j))
+            row.append(above[j] + 1 if mine == theirs else max(above[j + 1], row[j]))
+        above = row
+    return [(i, j) for length, i, j in matches if length == above[-1]]
+
+
+def _turned_back_later(behind: Sequence[Version], ahead: Sequence[Version]) -> bool:
+    """Whether the side that looks behind has undone the other's version since the other reached it.
+
+    With dev at 1, 2, 1, 2 and prod at 1, 2, 1, the order alone cannot tell a released revert from a rollback.
+    """
+    return (
+        len(behind) > 2
+        and behind[-2].digest == ahead[-1].digest
+        and behind[-1].digest in (version.digest for version in behind[:-2])
+        and behind[-1].at > ahead[-1].at
+    )

@@ -107,8 +107,8 @@ def _losses(edit: Edit, old: Provision, new: Provision) -> Iterator[Fault]:
 def likely_renames(base: RepoState, candidate: RepoState, edits: Collection[Edit]) -> Iterator[Finding]:
     """Warn of a delete and a create of one kind whose tables have the same columns, or whose definitions are equal."""
 
-    def likeness(snapshot: RepoState, obj: Object) -> object:
-        facts = facts_in(snapshot, obj.id)
+    def likeness(state: RepoState, obj: Object) -> object:
+        facts = facts_in(state, obj.id)
         table = facts.owned_table()
         return obj.kind, tuple(sorted(table.types().items(), key=str)) if table and table.columns else facts.behaviour
 
@@ -139,8 +139,8 @@ def too_many_deletes(
 
 
 def _deletes_everything(edits: Collection[Edit], base: RepoState, candidate: RepoState) -> bool:
-    def is_table_or_task(snapshot: RepoState, id: str) -> bool:
-        facts = facts_in(snapshot, id)
+    def is_table_or_task(state: RepoState, id: str) -> bool:
+        facts = facts_in(state, id)
         return facts.runs != "never" or bool(facts.owned_tables())
 
     doomed = {edit.id for edit in edits if edit.type == "delete" and is_table_or_task(base, edit.id)}

@@ -60,25 +60,25 @@ class Lineage(NamedTuple):
 
 
 def lineage_of(
-    snapshot: RepoState, subjects: Sequence[LineageNode], *, up: bool = True, down: bool = True, most: int | None = None
+    state: RepoState, subjects: Sequence[LineageNode], *, up: bool = True, down: bool = True, most: int | None = None
 ) -> Lineage:
     """Trace the subjects up or down. With `most`, each direction goes on from only that many nodes, nearest first."""
-    tracer = _Tracer(snapshot)
+    tracer = _Tracer(state)
     walks = (
         _walk(subjects, tracer.into, source, most) if up else None,
         _walk(subjects, tracer.out_of, target, most) if down else None,
     )
     movers = {edge.via for walk in walks for edges in (walk or {}).values() for edge in edges}
-    movers.update(id for node in walks[0] or () for id in snapshot.providers(node.key))
-    opaque = tuple(sorted(id for id in movers if facts_in(snapshot, id).opaque))
-    using = {id: used for id in movers if (used := facts_in(snapshot, id).using)}
+    movers.update(id for node in walks[0] or () for id in state.providers(node.key))
+    opaque = tuple(sorted(id for id in movers if facts_in(state, id).opaque))
+    using = {id: used for id in movers if (used := facts_in(state, id).using)}
     return Lineage(tuple(subjects), *walks, opaque, using)
 
 
-def with_columns(snapshot: RepoState, edges: Collection[LineageEdge]) -> list[LineageEdge]:
+def with_columns(state: RepoState, edges: Collection[LineageEdge]) -> list[LineageEdge]:
     """Return `edges`, and the column edges that those between tables stand for."""
     wanted = {(source(edge), target(edge), edge.via) for edge in edges if not edge.source_column}
-    recorded = (edge for id in {via for _, _, via in wanted} for edge in _edges_of(id, facts_in(snapshot, id)))
+    recorded = (edge for id in {via for _, _, via in wanted} for edge in _edges_of(id, facts_in(state, id)))
     return sorted({*edges, *(e for e in recorded if (source(e).whole, target(e).whole, e.via) in wanted)})
 
 
@@ -108,8 +108,8 @@ class _Moves(NamedTuple):
 class _Tracer:
     """Where an object's columns are not known, a column's trail goes on by table: it widens, and is never lost."""
 
-    def __init__(self, snapshot: RepoState) -> None:
-        self._snapshot = snapshot
+    def __init__(self, state: RepoState) -> None:
+        self._state = state
         self._moves = cache(self._index)
         self._rows_traced: set[LineageNode] = set()
 
@@ -118,7 +118,7 @@ class _Tracer:
         with_rows = node.column and node.whole not in self._rows_traced
         self._rows_traced.update([node.whole] if with_rows else [])
         edges = []
-        for moves in map(self._moves, self._snapshot.providers(node.key)):
+        for moves in map(self._moves, self._state.providers(node.key)):
             provision, to_table = moves.facts.provides[node.key], moves.by_target.get(node.whole, ())
             own = moves.by_target.get(node, []) if node.column else []
             edges += own + [edge for edge in to_table if edge.indirect and with_rows]
@@ -133,7 +133,7 @@ class _Tracer:
 
     def out_of(self, node: LineageNode) -> list[LineageEdge]:
         edges: list[LineageEdge] = []
-        for moves in map(self._moves, [*self._snapshot.users(node.key), *self._snapshot.providers(node.key)]):
+        for moves in map(self._moves, [*self._state.users(node.key), *self._state.providers(node.key)]):
             edges += moves.by_source.get(node, ())
             need = moves.facts.needs.get(node.key)
             for edge in moves.by_source.get(node.whole, ()) if node.column and need else ():
@@ -143,15 +143,15 @@ class _Tracer:
 
     def _is_unread_alias(self, edge: LineageEdge) -> bool:
         key = target(edge).key
-        return self._moves(edge.via).facts.provides[key].is_alias and not self._snapshot.users(key)
+        return self._moves(edge.via).facts.provides[key].is_alias and not self._state.users(key)
 
     def _is_open(self, node: LineageNode) -> bool:
         """Whether `select *` of its table may give the column without saying so."""
-        provisions = (self._moves(id).facts.provides[node.key] for id in self._snapshot.providers(node.key))
+        provisions = (self._moves(id).facts.provides[node.key] for id in self._state.providers(node.key))
         return not any(provision.owns and node.column in provision.types() for provision in provisions)
 
     def _index(self, id: str) -> _Moves:
-        moves = _Moves(facts_in(self._snapshot, id), defaultdict(list), defaultdict(list))
+        moves = _Moves(facts_in(self._state, id), defaultdict(list), defaultdict(list))
         for edge in _edges_of(id, moves.facts):
             moves.by_source[source(edge)].append(edge)
             moves.by_target[target(edge)].append(edge)
@@ -188,27 +188,27 @@ def _is_table(key: str) -> bool:
     return key.startswith(TABLE)
 
 
-def columns_of(snapshot: RepoState, key: str) -> Collection[str]:
+def columns_of(state: RepoState, key: str) -> Collection[str]:
     """Return the columns that a table's providers give it and, if that may not be all, those that its readers name."""
-    provisions = [facts_in(snapshot, id).provides[key] for id in snapshot.providers(key)]
+    provisions = [facts_in(state, id).provides[key] for id in state.providers(key)]
     names = [name for provision in provisions for name in provision.types()]
     if not any(provision.owns and provision.columns and not provision.open for provision in provisions):
-        names += [name for need in snapshot.users(key).values() for name in need.columns]
+        names += [name for need in state.users(key).values() for name in need.columns]
     return dict.fromkeys(names)
 
 
-def subjects_named(snapshot: RepoState, text: str, connection: str | None = None) -> list[LineageNode]:
+def subjects_named(state: RepoState, text: str, connection: str | None = None) -> list[LineageNode]:
     """Return what TABLE or TABLE.COLUMN means, in any letter case.
 
     An object's id stands for the tables that it writes or, if it only describes columns, for those columns.
     """
-    names = _Names(snapshot, connection)
+    names = _Names(state, connection)
     table, _, column = text.rpartition(".")
     for look_up in (names.by_id, names.by_key, names.by_bare_name, names.by_search):
         if found := look_up(text):
             return found
         if table and column and (found := look_up(table)):
-            return _columns_named(snapshot, found, column)
+            return _columns_named(state, found, column)
     known = {each.table.lower(): each.table for each in names.tables()} | {id.lower(): id for id in names.ids()}
     near = get_close_matches(text.lower(), known, n=1) or get_close_matches(table.lower(), known, n=1)
     fix = f"did you mean {known[near[0]]}?" if near else "give SCHEMA.TABLE, SCHEMA.TABLE.COLUMN or an object's id"
@@ -218,17 +218,17 @@ def subjects_named(snapshot: RepoState, text: str, connection: str | None = None
 class _Names:
     """Ways to find tables, the cheapest first. Only `by_search` reads every object."""
 
-    def __init__(self, snapshot: RepoState, connection: str | None) -> None:
-        self._snapshot = snapshot
+    def __init__(self, state: RepoState, connection: str | None) -> None:
+        self._state = state
         self._connection = connection and connection.lower()
-        self.ids = cache(lambda: frozenset(snapshot.ids()))
+        self.ids = cache(lambda: frozenset(state.ids()))
         self.tables = cache(self._all_tables)
-        if connection and not snapshot.facts(connection_key(connection)):
+        if connection and not state.facts(connection_key(connection)):
             known = ", ".join(self._all_connections()) or "none"
             raise CannotRun(f"there is no connection {connection!r}", f"name one of those defined: {known}")
 
     def by_id(self, text: str) -> list[LineageNode]:
-        facts = self._snapshot.facts(text)
+        facts = self._state.facts(text)
         tables = self._on_connection(facts.without_aliases()) if facts else []
         if facts and not tables and facts.runs == "never":
             read = self._on_connection(key for key, need in facts.needs.items() if need.flows)
@@ -240,10 +240,10 @@ class _Names:
     def by_key(self, text: str) -> list[LineageNode]:
         found = []
         for connection in [self._connection] if self._connection else self._all_connections():
-            schema = (value_of(self._snapshot, connection_key(connection)) or {}).get("default_schema")
+            schema = (value_of(self._state, connection_key(connection)) or {}).get("default_schema")
             spellings = (fold(name) for name in (text, f"{schema}.{text}") for fold in (str, str.lower, str.upper))
             nodes = (LineageNode(connection, spelling) for spelling in spellings)
-            found += [n for n in nodes if self._snapshot.providers(n.key) or self._snapshot.users(n.key)][:1]
+            found += [n for n in nodes if self._state.providers(n.key) or self._state.users(n.key)][:1]
         return _at_most_one(text, found)
 
     def by_bare_name(self, text: str) -> list[LineageNode]:
@@ -259,7 +259,7 @@ class _Names:
         return sorted(id.removeprefix(prefix) for id in self.ids() if id.startswith(prefix))
 
     def _all_tables(self) -> list[LineageNode]:
-        every = (facts_in(self._snapshot, id) for id in self.ids())
+        every = (facts_in(self._state, id) for id in self.ids())
         return self._on_connection({key for facts in every for key in (*facts.provides, *facts.needs)})
 
     def _on_connection(self, keys: Iterable[str]) -> list[LineageNode]:
@@ -276,8 +276,8 @@ def _at_most_one(text: str, found: list[LineageNode]) -> list[LineageNode]:
     return found
 
 
-def _columns_named(snapshot: RepoState, tables: Sequence[LineageNode], text: str) -> list[LineageNode]:
-    known = [table._replace(column=name) for table in tables for name in columns_of(snapshot, table.key)]
+def _columns_named(state: RepoState, tables: Sequence[LineageNode], text: str) -> list[LineageNode]:
+    known = [table._replace(column=name) for table in tables for name in columns_of(state, table.key)]
     found = [node for node in known if node.column == text] or [n for n in known if n.column.lower() == text.lower()]
     if not found:
         spelled = {node.column.lower(): node for node in known}

@@ -17,9 +17,8 @@ from reconciler.planning.edits import release_digest, swapped_columns
 from reconciler.planning.guards import likely_renames, too_many_deletes
 from reconciler.planning.impact import downstream_impact, impact_of
 from reconciler.planning.policy import Policy
-from reconciler.planning.quota import QuotaMeter, quota_change
 from reconciler.planning.retained_marks import carry_marks, old_row_findings
-from reconciler.planning.rules import breaches
+from reconciler.planning.rules import QuotaMeter, breaches, quota_change
 from reconciler.planning.unmasking import new_clearings
 
 

@@ -1,11 +1,11 @@
-"""Who may approve, who may publish and who may use what, by the governing objects of one RepoState."""
+"""Who may approve, publish and use what, by one RepoState's governing objects, and when a release is approved."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from reconciler.model.facts import Dependency
 from reconciler.model.objects import CONFIG_ID, Objects
-from reconciler.model.plans import Approval, Edit
+from reconciler.model.plans import Approval, Edit, PullRequest, Verdict
 from reconciler.model.repo_state import RepoState, facts_in
 
 REPO = "repo"
@@ -69,28 +69,116 @@ class Policy:
         return project.spec if project else {}
 
 
-def is_granted(
-    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
-) -> bool:
-    return not denied_by(snapshot, key, need, project, people)
+def is_granted(state: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()) -> bool:
+    return not denied_by(state, key, need, project, people)
 
 
 def denied_by(
-    snapshot: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
+    state: RepoState, key: str, need: Dependency, project: str | None, people: Collection[str] = ()
 ) -> list[str]:
     """Return the ids of the objects whose grants refuse the access: the key's owner, or else any of its providers.
 
     A project may always use what it owns, and may read where it may write.
     """
-    providers = snapshot.providers(key) if need.access else {}
+    providers = state.providers(key) if need.access else {}
     owner = next((id for id, owns in providers.items() if owns), None)
     askers = {(project or "").lower(), *(f"user:{person}" for person in people)}
 
     def denies(id: str) -> bool:
-        facts = facts_in(snapshot, id)
+        facts = facts_in(state, id)
         grants = facts.provides[key].grants
         if grants is None:
             return False
         return askers.isdisjoint({(facts.project or "/").lower(), *grants["write"], *grants[need.access]})
 
     return sorted(filter(denies, [owner] if owner else providers))
+
+
+class Evidence(NamedTuple):
+    pull: PullRequest
+    verdicts: Sequence[Verdict]
+    wrote_it: Callable[[str], bool]  # someone authored an edit in it that was not on dev
+    still_holds: Callable[[str], bool]  # merging that commit gives what is being judged
+
+
+class Judgement(NamedTuple):
+    approvers: tuple[str, ...] = ()
+    refusal: str = ""
+
+
+def needs_pull_request(policy: Policy, edit: Edit) -> bool:
+    return any(policy.approvers(s) is not None or policy.publishers(s) is not None for s in scopes_of(edit))
+
+
+def judge_approval(
+    policy: Policy,
+    edits: Sequence[Edit],
+    tainted: Collection[str],
+    evidence: Evidence | None,
+    marking: Collection[str] = (),
+) -> Judgement:
+    """Decide whether the reviews approve some edits, which start from the approved versions.
+
+    `tainted` ids had an unapproved version on prod just before. `marking` are the projects whose masks the edits clear.
+    They must approve, but have no say in who publishes.
+    """
+    clears = any(policy.approvers(project) is not None for project in marking)
+    guarded = [edit for edit in edits if clears or needs_pull_request(policy, edit)]
+    if evidence is None:
+        return Judgement(refusal="it reached prod without a pull request" if guarded else "")
+    scopes = sorted({scope for edit in edits for scope in scopes_of(edit)}, key=lambda scope: scope or "")
+    objections = {each.reviewer: objection_to(each, evidence) for each in evidence.verdicts if each.approves}
+    valid = {reviewer for reviewer, objection in objections.items() if not objection}
+
+    def refusals() -> Iterator[str]:
+        for scope in (*scopes, *sorted(set(marking).difference(scopes))):
+            approvers, name = policy.approvers(scope), f"project {scope}" if scope else "the repo's settings"
+            name += "" if scope in scopes else ", whose mask it clears,"
+            for verdict in evidence.verdicts:
+                if not verdict.approves and verdict.reviewer in (approvers or ()):
+                    yield f"{verdict.reviewer} rejected it"
+            if approvers is not None and approvers.isdisjoint(valid):
+                yield _unreviewed(name, approvers, objections)
+            publishers = policy.publishers(scope) if scope in scopes else None
+            if publishers is not None and publishers.isdisjoint({evidence.pull.author, *valid}):
+                needed = f"only {_either(publishers)} may publish in {name}, and none of them opened or approved it"
+                notes = _uncounted({who: why for who, why in objections.items() if who in publishers})
+                yield f"{needed} ({notes})" if notes else needed
+        for edit in guarded:
+            if edit.id in tainted or edit.old_id in tainted:
+                yield f"its change to {edit.id} builds on a version that was never approved"
+
+    if refusal := "; ".join(dict.fromkeys(refusals())):
+        return Judgement(refusal=refusal)
+    return Judgement(tuple(sorted(valid)))
+
+
+def disqualification(person: str, evidence: Evidence) -> str:
+    """Say why no approval by this person can count, if that is so."""
+    if person == evidence.pull.author:
+        return "they opened the pull request"
+    return "they wrote part of the change" if evidence.wrote_it(person) else ""
+
+
+def objection_to(verdict: Verdict, evidence: Evidence) -> str:
+    if objection := disqualification(verdict.reviewer, evidence) or verdict.void:
+        return objection
+    if verdict.commit is None or not evidence.still_holds(verdict.commit):
+        return "the definitions were edited after it"
+    return ""
+
+
+def _unreviewed(name: str, approvers: frozenset[str], objections: dict[str, str]) -> str:
+    notes = _uncounted(
+        {who: why if who in approvers else "they may not approve this" for who, why in objections.items()}
+    )
+    needed = f"{name} needs an approval from {_either(approvers)}"
+    return f"{needed} ({notes})" if notes else f"{needed}, and has no review"
+
+
+def _uncounted(objections: dict[str, str]) -> str:
+    return "; ".join(f"{who}'s approval does not count: {why}" for who, why in sorted(objections.items()))
+
+
+def _either(people: frozenset[str]) -> str:
+    return " or ".join(sorted(people)) or "someone, but nobody is listed"

@@ -5,14 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from reconciler.model.aliases import Aliases
 from reconciler.model.diagnostics import Fault, Finding
 from reconciler.model.facts import MASKING, TABLE, UNLISTED, UNMASKED, Mark, Marks, Provision, name_in, without_catalog
 from reconciler.model.graphs import reachable
 from reconciler.model.mask_propagation import distinct_marks, incoming, marked_table, marks_on, with_rule_of
 from reconciler.model.masks import ColumnOrigin, Retained, column_origins, marks_by_column, marks_of
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import RepoState, downstream_graph, facts_in
+from reconciler.model.repo_state import Aliases, RepoState, downstream_graph, facts_in
 from reconciler.planning.edits import all_table_directives
 
 _Place = tuple[str, str]  # a table's key, and a column's name in lower case
@@ -171,15 +170,15 @@ def _moves(
         yield from ((key, (() if key in new else new.keys() - old.keys(), new_names)) for key in old)
 
 
-def _marked_tables(snapshot: RepoState, ids: Iterable[str]) -> set[str]:
+def _marked_tables(state: RepoState, ids: Iterable[str]) -> set[str]:
     """Return the marked tables that these objects write, and that store rows."""
-    provisions = (each for id in ids for each in facts_in(snapshot, id).provides.items())
+    provisions = (each for id in ids for each in facts_in(state, id).provides.items())
     keys = {key for key, provision in provisions if key.startswith(TABLE) and provision.is_marked()}
-    return {key for key in keys if _keeps_rows(snapshot, key)}
+    return {key for key in keys if _keeps_rows(state, key)}
 
 
-def _keeps_rows(snapshot: RepoState, key: str) -> bool:
-    table = marked_table(snapshot, key)
+def _keeps_rows(state: RepoState, key: str) -> bool:
+    table = marked_table(state, key)
     return table is None or not (table.storage == "view" or table.is_delivery)
 
 
@@ -188,9 +187,9 @@ def _incoming(table: Provision | None) -> dict[str, Marks]:
     return listed | {UNLISTED: table.marks if table else ()}
 
 
-def _is_covered(mark: Mark, snapshot: RepoState, place: _Place) -> bool:
+def _is_covered(mark: Mark, state: RepoState, place: _Place) -> bool:
     """Whether the definitions give the column a mark of the same project that shows no more."""
-    table, name = marked_table(snapshot, place[0]), place[1]
+    table, name = marked_table(state, place[0]), place[1]
     if table is None:
         return False
     if mark.hidden_by:

@@ -23,8 +23,8 @@ Requirements = dict[str, dict[str, Requirement]]
 class Columns:
     """Looks up a RepoState's columns by name, in constant time however wide their table is."""
 
-    def __init__(self, snapshot: RepoState) -> None:
-        self._snapshot = snapshot
+    def __init__(self, state: RepoState) -> None:
+        self._state = state
         self._by_key: dict[str, tuple[dict[str, Column], bool]] = {}
 
     def has(self, key: str, name: str) -> bool:
@@ -37,7 +37,7 @@ class Columns:
 
     def _of(self, key: str) -> tuple[dict[str, Column], bool]:
         if key not in self._by_key:
-            provision = provision_of(self._snapshot, key)
+            provision = provision_of(self._state, key)
             listed = {column.name: column for column in reversed(provision.columns or ())} if provision else {}
             self._by_key[key] = listed, provision is not None and (provision.columns is None or provision.open)
         return self._by_key[key]

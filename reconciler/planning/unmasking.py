@@ -26,8 +26,8 @@ class Clearing(NamedTuple):
     def projects(self) -> list[str]:
         return sorted({mark.project for mark in self.marks})
 
-    def finding(self, snapshot: RepoState) -> Finding:
-        obj, origins = snapshot.object(self.id), ", ".join(sorted({mark.origin for mark in self.marks}))
+    def finding(self, state: RepoState) -> Finding:
+        obj, origins = state.object(self.id), ", ".join(sorted({mark.origin for mark in self.marks}))
         assert obj is not None
         column = f"{name_in(self.key)}.{self.column}"
         approve = f"have project {' and project '.join(self.projects)} approve this release"
@@ -60,13 +60,13 @@ def new_clearings(base: RepoState, candidate: RepoState) -> list[Clearing]:
     return [*filter(is_new, clearings), *_redefined_rules(base, candidate)]
 
 
-def _clearings(snapshot: RepoState) -> Iterator[Clearing]:
-    settings, ids = partial(value_of, snapshot), sorted({*snapshot.providers(UNMASKING), *snapshot.providers(MASKING)})
-    snapshot.preload(ids)
+def _clearings(state: RepoState) -> Iterator[Clearing]:
+    settings, ids = partial(value_of, state), sorted({*state.providers(UNMASKING), *state.providers(MASKING)})
+    state.preload(ids)
     for id in ids:
-        facts = facts_in(snapshot, id)
+        facts = facts_in(state, id)
         for key, provision in facts.without_aliases().items():
-            for name, rule, marks in _own_rules(snapshot, key, provision):
+            for name, rule, marks in _own_rules(state, key, provision):
                 if rule != UNMASKED:
                     mask, others = mask_named(rule, settings), (m for m in marks if m.project != facts.project)
                     if weakened := tuple(m for m in others if may_show_more(mask, mask_for((m,), settings))):
@@ -76,14 +76,14 @@ def _clearings(snapshot: RepoState) -> Iterator[Clearing]:
                     yield Clearing(id, key, name, marks)
 
 
-def _own_rules(snapshot: RepoState, key: str, provision: Provision) -> Iterator[tuple[str, str, Marks]]:
+def _own_rules(state: RepoState, key: str, provision: Provision) -> Iterator[tuple[str, str, Marks]]:
     """Yield each column that a definition sets a rule for, with that rule and the marks that it replaces."""
     if provision.mask_override:
         for source in (source for source, column in provision.inputs or () if not column):
-            table = marked_table(snapshot, source) or marked_table(snapshot, without_catalog(source)) or Provision()
+            table = marked_table(state, source) or marked_table(state, without_catalog(source)) or Provision()
             yield from ((name, provision.mask_override, marks) for name, marks in marked_columns(table).items())
     # An owner's rule also replaces the marks of those who fill its table.
-    owned = marked_table(snapshot, key) if provision.masks and provision.owns else None
+    owned = marked_table(state, key) if provision.masks and provision.owns else None
     yield from ((name, own.rule, incoming(owned or provision, name)) for name, own in provision.masks.items())
 
 
@@ -99,14 +99,14 @@ def _redefined_rules(base: RepoState, candidate: RepoState) -> Iterator[Clearing
                         yield Clearing(id, key, name, (own,), new)
 
 
-def _route(snapshot: RepoState, clearing: Clearing) -> set[object]:
+def _route(state: RepoState, clearing: Clearing) -> set[object]:
     """Return each computation between the marked columns and the one that is cleared."""
     route: set[object] = {(mark.project, mark.origin) for mark in clearing.marks}
 
     def above(place: tuple[str, str]) -> Iterator[tuple[str, str]]:
         key, name = place
-        for id in snapshot.providers(key):
-            facts = facts_in(snapshot, id)
+        for id in state.providers(key):
+            facts = facts_in(state, id)
             provision = facts.provides[key]
             marks = incoming(provision, name)
             for column in (each for each in provision.columns or () if marks and each.name.lower() == name):
@@ -115,11 +115,11 @@ def _route(snapshot: RepoState, clearing: Clearing) -> set[object]:
             if any(mark.hidden_by for mark in marks):
                 route.add((place, facts.meaning, facts.rendered))
                 for read in (read for read in facts.needs if read.startswith(TABLE)):
-                    table = marked_table(snapshot, read)
+                    table = marked_table(state, read)
                     yield from ((read, each) for each in (["", *marked_columns(table)] if table else ()))
 
     def marked_above(place: tuple[str, str]) -> list[tuple[str, str]]:
-        return [(key, n) for key, n in above(place) if (table := marked_table(snapshot, key)) and marks_on(table, n)]
+        return [(key, n) for key, n in above(place) if (table := marked_table(state, key)) and marks_on(table, n)]
 
     reachable([(clearing.key, clearing.column)], marked_above)
     return route

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconciler.approval.backlog import release_of, waiting_edits
 from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.git.refs import HEADS, complete_history, shared_branch
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.lease import Lease, hold_lease
@@ -208,7 +208,7 @@ def _refuse_to_overtake(ledger: Ledger, in_doubt: dict[str, Waiting | None]) -> 
         raise CannotRun(
             f"a newer release changes {', '.join(overtaken)}, and the database cannot be asked whether the last "
             "one took effect",
-            "see `reconcile history` for its error, mend that and apply again; if the database is gone for good, "
+            "see `reconcile history` for its error, fix that and apply again; if the database is gone for good, "
             "run `reconcile apply --rebaseline ID --reason TEXT`",
         )
 

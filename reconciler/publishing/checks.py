@@ -11,8 +11,7 @@ from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Release, StageName
 from reconciler.planning.decision import Decision
 from reconciler.planning.guards import too_many_deletes
-from reconciler.planning.quota import QuotaChange, QuotaMeter, quota_change
-from reconciler.planning.rules import breaches
+from reconciler.planning.rules import QuotaChange, QuotaMeter, breaches, quota_change
 
 Notes = dict[str, dict[StageName, str]]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from reconciler.index.definition_files import shown_document
+from reconciler.index.sources import shown_document
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import from_store
 from reconciler.model.diagnostics import CannotRun

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from reconciler.approval.verifier import MERGED_FOLDER, ApprovalVerifier
 from reconciler.git.commits import FileEdits
 from reconciler.git.refs import HEADS
-from reconciler.index import cache
-from reconciler.index.graph import Graph
+from reconciler.index import index as cache
+from reconciler.index.analysis import Graph
 from reconciler.index.index import index_for_ledger, live_state
 from reconciler.index.sources import SourceMaps
 from reconciler.index.timeline import Timeline

@@ -9,22 +9,14 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from reconciler.approval.backlog import (
-    Failure,
-    ids_being_renamed,
-    record_result,
-    release_of,
-    result_of,
-    unapproved_edits,
-    waiting_edits,
-)
+from reconciler.approval import backlog
 from reconciler.environments import PROD
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.redaction import redactor_for, written_secrets
-from reconciler.masking.same_database import refuse_same_database
+from reconciler.masking.stored_marks import refuse_same_database
 from reconciler.model.connections import redacted, spellings_of
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import TABLE, connection_key
@@ -73,7 +65,7 @@ class Publisher:
         """
         self._held_back.clear()
         if only is not None:
-            others = {*waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
+            others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
             self._held_back = dict.fromkeys(others, "it is not being retried")
         while (checked := self._decide_and_check(was_checked)) and checked[0].order.steps:
             decision, governing = checked
@@ -84,17 +76,19 @@ class Publisher:
             self._record_intent(decision)
             published = self._carry_out(decision, QuotaGate(decision, governing))
             marks.after_publishing(self.live, published)
-        for old, new in ids_being_renamed(self._ledger).items():
+        for old, new in backlog.ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
-                self._record(Edit(None, successor), Failure("cancelled", "conditions", "missing-dependency", why))
+                self._record(
+                    Edit(None, successor), backlog.Failure("cancelled", "conditions", "missing-dependency", why)
+                )
 
     def _decide_and_check(self, was_checked: bool) -> tuple[Decision, RepoState] | None:
         """Decide what to publish, hold back what fails a check, and decide again without it."""
-        ledger, waiting = self._ledger, waiting_edits(self._ledger)
+        ledger, waiting = self._ledger, backlog.waiting_edits(self._ledger)
         if not (waiting.keys() | set(ledger.stale.keys())) - self._held_back.keys():
             return None
-        unapproved = unapproved_edits(ledger)
+        unapproved = backlog.unapproved_edits(ledger)
         governing = with_edits_applied(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
@@ -103,7 +97,7 @@ class Publisher:
             request = ReleaseRequest(unapproved | waiting, waiting, "required", barred, stale, self._submitters)
             decision = decide(self.live, request)
             failures = {
-                left.id: Failure("cancelled", "conditions", "missing-dependency", left.why)
+                left.id: backlog.Failure("cancelled", "conditions", "missing-dependency", left.why)
                 for left in decision.choice.left_out
                 if left.id not in barred
             }
@@ -188,7 +182,7 @@ class Publisher:
                     interpreter.publish(operations.listed)
             except OperationFailed as error:
                 message = _redacted_message(ledger, decision, error) + _DOUBT * interpreter.is_in_doubt
-                culprit, failure = error.id, Failure("failed", error.stage, error.code, message)
+                culprit, failure = error.id, backlog.Failure("failed", error.stage, error.code, message)
             self._begun.difference_update(step)
             self._in_doubt.difference_update(step)
             self._in_doubt.update(step if interpreter.is_in_doubt else ())
@@ -202,7 +196,7 @@ class Publisher:
                 self._record(edit, failure)
             else:
                 why = f"it is published together with {culprit}, which failed"
-                self._record(edit, Failure("cancelled", "conditions", "missing-dependency", why))
+                self._record(edit, backlog.Failure("cancelled", "conditions", "missing-dependency", why))
         return failure is None
 
     def _refuse_same_database(self, decision: Decision, step: Collection[str], sessions: HeldSessions) -> None:
@@ -218,9 +212,9 @@ class Publisher:
         finally:
             ledger.header = replace(ledger.header, databases=recorded)
 
-    def _record(self, edit: Edit, failure: Failure | None, holds: tuple[Relation, ...] = ()) -> None:
-        result = result_of(self._ledger, edit, failure, self._notes[edit.id])
-        record_result(self._ledger, edit, result, holds)
+    def _record(self, edit: Edit, failure: backlog.Failure | None, holds: tuple[Relation, ...] = ()) -> None:
+        result = backlog.result_of(self._ledger, edit, failure, self._notes[edit.id])
+        backlog.record_result(self._ledger, edit, result, holds)
         if result.change != "refreshed" or edit.id not in self.results or self.results[edit.id].change == "refreshed":
             self.results.pop(edit.id, None)
             self.results[edit.id] = result
@@ -235,7 +229,7 @@ class Publisher:
         return Edit(unchanged, unchanged)
 
     def _release(self, id: str) -> Release:
-        return release_of(self._ledger, id)
+        return backlog.release_of(self._ledger, id)
 
     def _submitters(self, id: str) -> set[str]:
         return {self._release(id).publisher, *self._release(id).authors}
@@ -258,7 +252,7 @@ class Publisher:
 def _redacted_message(ledger: Ledger, decision: Decision, error: OperationFailed) -> str:
     """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
     base = decision.base.with_retained(marks_of(ledger.retained_marks()))
-    old, new = (redactor_for(snapshot, error.id) for snapshot in (base, decision.candidate))
+    old, new = (redactor_for(state, error.id) for state in (base, decision.candidate))
     secrets = spellings_of(written_secrets(decision.candidate, error.id))
     return redacted((old if new.words is None else new).message_of(error), secrets)
 

@@ -15,8 +15,7 @@ from reconciler.engines.base.table_schema import TableSchema as Structure
 from reconciler.engines.base.table_schema import names_of
 from reconciler.environments import REHEARSAL
 from reconciler.model.facts import connection_key, table_key
-from reconciler.model.modes import MODES
-from reconciler.model.operations import EnsureTable, LoadRows, RunSql, WorkFailed
+from reconciler.model.operations import MODES, EnsureTable, LoadRows, RunSql, WorkFailed
 from reconciler.model.repo_state import provision_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.rehearsal import disclosure
@@ -70,7 +69,7 @@ class RehearsalConnection:
         return table_key(self.name, table)
 
     def marks(self, table: TableName, names: Sequence[str]) -> Visibilities:
-        return disclosure.by_marks(self.proposed.live.snapshot, self.proposed.snapshot, self.key(table), names)
+        return disclosure.by_marks(self.proposed.live.state, self.proposed.state, self.key(table), names)
 
     def in_prod(self, table: TableName) -> ReadableTable | None:
         if table not in self._in_prod:
@@ -78,10 +77,10 @@ class RehearsalConnection:
             place, proposed = self.scratch.database.resolve(place), self.proposed
             with self.scratch.attempt():
                 columns = self.scratch.columns_in_prod(place) or ()
-            live, key = proposed.live.snapshot, self.key(table)
+            live, key = proposed.live.state, self.key(table)
             if columns and not (proposed.is_own or live.providers(key) or live.users(key)):
                 raise NotRehearsed(f"no live definition declares or reads {table}, so only its author may rehearse it")
-            shown = disclosure.in_prod(proposed.live.snapshot, proposed.snapshot, self.key(table), names_of(columns))
+            shown = disclosure.in_prod(proposed.live.state, proposed.state, self.key(table), names_of(columns))
             self._in_prod[table] = ReadableTable(place, columns, shown) if columns else None
         return self._in_prod[table]
 
@@ -247,9 +246,7 @@ class Build:
             return self._empty(table, columns)
         sources = {fold(column.name): column for column in old.columns}
         renames = {fold(new): fold(was) for new, was in steps.renames.items()}
-        declared = provision_of(
-            self._connection.proposed.live.snapshot, self._connection.key(steps.former_table or table)
-        )
+        declared = provision_of(self._connection.proposed.live.state, self._connection.key(steps.former_table or table))
         if declared and declared.columns and not declared.open:  # columns that were added by hand stay
             known = {*map(fold, declared.types()), *map(fold, names_of(columns))}
             columns += [ColumnSpec(column.name, column.type) for name, column in sources.items() if name not in known]

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from reconciler.engines.base.scratch import NotRehearsed
 from reconciler.model.facts import TABLE, row_filter_key, split_table_key
-from reconciler.model.modes import MODES, unique_key
-from reconciler.model.operations import DataTest, EnsureTable, WorkFailed
-from reconciler.model.rehearsals import FailedTest, TableChange
+from reconciler.model.operations import MODES, DataTest, EnsureTable, WorkFailed, unique_key
 from reconciler.model.repo_state import facts_in, provision_of
+from reconciler.model.results import FailedTest, TableChange
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job
 from reconciler.rehearsal.build import Build, RehearsalConnection, hiding_row_errors
@@ -65,7 +64,7 @@ class ObjectRehearser:
         new, old = self._build_steps(proposed, self._after, id), BuildSteps()
         with suppress(WorkFailed):
             old = self._build_steps(proposed.live, self._before, live_id)
-        read = (split_table_key(key) for key in facts_in(proposed.snapshot, id).needs if key.startswith(TABLE))
+        read = (split_table_key(key) for key in facts_in(proposed.state, id).needs if key.startswith(TABLE))
         is_fed = any(name == self._connection.name and t._replace(catalog="") in self._after.tables for name, t in read)
         if new.effect() == old.effect() and not is_fed:
             return False
@@ -103,10 +102,10 @@ class ObjectRehearser:
     def _refuse_unfiltered(self, id: str, table: TableName, former: TableName) -> None:
         """Refuse a table that the project may not read whole, or a rename that would escape its grants and filters."""
         live, connection = self._proposed.live, self._connection
-        provision = provision_of(live.snapshot, connection.key(former))
+        provision = provision_of(live.state, connection.key(former))
         if table != former and provision and (provision.row_filters or provision.grants is not None):
             raise NotRehearsed(f"it renames {former}, whose live grants would not hold under the new name")
-        project = facts_in(self._proposed.snapshot, id).project or ""
+        project = facts_in(self._proposed.state, id).project or ""
         if live.settings(row_filter_key(connection.name, former, project)):
             raise NotRehearsed(f"project {project} may see only some rows of {former}")
 

@@ -58,15 +58,15 @@ class ProposedTasks(TaskSet):
         self.edits = {change.edit.id: change.edit for change in plan.changes}
         self.ignored = [id for id, edit in self.edits.items() if self._is_live_connection(edit)]
         taken = (edit for id, edit in self.edits.items() if id not in self.ignored)
-        super().__init__(live.workspace, with_edits_applied(live.snapshot, taken), live.ledger)
+        super().__init__(live.workspace, with_edits_applied(live.state, taken), live.ledger)
 
     def _is_live_connection(self, edit: Edit) -> bool:
-        return any(id.startswith(connection_key("")) and self.live.snapshot.object(id) for id in edit.by_id())
+        return any(id.startswith(connection_key("")) and self.live.state.object(id) for id in edit.by_id())
 
     def settings(self, key: str) -> Any:
         """Return a setting's value. A change can narrow a row filter, and never widen one."""
-        value = value_of(self.snapshot, key)
-        approved = value_of(self.live.snapshot, key) if key.startswith(ROW_FILTER) else None
+        value = value_of(self.state, key)
+        approved = value_of(self.live.state, key) if key.startswith(ROW_FILTER) else None
         if approved is None or approved == value:
             return value
         return f"({approved}) AND ({value})" if value else approved
@@ -82,12 +82,12 @@ class ProposedTasks(TaskSet):
 
     def reached(self) -> set[str]:
         """Return the changed objects, and all that are downstream of them."""
-        ids = {*self.edits, *self.snapshot.touched}.difference(self.ignored)
-        return set(downstream_graph(self.snapshot, filter(self.snapshot.facts, ids)))
+        ids = {*self.edits, *self.state.touched}.difference(self.ignored)
+        return set(downstream_graph(self.state, filter(self.state.facts, ids)))
 
     def refuse_ungranted(self, id: str) -> None:
         """Refuse an object whose new reads or writes have no live grant. What its live version does was granted."""
-        live, facts = self.live.snapshot, facts_in(self.snapshot, id)
+        live, facts = self.live.state, facts_in(self.state, id)
         before = facts_in(live, id).needs
         for key, need in facts.needs.items():
             if key in before and before[key].access in (need.access, "write"):
@@ -98,10 +98,10 @@ class ProposedTasks(TaskSet):
 
 def operations_of(tasks: TaskSet, id: str, at: datetime) -> Operations:
     """List what `apply` would do for a proposed version. For any other, list what would create it."""
-    base, edit = tasks.snapshot, Edit(None, tasks.snapshot.object(id))
+    base, edit = tasks.state, Edit(None, tasks.state.object(id))
     if isinstance(tasks, ProposedTasks) and id in tasks.edits:
-        base, edit = tasks.live.snapshot, Edit(tasks.live.snapshot.object(tasks.live_id(id)), edit.after)
-    transition = Transition(base, tasks.snapshot, [edit] if edit.versions else [])
+        base, edit = tasks.live.state, Edit(tasks.live.state.object(tasks.live_id(id)), edit.after)
+    transition = Transition(base, tasks.state, [edit] if edit.versions else [])
     return operations_for(transition, REHEARSAL, at, lambda _, path: tasks.included(id, path), settings=tasks.settings)
 
 

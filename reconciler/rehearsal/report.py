@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from reconciler.engines.base.table_schema import names_of
 from reconciler.expressions.literal_secrets import HIDDEN
-from reconciler.masking.key import masking_key
-from reconciler.masking.methods import masked_rows
-from reconciler.model.rehearsals import ColumnChange, Row, Sample, TableChange
+from reconciler.masking.methods import masked_rows, masking_key
+from reconciler.model.results import ColumnChange, Row, Sample, TableChange
 from reconciler.model.tables import TableName
 from reconciler.rehearsal import disclosure
 from reconciler.rehearsal.build import ReadableTable, RehearsalConnection
@@ -24,7 +23,7 @@ from reconciler.rehearsal.table_diff import (
     is_number,
     may_be_key,
 )
-from reconciler.views.words import clipped, counted
+from reconciler.views.terminal import clipped, counted
 
 _LONGEST_INFERRED_KEY = 4
 _LONGEST_VALUE = 200
@@ -218,7 +217,7 @@ def _rows(
     ruled = {c.name: _typed(texts.pop(c.name), c.type) for c in fetched if shown[c.name.lower()] and found}
     if ruled:
         live = connection.proposed.live
-        masked = masked_rows(pa.table(ruled), live.snapshot, connection.key(former), masking_key(live.workspace.git))
+        masked = masked_rows(pa.table(ruled), live.state, connection.key(former), masking_key(live.workspace.git))
         texts |= {name: [_text(value) for value in masked.rows[name].to_pylist()] for name in masked.masks}
     return {
         identity: {name: _text(texts[name][place]) if name in texts else HIDDEN for name in names_of(readable.columns)}

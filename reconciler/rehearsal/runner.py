@@ -14,8 +14,8 @@ from reconciler.expressions.scheduled_times import iso
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import connection_key, split_table_key, table_key
 from reconciler.model.operations import DropRelation, WorkFailed
-from reconciler.model.rehearsals import Rehearsal, TableChange, UnbuiltObject
 from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.model.results import Rehearsal, TableChange, UnbuiltObject
 from reconciler.rehearsal.build import RehearsalConnection
 from reconciler.rehearsal.objects import ObjectRehearser, RehearsalOptions, refuse_unless_query
 from reconciler.rehearsal.proposed_tasks import ProposedTasks, operations_of
@@ -55,7 +55,7 @@ class _Rehearser:
         deleted = [id for id, edit in proposed.edits.items() if edit.after is None and id not in self._skipped]
         ids, tableless = defaultdict[str, list[str]](list), []
         for id in [*(instance.id for instance in topological_order(graph)), *deleted]:
-            if connection := _connection_of(proposed.live.snapshot if id in deleted else proposed.snapshot, id):
+            if connection := _connection_of(proposed.live.state if id in deleted else proposed.state, id):
                 ids[connection].append(id)
             elif proposed.runs(id):
                 tableless.append(id)
@@ -88,7 +88,7 @@ class _Rehearser:
         return ""
 
     def _on_connection(self, name: str, ids: list[str]) -> None:
-        workspace, connection = self._proposed.workspace, self._proposed.live.snapshot.object(connection_key(name))
+        workspace, connection = self._proposed.workspace, self._proposed.live.state.object(connection_key(name))
         address = connection and Address.of(connection, REHEARSAL)
         engine = installed_spec(address.type) if address and address.settings else None
         if not (connection and address and engine and engine.scratch):
@@ -121,7 +121,7 @@ class _Rehearser:
             with self._outcome_of(id):
                 self._take(steps, id)
             for table, built in list(steps.unreported.items()):
-                writers = self._proposed.snapshot.providers(table_key(connection, table))
+                writers = self._proposed.state.providers(table_key(connection, table))
                 if waiting.isdisjoint(writers) and self._lost.keys().isdisjoint(writers):
                     with self._outcome_of(built.report.ids[-1]):
                         self._tables.append(steps.report(table))
@@ -132,7 +132,7 @@ class _Rehearser:
             if not self._failed:
                 raise WorkFailed("timeout", "")
             raise NotRehearsed("the time was up")
-        if proposed.snapshot.facts(id) is None:
+        if proposed.state.facts(id) is None:
             self._delete(steps, id)
             return
         parents = sorted(proposed.parents(id))
@@ -162,7 +162,7 @@ class _Rehearser:
         proposed = self._proposed
         operations = operations_of(proposed, id, self._options.at)
         held, listed = operations.owned_before.get(id, ()), (each.operation for each in operations.listed)
-        taken = {each.table for each in held if proposed.snapshot.providers(table_key(each.connection, each.table))}
+        taken = {each.table for each in held if proposed.state.providers(table_key(each.connection, each.table))}
         dropped = [
             each.relation.table
             for each in listed
@@ -187,6 +187,6 @@ class _Rehearser:
             self._failed[id], self._lost[id] = message, id
 
 
-def _connection_of(snapshot: RepoState, id: str) -> str | None:
-    provisions = facts_in(snapshot, id).without_aliases().items()
+def _connection_of(state: RepoState, id: str) -> str | None:
+    provisions = facts_in(state, id).without_aliases().items()
     return next((split_table_key(key)[0] for key, provision in provisions if provision.dialect), None)

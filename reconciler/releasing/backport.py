@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reconciler.approval.settings import forge_of
-from reconciler.forges.local.merging import rebased
+from reconciler.approval.backlog import forge_of
+from reconciler.forges.local import rebased
 from reconciler.git.commits import FileEdits, user_identity, write_commit, write_shared_commit
 from reconciler.git.refs import complete_history, shared_branch
 from reconciler.git.repository import Git
@@ -14,11 +14,10 @@ from reconciler.index.index import state_at
 from reconciler.index.sources import Sources
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import Refused
-from reconciler.model.plans import Edit
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Edit, PullRequest
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
-from reconciler.releasing.release_branch import BranchEdit, commit_edits, push_branch
+from reconciler.releasing.propose import BranchEdit, commit_edits, push_branch
 from reconciler.views.markdown import backport_body
 
 BRANCH = "backport"

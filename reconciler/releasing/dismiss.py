@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from reconciler.approval.settings import forge_of
+from reconciler.approval.backlog import forge_of
 from reconciler.git.commits import user_identity, write_shared_commit
 from reconciler.git.refs import shared_branch
 from reconciler.index.id_lists import DISMISSED, ListedVersion, listed_text, read_listed
@@ -11,14 +11,14 @@ from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import Refused
 from reconciler.model.objects import digest_of
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import PullRequest
 from reconciler.planning.selectors import select
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
-from reconciler.releasing.release_branch import push_branch
+from reconciler.releasing.propose import push_branch
 from reconciler.releasing.states import dev_and_prod
 from reconciler.views.markdown import dismissal_body
-from reconciler.views.words import counted
+from reconciler.views.terminal import counted
 
 _PURPOSE = "Off the pending list until their next edit."
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from reconciler.approval.merge_diff import MergeDiff, diff_to
-from reconciler.approval.settings import prod_of
+from reconciler.approval.backlog import prod_of
+from reconciler.approval.merge_history import MergeDiff, diff_to
 from reconciler.git.commits import Commit, commits_between, merge_commit
 from reconciler.git.refs import complete_history, find_branch, shared_branch
 from reconciler.index.id_lists import ADOPTED, read_listed
@@ -13,12 +13,11 @@ from reconciler.index.index import IndexedTree, moved, state_at
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import CannotRun, Fault, Finding
 from reconciler.model.objects import digest_of
-from reconciler.model.plans import Edit, Plan, ReadCommit
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Edit, Plan, PullRequest, ReadCommit
 from reconciler.model.repo_state import RepoState
-from reconciler.planning.approval import Evidence, Judgement
 from reconciler.planning.decision import ReleaseRequest, decide
 from reconciler.planning.edits import meaningful, releasable, with_renames
+from reconciler.planning.policy import Evidence, Judgement
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import conflicts, described
 from reconciler.releasing.states import LedgerStatus
@@ -40,7 +39,7 @@ class MergePlanner:
         self._workspace = workspace
         self.base = base
         self.prod: IndexedTree = state_at(workspace, base.commit, known)
-        self.standing = LedgerStatus(workspace, self.prod, online=online)
+        self.status = LedgerStatus(workspace, self.prod, online=online)
 
     @classmethod
     def into_prod(cls, workspace: Workspace) -> "MergePlanner":
@@ -50,38 +49,38 @@ class MergePlanner:
         """Start later plans from `commit`, to which a merge queue would move the base for this pull request."""
         self.base = ReadCommit("prod", f"the queue up to pull request {pull.number}", commit.id)
         self.prod = state_at(self._workspace, commit.id, self.prod)
-        self.standing.assume_merged(pull, commit)
+        self.status.assume_merged(pull, commit)
 
     def plan(self, head: ReadCommit, pull: PullRequest | None = None, *, require_approval: bool = False) -> Plan:
         return self.judged_plan(head, pull, require_approval=require_approval).plan
 
     def judged_plan(self, head: ReadCommit, pull: PullRequest | None, *, require_approval: bool = False) -> JudgedPlan:
-        workspace, standing = self._workspace, self.standing
+        workspace, status = self._workspace, self.status
         assert self.base.commit and head.commit
         merged, clashes = merge_commit(workspace.git, self.base.commit, head.commit)
         start = self._as_apply_reads_it()
         step = diff_to(start.sources, merged)
         edits = {id: edit for id, edit in releasable(step.edits).items() if id not in step.hidden}
-        snapshot, adopted = self._with_adoptions(start.snapshot, step, edits)
+        state, adopted = self._with_adoptions(start.state, step, edits)
         offered = with_renames(edits)
-        dev = find_branch(workspace.refs, standing.branch("dev"), "dev")
+        dev = find_branch(workspace.refs, status.branch("dev"), "dev")
 
         @cache
-        def dev_snapshot() -> RepoState | None:
-            return moved(self.prod, workspace.tree(dev.commit)).snapshot if dev else None
+        def dev_state() -> RepoState | None:
+            return moved(self.prod, workspace.tree(dev.commit)).state if dev else None
 
         @cache
         def people() -> set[str]:
             authors = {c.author for c in commits_between(workspace.git, self.base.commit or "", merged).values()}
-            logins = standing.forge.commit_authors(pull).values() if pull else ()
+            logins = status.forge.commit_authors(pull).values() if pull else ()
             return authors.union(*logins, [pull.author] if pull else [])
 
-        decision = decide(snapshot, ReleaseRequest(offered, offered, people=lambda _: people(), dev=dev_snapshot))
+        decision = decide(state, ReleaseRequest(offered, offered, people=lambda _: people(), dev=dev_state))
         unreadable = set(step.after.unreadable_since(step.before)) - {c.removeprefix(workspace.prefix) for c in clashes}
         findings = [each for path in unreadable for each in step.after.file(path).problems]
-        findings += standing.findings(decision, adopted)
+        findings += status.findings(decision, adopted)
         findings += _void_adoptions(step)
-        is_dev = bool(dev and (head.commit == dev.commit or (pull and pull.branch == standing.branch("dev"))))
+        is_dev = bool(dev and (head.commit == dev.commit or (pull and pull.branch == status.branch("dev"))))
         if is_dev:
             findings += self._differences_from_dev(head, step)
         for path in clashes:
@@ -89,28 +88,28 @@ class MergePlanner:
             message = f"git cannot merge {head.name} into {self.base.name}: both changed {path}"
             findings.append(Finding(code, message, fix, file=path.removeprefix(workspace.prefix), line=1))
         judgement, evidence = Judgement(), None
-        if pull and (require_approval or standing.verifier):
+        if pull and (require_approval or status.verifier):
             judgement, evidence = self._judged(merged, pull)
             if (refusal := judgement.refusal) and require_approval:
                 fix = "get the approval that it lacks; this check runs again on every review"
                 findings.append(Finding("approval", f"pull request {pull.number} is not approved: {refusal}", fix))
-        plan = described(decision, standing, findings, (head, self.base), judgement.approvers)
+        plan = described(decision, status, findings, (head, self.base), judgement.approvers)
         return JudgedPlan(plan, judgement, evidence)
 
     def _as_apply_reads_it(self) -> IndexedTree:
         """Return prod under the approved `paths`, so that adopting other paths shows what they add and drop."""
-        verifier = self.standing.verifier
+        verifier = self.status.verifier
         if verifier is None or verifier.merged.paths == self.prod.sources.paths:
             return self.prod
         sources, _ = verifier.merged.moved(self.prod.sources.history, keep_paths=True)
         differing = meaningful(sources.moved(sources.history)[1])
-        return IndexedTree(sources, self.prod.snapshot.with_edits({id: edit.before for id, edit in differing.items()}))
+        return IndexedTree(sources, self.prod.state.with_edits({id: edit.before for id, edit in differing.items()}))
 
     def _with_adoptions(self, prod: RepoState, step: MergeDiff, edits: dict[str, Edit]) -> tuple[RepoState, set[str]]:
         """Add each adopted object to `edits`, as the change from its approved version."""
-        if self.standing.verifier is None:
+        if self.status.verifier is None:
             return prod, set()
-        ledger = self.standing.verifier.ledger
+        ledger = self.status.verifier.ledger
         approved = {entry.id: ledger.approved(entry.id) for entry in step.adopted}
         for id, version in approved.items():
             edits.pop(id, None)
@@ -133,7 +132,7 @@ class MergePlanner:
                 yield obj.report(Fault("merge-differs", f"git's own merge {what}", _PROPOSE))
 
     def _judged(self, merged: str, pull: PullRequest) -> tuple[Judgement, Evidence | None]:
-        verifier = self.standing.verifier
+        verifier = self.status.verifier
         if verifier is None:
             raise CannotRun(
                 "there is no ledger yet, so there is no approved state to judge this pull request by",

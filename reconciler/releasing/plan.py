@@ -45,14 +45,14 @@ class PendingPlanner:
         self.readings = (dev, prod)
         self.prod: IndexedTree = state_at(workspace, prod.commit, known)
         self.comparison = BranchComparison(workspace, self.prod, tree if worktree else workspace.tree(dev.commit))
-        self.standing = LedgerStatus(workspace, self.prod, online=online)
+        self.status = LedgerStatus(workspace, self.prod, online=online)
         self._prospects: dict[frozenset[str], Prospect] = {}
 
     def prospect(self, kept: Iterable[str] = ()) -> Prospect:
         """Return what follows from all pending edits. It is made once, however many selections are planned."""
         offered = self._offered(kept)
         if (key := frozenset(offered)) not in self._prospects:
-            self._prospects[key] = prospect_of(self.prod.snapshot, offered)
+            self._prospects[key] = prospect_of(self.prod.state, offered)
         return self._prospects[key]
 
     def plan(self, options: PlanOptions, *, with_reach: bool = True) -> tuple[Plan, Decision]:
@@ -63,7 +63,7 @@ class PendingPlanner:
         offered = self._offered(kept)
         barred = dict.fromkeys(comparison.having("dismissed"), "it was dismissed; `reconcile dismiss --undo` ends that")
         for id, edit in offered.items() if options.publisher else ():
-            if why := self.standing.policy.not_for(options.publisher or "", edit):
+            if why := self.status.policy.not_for(options.publisher or "", edit):
                 barred.setdefault(id, why)
         selected, unreadable = self._selected(options, offered)
 
@@ -71,11 +71,11 @@ class PendingPlanner:
             return {comparison.submission(id).submitter, options.publisher or ""}
 
         request = ReleaseRequest(offered, selected, options.scope, barred, people=people)
-        decision = decide(self.prod.snapshot, request, self.prospect(kept))
-        findings = [*unreadable, *self.standing.findings(decision)]
+        decision = decide(self.prod.state, request, self.prospect(kept))
+        findings = [*unreadable, *self.status.findings(decision)]
         findings += conflicts(edits[id] for id in decision.edits.keys() - kept if comparison.states[id] == "conflict")
         approvers = None if options.exempting else ()
-        return described(decision, self.standing, findings, self.readings, approvers, with_reach=with_reach), decision
+        return described(decision, self.status, findings, self.readings, approvers, with_reach=with_reach), decision
 
     def _offered(self, kept: Iterable[str]) -> dict[str, Edit]:
         comparison = self.comparison
@@ -147,7 +147,7 @@ def conflicts(edits: Iterable[Edit]) -> list[Finding]:
 
 def described(
     decision: Decision,
-    standing: LedgerStatus,
+    status: LedgerStatus,
     findings: Iterable[Finding],
     readings: tuple[ReadCommit, ...],
     approvers: Sequence[str] | None = (),
@@ -155,9 +155,9 @@ def described(
     with_reach: bool = True,
 ) -> Plan:
     # Before the first release, prod has no settings, and the release's own are all there is to show.
-    policy = standing.policy if standing.policy.config else Policy(decision.candidate.object)
-    retained = standing.verifier.ledger.retained_marks() if standing.verifier else {}
-    decision, now = standing.guarded(decision), datetime.now(UTC)
+    policy = status.policy if status.policy.config else Policy(decision.candidate.object)
+    retained = status.verifier.ledger.retained_marks() if status.verifier else {}
+    decision, now = status.guarded(decision), datetime.now(UTC)
     plan = describe(decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained)
     changes = (
         replace(change, written=to_store(change.edit.latest).spec) if change.edit.type == "new" else change

@@ -1,22 +1,110 @@
-"""Opens releases: of pending objects, or of what is on prod without approval."""
+"""Opens releases, each on a branch of its own: of pending objects, or of what is on prod without approval."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from reconciler.approval.verifier import RELEASE_BRANCH
+from reconciler.definitions import splice
+from reconciler.git.commits import FileEdits, is_signed, user_identity, write_shared_commit
+from reconciler.git.refs import HEADS
+from reconciler.git.trees import Tree
 from reconciler.index.id_lists import ADOPTED, ListedVersion, listed_text
+from reconciler.index.sources import Sources, content_of
 from reconciler.index.workspace import Workspace
-from reconciler.model.diagnostics import Refused
+from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.objects import CONFIG_ID, digest_of
-from reconciler.model.plans import Plan, ReadCommit
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Edit, Plan, PullRequest, ReadCommit
+from reconciler.planning.edits import meaningful
 from reconciler.planning.policy import scopes_of
 from reconciler.planning.selectors import NO_FILTERS, select
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.plan import PendingPlanner, PlanOptions
-from reconciler.releasing.release_branch import BranchEdit, branch_name, commit_edits, push_branch
 from reconciler.releasing.states import LedgerStatus
 from reconciler.views.markdown import release_body
+
+
+class BranchEdit(NamedTuple):
+    """An edit to put on the branch, and the tree that has its text."""
+
+    edit: Edit  # from the version on the branch that is cut from
+    source: Tree  # has the new version's text and included files
+    text: bytes | None = None  # stands in for the source's file
+
+
+def commit_edits(
+    workspace: Workspace, onto: Sources, carried: Sequence[BranchEdit], message: str, more: FileEdits
+) -> str:
+    """Return a commit on top of `onto` that makes exactly these edits. `more` has paths from the repository's top."""
+    files = {workspace.prefix + path: content for path, content in _files(onto, carried).items()}
+    assert onto.history.commit is not None
+    commit = write_shared_commit(
+        workspace.git, [onto.history.commit], {**more, **files}, message, user_identity(workspace.git)
+    )
+    wanted = {id: digest_of(version) for each in carried for id, version in each.edit.by_id().items()}
+    after, edits = onto.moved(workspace.tree(commit))
+    wrong = {
+        id for id in {*wanted, *meaningful(edits)} if id not in wanted or digest_of(after.object(id)) != wanted[id]
+    }
+    if wrong:
+        raise Refused(
+            f"the branch cannot hold exactly the planned objects: {', '.join(sorted(wrong))} would differ",
+            "they share an included file with a planned object, or lie outside `paths`: select those objects too,"
+            " or the change to reconcile.yaml",
+        )
+    return commit
+
+
+def _files(onto: Sources, carried: Sequence[BranchEdit]) -> Mapping[str, bytes | None]:
+    files: dict[str, bytes | None] = {}
+    removed: dict[str, set[str]] = defaultdict(set)
+    taken: dict[tuple[str, Tree, bytes | None], set[str]] = defaultdict(set)
+    for edit, source, text in carried:
+        before, after = edit.before, edit.after
+        if before and (after is None or (before.id, before.file) != (after.id, after.file)):
+            removed[before.file].add(before.id)
+        if after:
+            taken[after.file, source, text].add(after.id)
+
+    def current(path: str) -> bytes | None:
+        return files[path] if path in files else content_of(path, onto.tree)
+
+    for (path, source, text), ids in taken.items():
+        files[path] = splice(path, current(path), text or source.read(path), ids, removed.pop(path, ()))
+    for path, ids in removed.items():
+        files[path] = splice(path, current(path), None, (), ids)
+    leaving = {each.edit.old_id for each in carried}
+    for path in {path for each in carried if each.edit.before for path in each.edit.before.includes.values()}:
+        users = (obj for file in onto.maps.includers.parts(path) for obj in onto.file(file).objects)
+        if all(obj.id in leaving for obj in users if path in obj.includes.values()):
+            files[path] = None
+    for each in carried:
+        files |= {
+            path: each.source.read(path) for path in (each.edit.after.includes.values() if each.edit.after else ())
+        }
+    return files
+
+
+def branch_name(workspace: Workspace, folder: str, name: str) -> str:
+    if not name or workspace.git.attempt("check-ref-format", f"{HEADS}{folder}{name}").status:
+        raise CannotRun(f"{name!r} cannot be part of a branch's name", "use letters, digits, dots and dashes")
+    return folder + name
+
+
+def push_branch(workspace: Workspace, branch: str, commit: str) -> None:
+    """Replace whatever the branch held, unless it has the same files on the same parents and is signed if need be."""
+    git, ref = workspace.git, HEADS + branch
+    old = workspace.refs.current(ref)
+
+    def content(revision: str) -> str:
+        return git.run("rev-parse", f"{revision}^{{tree}}", f"{revision}^@")
+
+    if old and content(old) == content(commit) and (is_signed(git, old) or not is_signed(git, commit)):
+        return
+    if not workspace.refs.remote and git.porcelain.checkout_of(ref):
+        raise CannotRun(f"{branch} is checked out, and would be replaced", "switch to another branch first")
+    if not workspace.refs.swap(ref, old, commit):
+        raise CannotRun(f"someone else just pushed to {branch}", "run the command again, or choose another name")
 
 
 class Proposal(NamedTuple):
@@ -29,7 +117,7 @@ def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str,
     """Open a release of pending objects. With `seen`, a plan's digest, only the plan that was shown is proposed."""
     branch_name(workspace, RELEASE_BRANCH, name)
     planner = PendingPlanner(workspace, online=True)
-    forge, policy = planner.standing.forge, planner.standing.policy
+    forge, policy = planner.status.forge, planner.status.policy
     plan, _ = planner.plan(options._replace(publisher=forge.whoami()))
     if seen not in (None, plan.digest):
         raise Refused("the plan has changed since you saw it, so nothing was proposed", "look at it again")
@@ -38,7 +126,7 @@ def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str,
         carried = [BranchEdit(change.edit, planner.comparison.dev.tree) for change in plan.changes]
         return open_release(
             workspace,
-            planner.standing,
+            planner.status,
             plan,
             name,
             remarks,
@@ -67,14 +155,12 @@ def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str,
 
 def adopt(workspace: Workspace, selectors: Sequence[str], name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
-    verifier = planner.standing.verifier
+    verifier = planner.status.verifier
     unapproved = dict(verifier.ledger.unapproved.items()) if verifier else {}
     if unreadable := sorted(verifier.merged.unreadable() if verifier else ()):
         unapproved = {id: record for id, record in unapproved.items() if not record.hidden}  # perhaps no deletes
         if not unapproved:
-            raise Refused(
-                f"there is nothing to adopt while {unreadable[0]} cannot be read", "mend it in a pull request"
-            )
+            raise Refused(f"there is nothing to adopt while {unreadable[0]} cannot be read", "fix it in a pull request")
     if not unapproved:
         raise Refused("there is nothing to adopt: all of prod is approved", "see `reconcile apply --dry-run`")
     ids = select(selectors, unapproved, lambda id: filter(None, [unapproved[id].object]), "unapproved object")
@@ -102,12 +188,12 @@ def propose_commit(
     """Open a release whose plan is best made from its branch."""
     commit = make(_message(name, remarks))
     plan = planner.plan(ReadCommit("head", branch_name(workspace, RELEASE_BRANCH, name), commit))
-    return open_release(workspace, planner.standing, plan, name, remarks, lambda _: commit)
+    return open_release(workspace, planner.status, plan, name, remarks, lambda _: commit)
 
 
 def open_release(
     workspace: Workspace,
-    standing: LedgerStatus,
+    status: LedgerStatus,
     plan: Plan,
     name: str,
     remarks: str,
@@ -116,12 +202,12 @@ def open_release(
 ) -> Proposal:
     if plan.blocked or not plan.changes:
         return Proposal(plan)
-    forge, branch = standing.forge, branch_name(workspace, RELEASE_BRANCH, name)
+    forge, branch = status.forge, branch_name(workspace, RELEASE_BRANCH, name)
     push_branch(workspace, branch, make(_message(name, remarks)))
     people = {*asked, *(person for approval in plan.approvals for person in approval.any_of)}
     reviewers = sorted(people - {forge.whoami()})
     body = release_body(plan, name, remarks, forge.comment_limit)
-    return Proposal(plan, forge.open_pull(branch, standing.branch("prod"), f"Release {name}", body, reviewers))
+    return Proposal(plan, forge.open_pull(branch, status.branch("prod"), f"Release {name}", body, reviewers))
 
 
 def _message(name: str, remarks: str) -> str:

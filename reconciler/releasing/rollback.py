@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from reconciler.approval.backlog import is_stalled
 from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.definitions import dump_definition, read_file
-from reconciler.index.definition_files import document_of, parse_or_last_readable
-from reconciler.index.sources import Sources
+from reconciler.index.sources import Sources, document_of, parse_or_last_readable
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import ReleasedChange
@@ -24,13 +23,12 @@ from reconciler.planning.edits import rollback_version
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 from reconciler.releasing.merge_plan import MergePlanner
-from reconciler.releasing.propose import Proposal, propose_commit
-from reconciler.releasing.release_branch import BranchEdit, commit_edits
+from reconciler.releasing.propose import BranchEdit, Proposal, commit_edits, propose_commit
 
 
 def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
-    verifier, prod = planner.standing.verifier, planner.prod.sources
+    verifier, prod = planner.status.verifier, planner.prod.sources
     records = [r for r in verifier.ledger.releases.parts(release).values() if not r.refusal] if verifier else []
     if not records:
         raise CannotRun(f"no approved release is named {release!r}", "see `reconcile history` for their names")
@@ -63,10 +61,10 @@ def _undoing(
     if not (now and then) or now.problems or then.problems:
         return BranchEdit(Edit(now, then), earlier.tree)
     released = sources_at(release.commit).object(now.id) or now  # its spent directives may be gone from prod
-    verifier = planner.standing.verifier
+    verifier = planner.status.verifier
     has_rows = not (verifier and is_stalled(verifier.ledger, now.id))  # columns that never came about hold none
     restored = rollback_version(
-        then, released, facts_in(planner.prod.snapshot, now.id).owned_table() if has_rows else None
+        then, released, facts_in(planner.prod.state, now.id).owned_table() if has_rows else None
     )
     if restored == replace(then, directives=Directives()):
         return BranchEdit(Edit(now, then), earlier.tree)

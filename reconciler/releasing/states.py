@@ -16,15 +16,13 @@ from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import Fault, Finding
 from reconciler.model.objects import digest_of
-from reconciler.model.plans import Edit, ReadCommit, UnitUse
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Edit, PullRequest, ReadCommit, UnitUse
 from reconciler.model.repo_state import RepoState, facts_in, providers_for
-from reconciler.planning.approval import needs_pull_request
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import meaningful
 from reconciler.planning.guards import guard_findings
-from reconciler.planning.policy import Policy
-from reconciler.planning.quota import uses_in
+from reconciler.planning.policy import Policy, needs_pull_request
+from reconciler.planning.rules import uses_in
 
 
 def dev_and_prod(workspace: Workspace, *, fetch: bool = False) -> tuple[ReadCommit, ReadCommit]:
@@ -53,16 +51,16 @@ def repo_state_of(workspace: Workspace, env: Literal["dev", "prod"]) -> RepoStat
 
         return live_state(workspace, open_ledger(workspace, fetch=False))
     dev = find_branch(workspace.refs, workspace.dev, "dev")
-    return (state_at(workspace, dev.commit) if dev else working_state(workspace)).snapshot
+    return (state_at(workspace, dev.commit) if dev else working_state(workspace)).state
 
 
 def unit_use(workspace: Workspace, *, of_dev: bool) -> list[UnitUse]:
     """Return the repo's use of quota, then each project's. Before the first apply, prod stands for what is live."""
     if of_dev or workspace.refs.last_seen(ledger_branch.REF):
-        snapshot = repo_state_of(workspace, "dev" if of_dev else "prod")
+        state = repo_state_of(workspace, "dev" if of_dev else "prod")
     else:
-        snapshot = state_at(workspace, branch(workspace.refs, workspace.prod, "prod").commit).snapshot
-    return uses_in(snapshot, snapshot.ids())
+        state = state_at(workspace, branch(workspace.refs, workspace.prod, "prod").commit).state
+    return uses_in(state, state.ids())
 
 
 class LedgerStatus:
@@ -74,7 +72,7 @@ class LedgerStatus:
         commit = refs.current(ledger_branch.REF) if online else refs.last_seen(ledger_branch.REF)
         ledger = Ledger.at(refs, commit, workspace.prefix)
         self.verifier = ApprovalVerifier(workspace, ledger) if ledger else None
-        self.policy = self.verifier.policy if self.verifier else Policy(prod.snapshot.object)
+        self.policy = self.verifier.policy if self.verifier else Policy(prod.state.object)
         self._unexamined: Collection[str] = ()
         if self.verifier and ledger and tip and tip != (examined := ledger.header.examined):
             shared = refs.last_seen(HEADS + self.branch("prod")) or tip

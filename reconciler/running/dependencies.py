@@ -10,15 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.expressions.scheduled_times import (
-    DAY,
-    SECOND,
-    bounds_of,
-    day_of,
-    latest_time,
-    nearest_time,
-    times_between,
-)
+from reconciler.expressions import scheduled_times
 from reconciler.model.graphs import reachable
 from reconciler.model.work import Timing, Wait
 
@@ -60,23 +52,27 @@ def awaited_times(own: Timing, at: datetime, wait: Wait, upstream: Timing) -> li
     """
     if (own.cron, own.timezone) == (upstream.cron, upstream.timezone) and wait.policy in ("all", "nearest"):
         if wait.period == "current":
-            return list(times_between(upstream, at, at))
+            return list(scheduled_times.times_between(upstream, at, at))
         if wait.period == "previous":
-            return [before] if (before := latest_time(upstream, at - SECOND)) else []
+            return [before] if (before := scheduled_times.latest_time(upstream, at - scheduled_times.SECOND)) else []
     first, last = _window(own, at, wait.period, upstream)
     if wait.policy == "all":
-        return list(times_between(upstream, first, last))
+        return list(scheduled_times.times_between(upstream, first, last))
     if wait.policy == "first":
-        return list(islice(times_between(upstream, first, last), 1))
-    found = latest_time(upstream, last, first) if wait.policy == "last" else nearest_time(upstream, at, first, last)
+        return list(islice(scheduled_times.times_between(upstream, first, last), 1))
+    found = (
+        scheduled_times.latest_time(upstream, last, first)
+        if wait.policy == "last"
+        else scheduled_times.nearest_time(upstream, at, first, last)
+    )
     return [found] if found else []
 
 
 def _window(own: Timing, at: datetime, period: str, upstream: Timing) -> tuple[datetime, datetime]:
-    day = day_of(own, at)
+    day = scheduled_times.day_of(own, at)
     if period == "24h":
-        return at - DAY + SECOND, at
+        return at - scheduled_times.DAY + scheduled_times.SECOND, at
     if period == "previous":
-        return bounds_of(upstream, day - DAY, day - DAY)
+        return scheduled_times.bounds_of(upstream, day - scheduled_times.DAY, day - scheduled_times.DAY)
     days = 1 if period == "current" else min(int(period.removesuffix("d")), 36_500)
-    return bounds_of(upstream, day - (days - 1) * DAY, day)
+    return scheduled_times.bounds_of(upstream, day - (days - 1) * scheduled_times.DAY, day)

@@ -14,8 +14,7 @@ from reconciler.expressions.cron import parse_cron
 from reconciler.expressions.periods import zone_named
 from reconciler.expressions.scheduled_times import now, times_after
 from reconciler.kinds import kind_of
-from reconciler.masking.key import MaskKey, masking_key
-from reconciler.masking.methods import as_text
+from reconciler.masking.methods import MaskKey, as_text, masking_key
 from reconciler.masking.redaction import redactor_for
 from reconciler.model.connections import STORE_TYPES, FolderEntry
 from reconciler.model.diagnostics import CannotRun, Refused
@@ -28,7 +27,7 @@ from reconciler.running.task_set import TaskSet
 from reconciler.sessions.addresses import Address, address_of
 from reconciler.sessions.pool import SessionPool
 from reconciler.sessions.watchdog import Watchdog
-from reconciler.storage import open_store
+from reconciler.storage.store import open_store
 from reconciler.transfer.endpoints import Endpoints
 from reconciler.transfer.exports.entity_reader import EntityReader
 from reconciler.views.previews import BY_HAND
@@ -45,8 +44,8 @@ def preview_export(
     overrides: dict[str, str] | None = None,
 ) -> Preview:
     """Preview a live Export, or the working tree's in dev. No masked value is in the answer, or in an error."""
-    workspace, facts, at = tasks.workspace, facts_in(tasks.snapshot, id), at or now()
-    if not ((obj := tasks.snapshot.object(id)) and kind_of(obj).has_preview):
+    workspace, facts, at = tasks.workspace, facts_in(tasks.state, id), at or now()
+    if not ((obj := tasks.state.object(id)) and kind_of(obj).has_preview):
         raise CannotRun(f"{id} is {f'a {facts.kind}, ' if facts.kind else ''}not an Export", "name an Export")
     watchdog = Watchdog()
     pool = SessionPool(workspace.root, watchdog, workspace.tell)
@@ -56,7 +55,7 @@ def preview_export(
         if job.work is None:
             raise Refused(f"{id} would be skipped: {job.skip}", "preview it at another time, or with other values")
         export = cast(Export, job.work)
-        addresses = {name: address_of(tasks.snapshot.object, name, tasks.environment) for name in export.connections()}
+        addresses = {name: address_of(tasks.state.object, name, tasks.environment) for name in export.connections()}
         sources = {entity.connection: addresses[entity.connection] for entity in export.entities}
 
         key = masking_key(workspace.git)
@@ -73,7 +72,7 @@ def preview_export(
 
         location, entities = watchdog.wait_for(lambda: pool.with_sessions(sources, look, None))
     except WorkFailed as failure:
-        raise Refused(tasks.secrets().hidden_in(redactor_for(tasks.snapshot, id).message_of(failure))) from None
+        raise Refused(tasks.secrets().hidden_in(redactor_for(tasks.state, id).message_of(failure))) from None
     finally:
         pool.close_idle()
     words = "once, when it is published" if facts.runs == "once" else BY_HAND
@@ -106,9 +105,9 @@ def _texts(batch: pa.RecordBatch) -> list[tuple[str | None, ...]]:
     return list(zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True))
 
 
-def find_connection(snapshot: RepoState, name: str, environment: Environment) -> Object:
+def find_connection(state: RepoState, name: str, environment: Environment) -> Object:
     """Find a Connection. For prod, pass the live state: secrets go only where an approved definition sends them."""
-    found = snapshot.object(connection_key(name.removeprefix("connection:")))
+    found = state.object(connection_key(name.removeprefix("connection:")))
     if found is None and not environment.is_production:
         fix = "check the name, and that `reconcile check` can read its file"
         raise CannotRun(f"the working tree has no Connection {name}", fix)

@@ -13,9 +13,8 @@ from reconciler.masking.redaction import ErrorRedactor, Secrets, redactor_for
 from reconciler.masking.stored_marks import marks_to_store
 from reconciler.model.facts import TABLE, split_table_key
 from reconciler.model.masks import StoredMarks
-from reconciler.model.modes import MODES
 from reconciler.model.objects import short_hash
-from reconciler.model.operations import LoadOptions, Period
+from reconciler.model.operations import MODES, LoadOptions, Period
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, providers_for
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job
@@ -73,12 +72,12 @@ def prepare_run(
     if any(mode.tracks_periods for mode in modes):
         # A run with other values from `--param` is no rerun of this period.
         overrides = sorted((name, value) for name, value in request.overrides.items() if name in job.params)
-        load = replace(load, period=period_of_run(tasks.snapshot, instance.id, f"{first_id}, {period}, {overrides}"))
-    uses_tables = any(key.startswith(TABLE) for key in facts_in(tasks.snapshot, instance.id).needs)
+        load = replace(load, period=period_of_run(tasks.state, instance.id, f"{first_id}, {period}, {overrides}"))
+    uses_tables = any(key.startswith(TABLE) for key in facts_in(tasks.state, instance.id).needs)
     names = (job.work and job.work.connections()) or ([job.connection] if job.connection and uses_tables else [])
-    addresses = {each: address_of(tasks.snapshot.object, each, tasks.environment) for each in names}
+    addresses = {each: address_of(tasks.state.object, each, tasks.environment) for each in names}
     preparation = tasks.preparation(instance.id, job, instance.at) if job.work else ()
-    redactor, obj = redactor_for(tasks.snapshot, instance.id), tasks.snapshot.object(instance.id)
+    redactor, obj = redactor_for(tasks.state, instance.id), tasks.state.object(instance.id)
     assert obj is not None
     secrets = tasks.secrets(instance.id, job)
     return PreparedRun(
@@ -89,7 +88,7 @@ def prepare_run(
 def _marks_by_table(tasks: TaskSet, id: str) -> dict[TableName, StoredMarks]:
     """Return the marks to store, by each table's name in the job. In dev, `schema_map` has changed that name."""
     marks: dict[TableName, StoredMarks] = {}
-    for key, stored in marks_to_store(tasks.snapshot, tasks.retained, id).items():
+    for key, stored in marks_to_store(tasks.state, tasks.retained, id).items():
         connection, table = split_table_key(key)
         table = tasks.environment.locations(connection, tasks.settings).locate(table)
         other = marks.get(table, StoredMarks())  # of a table of that name on another Connection
@@ -97,21 +96,21 @@ def _marks_by_table(tasks: TaskSet, id: str) -> dict[TableName, StoredMarks]:
     return marks
 
 
-def period_of_run(snapshot: RepoState, id: str, name: str) -> Period:
+def period_of_run(state: RepoState, id: str, name: str) -> Period:
     """Return a run's Period. A task that reads its own target, as by a watermark, rightly gives no rows on a rerun."""
-    own = facts_in(snapshot, id)
+    own = facts_in(state, id)
     targets = {key for key in own.provides if key.startswith(TABLE)}
     depends_on_target, external = own.reads_own_target or own.opaque, set[str]()
     seen, todo = {id}, [id]
     while todo and not depends_on_target:
         user = todo.pop()
-        for key, need in facts_in(snapshot, user).needs.items():
+        for key, need in facts_in(state, user).needs.items():
             depends_on_target |= user != id and key in targets
             if key.startswith(TABLE) and key not in targets:
-                source = provider_of(snapshot, key)
+                source = provider_of(state, key)
                 external |= {key} if source is None or source[1].storage == "elsewhere" else set()
-            for supplier in providers_for(snapshot, user, key, need) if key not in targets else ():
-                facts = facts_in(snapshot, supplier)
+            for supplier in providers_for(state, user, key, need) if key not in targets else ():
+                facts = facts_in(state, supplier)
                 # Nobody can see what a script, or SQL that cannot be parsed, reads for an output. Both are opaque.
                 depends_on_target |= key.startswith("output:") and facts.opaque
                 if supplier not in seen:

@@ -68,7 +68,7 @@ class Runner:
         return len(self.under_way) < self._jobs
 
     def version(self, tasks: TaskSet, id: str) -> str:
-        facts = facts_in(tasks.snapshot, id)
+        facts = facts_in(tasks.state, id)
         return short_hash(facts.meaning, facts.rendered, self.request.overrides)
 
     def start(self, tasks: TaskSet, instance: TaskInstance, above: Collection[TaskInstance]) -> None:

@@ -16,8 +16,7 @@ from reconciler.kinds.protocol import RunContext
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.redaction import Secrets, secrets_in_environment, written_secrets
-from reconciler.masking.same_database import refuse_same_database
-from reconciler.masking.stored_marks import without_rebuilt_marks
+from reconciler.masking.stored_marks import refuse_same_database, without_rebuilt_marks
 from reconciler.model.facts import connection_key
 from reconciler.model.graphs import reachable
 from reconciler.model.masks import marks_of
@@ -33,16 +32,16 @@ from reconciler.sessions.pool import SessionPool
 class TaskSet(ABC):
     environment = PROD
 
-    def __init__(self, workspace: Workspace, snapshot: RepoState, ledger: Ledger | None) -> None:
+    def __init__(self, workspace: Workspace, state: RepoState, ledger: Ledger | None) -> None:
         self.workspace = workspace
         self.retained = ledger.retained_marks() if ledger else {}  # the marks of old rows, by table
         self._databases = ledger.header.databases if ledger else {}
-        self.snapshot = snapshot.with_retained(marks_of(self.retained))
+        self.state = state.with_retained(marks_of(self.retained))
         self._timings: dict[str, Timing | None] = {}
         self._from_environment = secrets_in_environment()
 
     def settings(self, key: str) -> Any:
-        return value_of(self.snapshot, key)
+        return value_of(self.state, key)
 
     def with_current_marks(self, id: str, pool: SessionPool) -> Self:
         """Return these tasks for a run of `id`, without the marks of old rows that prod's databases no longer hold.
@@ -51,30 +50,30 @@ class TaskSet(ABC):
         """
 
         def identity(name: str) -> str:
-            address = address_of(self.snapshot.object, name, PROD)
+            address = address_of(self.state.object, name, PROD)
             return pool.with_sessions({name: address}, lambda engines: engines[name].identity(), None)
 
         if not self.environment.is_production:
             return self
-        refuse_same_database(self.snapshot, id, identity, dict(self._databases))
+        refuse_same_database(self.state, id, identity, dict(self._databases))
         if not self.retained:
             return self
         current = copy(self)
-        current.snapshot = without_rebuilt_marks(self.snapshot, self.retained, id, pool)
+        current.state = without_rebuilt_marks(self.state, self.retained, id, pool)
         return current
 
     @cached_property
     def ids(self) -> list[str]:
         """The ids of the objects that run."""
-        return [id for id in self.snapshot.ids() if self.runs(id)]
+        return [id for id in self.state.ids() if self.runs(id)]
 
     def runs(self, id: str) -> bool:
-        facts = self.snapshot.facts(id)
+        facts = self.state.facts(id)
         return facts is not None and facts.runs not in ("never", "always")
 
     def timing(self, id: str) -> Timing | None:
         if id not in self._timings:
-            obj = self.snapshot.object(id)
+            obj = self.state.object(id)
             self._timings[id] = kind_of(obj).timing(obj, self.settings) if obj else None
         return self._timings[id]
 
@@ -83,38 +82,38 @@ class TaskSet(ABC):
 
     def replaces(self, id: str) -> bool:
         """Whether each of its runs takes away the rows of the one before."""
-        return facts_in(self.snapshot, id).replaces
+        return facts_in(self.state, id).replaces
 
     def parents(self, id: str) -> set[str]:
-        return set(upstream(self.snapshot, id))
+        return set(upstream(self.state, id))
 
     def with_relatives(self, ids: Iterable[str], *, up: bool = False, down: bool = False) -> set[str]:
         found = set(ids)
         above = reachable(found, self.parents) if up else ()
-        below = reachable(found, partial(downstream, self.snapshot)) if down else ()
+        below = reachable(found, partial(downstream, self.state)) if down else ()
         return set(filter(self.runs, found.union(above, below)))
 
     def job(self, id: str, at: datetime, overrides: dict[str, str], outputs: dict[str, dict[str, str]]) -> Job:
-        obj = self.snapshot.object(id)
+        obj = self.state.object(id)
         read = partial(self.included, id)
         context = RunContext(at, self.environment, overrides, outputs, read, False, self.host_variable, self.retained)
         if obj is None or (job := kind_of(obj).run(obj, self.settings, context)) is None:
             raise WorkFailed("not-a-task", f"{id} is not a task that can run in {self.environment.name}.")
         # The plan refuses these too, but it may not have known of the marks on old rows.
-        if leak := next((fault for fault in facts_in(self.snapshot, id).faults if fault.code == "masked-value"), None):
+        if leak := next((fault for fault in facts_in(self.state, id).faults if fault.code == "masked-value"), None):
             raise WorkFailed(leak.code, f"{leak.message}. To run it, {leak.fix}.", "conditions")
         return job
 
     @cached_property
     def connections(self) -> list[Object]:
-        return connections_in(self.snapshot)
+        return connections_in(self.state)
 
     def host_variable(self, name: str) -> str | None:
         return os.environ.get(name)
 
     def secrets(self, id: str = "", job: Job | None = None) -> Secrets:
         """Return what no log may show. With `id` and its job, that includes the secrets in its parameters and SQL."""
-        own = [*written_secrets(self.snapshot, id), *(job.secrets if job else ())]
+        own = [*written_secrets(self.state, id), *(job.secrets if job else ())]
         return Secrets.of(self.connections, self.workspace.root, {*self._from_environment, *own})
 
     @abstractmethod
@@ -134,14 +133,14 @@ class TaskSet(ABC):
         return self
 
 
-def connections_in(snapshot: RepoState) -> list[Object]:
-    found = (snapshot.object(id) for id in snapshot.ids() if id.startswith(connection_key("")))
+def connections_in(state: RepoState) -> list[Object]:
+    found = (state.object(id) for id in state.ids() if id.startswith(connection_key("")))
     return [obj for obj in found if obj and not obj.problems]
 
 
 class LiveTasks(TaskSet):
-    def __init__(self, workspace: Workspace, ledger: Ledger, snapshot: RepoState | None = None) -> None:
-        super().__init__(workspace, snapshot or live_state(workspace, ledger), ledger)
+    def __init__(self, workspace: Workspace, ledger: Ledger, state: RepoState | None = None) -> None:
+        super().__init__(workspace, state or live_state(workspace, ledger), ledger)
         self.ledger = ledger
 
     def included(self, id: str, path: str) -> bytes:

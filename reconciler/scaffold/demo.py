@@ -14,9 +14,9 @@ from reconciler.definitions.schemas import EXAMPLE_REPO
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import names_of
 from reconciler.engines.registry import open_engine
-from reconciler.git.porcelain import Porcelain
+from reconciler.git.commands import Porcelain
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.scaffold.connection import DEFAULT_PROD_FILE
+from reconciler.scaffold.starter_files import DEFAULT_PROD_FILE
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.views.terminal import aligned
 

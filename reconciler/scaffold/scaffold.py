@@ -10,15 +10,22 @@ from typing import Any
 from msgspec import Struct
 
 from reconciler.definitions import json_schema
-from reconciler.git.porcelain import Porcelain
+from reconciler.git.commands import Porcelain
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.repository import Git
 from reconciler.index.workspace import repository_top
 from reconciler.ledger.ledger import REF as LEDGER
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE
-from reconciler.scaffold.connection import CONNECTION_FILE, DatabaseChoice, connection_text
-from reconciler.scaffold.settings import PUBLIC_HOMES, InitOptions, config_text, read_config
+from reconciler.scaffold.starter_files import (
+    CONNECTION_FILE,
+    PUBLIC_HOMES,
+    DatabaseChoice,
+    InitOptions,
+    config_text,
+    connection_text,
+    read_config,
+)
 from reconciler.scaffold.workflows import GITLAB_JOBS, GITLAB_MAIN, is_pinned, read_remote, workflow_files
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 
@@ -71,7 +78,7 @@ def start_repo(
         config = read_config(text.encode(), "check the values of --admin")
         files[root / CONFIG_FILE] = text
     else:
-        config = read_config((root / CONFIG_FILE).read_bytes(), "mend it, then run this again")
+        config = read_config((root / CONFIG_FILE).read_bytes(), "fix it, then run this again")
         if any(options):
             notes.append(
                 f"{CONFIG_FILE} exists, so its forge and admins hold. To change them, edit it and run this again."

@@ -1,4 +1,4 @@
-"""The CI files for each forge, and the git URLs that they need."""
+"""Fills in the CI files for each forge from `templates/`, whose placeholders look like `__NAME__`."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.model.diagnostics import CannotRun
-from reconciler.scaffold.filling import fill, scalar
 
+_TEMPLATES = Path(__file__).parent / "templates"
 _URL = re.compile(r"(?:git\+)?(?P<scheme>https?|ssh|git)://(?:[^/]*@)?(?P<host>[^/:]+)(?P<port>:\d+)?/(?P<path>.+)")
 _SCP_LIKE = re.compile(r"(?P<host>[\w.-]+@[\w.-]+|[\w-]+\.[\w.-]+):/?(?P<path>[^/].*)")
 # No password fits, and nothing that a shell or a workflow would expand.
@@ -46,6 +46,20 @@ _GITEA = {
 }
 # Only the first of these that exists is read, so a new one would switch off a repo's other workflows.
 _GITEA_FOLDERS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
+
+
+def fill(template: str, **values: str) -> str:
+    """Fill in a template. A value of several lines keeps its placeholder's indent."""
+    text = (_TEMPLATES / template).read_text(encoding="utf-8")
+    return re.sub(
+        r"( *)__([A-Z_]+?)__", lambda found: found[1] + values[found[2].lower()].replace("\n", f"\n{found[1]}"), text
+    )
+
+
+def scalar(text: str) -> str:
+    """Return text as YAML, in quotes unless it is a word that no reader takes for anything else."""
+    is_word = re.fullmatch(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w./@+-]*", text, re.ASCII | re.IGNORECASE)
+    return text if is_word else json.dumps(text, ensure_ascii=False)
 
 
 class Remote(NamedTuple):

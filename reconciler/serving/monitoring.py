@@ -28,7 +28,7 @@ from reconciler.running.dependencies import TaskInstance
 from reconciler.running.runner import Runner
 from reconciler.serving.puller import Puller
 from reconciler.serving.scheduler import Scheduler
-from reconciler.views.words import clipped
+from reconciler.views.terminal import clipped
 
 _STALLED_SECONDS = 300
 _STARVED_AFTER = timedelta(minutes=5)

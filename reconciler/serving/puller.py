@@ -16,7 +16,7 @@ from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import CannotRun
-from reconciler.views.words import listed
+from reconciler.views.terminal import listed
 
 _LONGEST_PAUSE = 900.0  # seconds between tries of an apply that keeps failing
 

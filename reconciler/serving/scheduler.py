@@ -45,7 +45,7 @@ class Scheduler:
         if time.monotonic() - self.ticked >= _TICK_SECONDS:
             self.ticked = time.monotonic()
             self.timetable.reconsider()
-            if self.failed_periods:  # a run by hand may have mended one
+            if self.failed_periods:  # a run by hand may have fixed one
                 self.failed_periods = self._store.failed_periods(now() - _FAILURES_SHOWN_FOR)
         while runner.has_room and (step := self.timetable.next_step(now())):
             if step.cancelled:

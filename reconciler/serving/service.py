@@ -1,16 +1,21 @@
 """`serve`: the puller, the scheduler, the streams and their monitoring, from start to a clean stop."""
 
+import logging
 import os
 import signal
+import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from wsgiref.types import WSGIApplication
 
 from filelock import FileLock, Timeout
+from waitress import wasyncore
+from waitress.server import create_server
 
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.model.diagnostics import CannotRun
@@ -19,17 +24,47 @@ from reconciler.running.run_request import RunRequest
 from reconciler.running.run_store import PATH_VARIABLE, RunStore, open_run_store
 from reconciler.running.runner import Runner
 from reconciler.running.task_set import LiveTasks
-from reconciler.serving.http_server import listening
 from reconciler.serving.monitoring import Metrics, StreamMetrics, Webhook, health, monitored
 from reconciler.serving.puller import Puller
 from reconciler.serving.scheduler import Scheduler
 from reconciler.serving.streams import StreamSupervisor
 from reconciler.views.runs import progress_line, run_json
-from reconciler.views.words import counted, printable
+from reconciler.views.terminal import counted, printable
 
+_THREADS = 16  # more than a browser's connections, so that slow pages leave room for the health route
+_LARGEST_BODY = 1 << 20
+_GRACE_SECONDS = 3
 _FIRST_PULL_SECONDS = 10
 # Git would wait for ever on a remote that has gone quiet.
 _GIT_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+
+
+@contextmanager
+def listening(host: str, port: int, application: WSGIApplication) -> Iterator[str]:
+    """Serve an application for the block, and yield its URL."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise CannotRun(f"cannot listen on {host}, port {port}: {error}", "choose others: --host, --port") from None
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    channels: dict[int, Any] = {}
+    server: Any = create_server(
+        application,
+        channels,
+        sockets=[listener],
+        threads=_THREADS,
+        ident="reconcile",
+        max_request_body_size=_LARGEST_BODY,
+        clear_untrusted_proxy_headers=False,  # nothing trusts them: the console only notes that a proxy is there
+    )
+    loop = threading.Thread(target=server.run, daemon=True)
+    loop.start()
+    try:
+        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    finally:
+        server.task_dispatcher.shutdown(timeout=_GRACE_SECONDS)
+        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))  # on the loop's own thread
+        loop.join(_GRACE_SECONDS)
 
 
 class ServeOptions(NamedTuple):

@@ -2,10 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.registry import bulk_transfer_of, change_log_of, open_engine
@@ -15,15 +18,16 @@ from reconciler.masking.redaction import Secrets
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import connection_key
 from reconciler.model.operations import WorkFailed
-from reconciler.model.repo_state import facts_in
+from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.tables import TableName
 from reconciler.model.transfers import Replication, StreamState, StreamStatus
-from reconciler.running.run_store import RunStore
-from reconciler.running.task_set import LiveTasks
-from reconciler.serving.stream_status import StreamHealth, offline, read_health, stream_ids, write_health
+from reconciler.running.run_store import RunStore, open_run_store, run_store_path
+from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.sessions.addresses import Address
 from reconciler.sessions.watchdog import Stopped
 
+_KEY = "streams"
+_SILENT_SECONDS = 30  # after which its `serve` must have been killed
 _LONGEST_PAUSE = 30.0
 _PASSING = ("connection", "database-error", "overtaken")  # the others need someone to act
 _HIDDEN = (
@@ -32,6 +36,47 @@ _HIDDEN = (
 )
 _PARTING_SECONDS = 10  # after which the process may end, as a kill loses nothing
 _NOTING_SECONDS = 1
+
+
+class StreamHealth(Struct, frozen=True):
+    state: StreamState
+    moment: float | None = None  # of the source, that its tables show
+    problem: str = ""
+
+    def status(self, id: str) -> StreamStatus:
+        lag = None if self.moment is None else round(max(time.time() - self.moment, 0), 3)
+        return StreamStatus(id, self.state, lag, self.problem)
+
+
+class _StoredHealth(Struct, frozen=True):
+    at: float = 0
+    streams: dict[str, StreamHealth] = {}
+
+
+def stream_statuses(tasks: TaskSet, known: Sequence[str] | None = None) -> list[StreamStatus]:
+    """Return the status of each live Stream, or the `known` ones, as this machine's `serve` last noted it."""
+    ids, notes = stream_ids(tasks.state) if known is None else known, dict[str, StreamHealth]()
+    if ids and run_store_path(tasks.workspace).exists():
+        with open_run_store(tasks.workspace) as store:
+            notes = read_health(store)
+    return [notes.get(id, StreamHealth("offline")).status(id) for id in ids]
+
+
+def stream_ids(state: RepoState) -> list[str]:
+    return sorted(id for id in state.ids() if facts_in(state, id).runs == "always")
+
+
+def read_health(store: RunStore) -> dict[str, StreamHealth]:
+    notes = msgspec.json.decode(store.state().get(_KEY, "{}"), type=_StoredHealth)
+    return notes.streams if time.time() - notes.at < _SILENT_SECONDS else offline(notes.streams)
+
+
+def write_health(store: RunStore, notes: Mapping[str, StreamHealth]) -> None:
+    store.put_state({_KEY: _StoredHealth(time.time(), dict(notes)) if notes else None})
+
+
+def offline(notes: Mapping[str, StreamHealth]) -> dict[str, StreamHealth]:
+    return {id: StreamHealth("offline", note.moment) for id, note in notes.items()}
 
 
 class Assignment(NamedTuple):
@@ -173,17 +218,17 @@ def _may_be_changing(id: str, tasks: LiveTasks) -> bool:
 
 
 def _assignments(tasks: LiveTasks) -> Iterator[Assignment]:
-    snapshot = tasks.snapshot
+    state = tasks.state
 
     def end(name: str) -> Address:
-        connection = snapshot.object(connection_key(name))
+        connection = state.object(connection_key(name))
         assert connection is not None  # it cannot be deleted while in use
         return Address.of(connection, PROD)
 
-    for id in stream_ids(snapshot):
-        obj, facts = snapshot.object(id), facts_in(snapshot, id)
+    for id in stream_ids(state):
+        obj, facts = state.object(id), facts_in(state, id)
         if obj and (replication := kind_of(obj).replication):
             stream = replication(obj, tasks.settings)
-            read = (facts_in(snapshot, other).provides[key] for key in facts.needs for other in snapshot.providers(key))
+            read = (facts_in(state, other).provides[key] for key in facts.needs for other in state.providers(key))
             has_masks = any(provision.is_marked() for provision in (*facts.provides.values(), *read))
             yield Assignment(stream, end(stream.source), end(stream.target), has_masks)

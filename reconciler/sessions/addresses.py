@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from reconciler.connections.settings import read_settings
+from reconciler.connections import read_settings
 from reconciler.engines.registry import installed_spec
 from reconciler.environments import Environment, written_address
 from reconciler.kinds.connection import ConnectionSpec

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
-from reconciler.engines.base.file_lock import queued_lock
+from reconciler.engines.base.locks import queued_lock
 from reconciler.engines.base.protocol import Engine, FileEngine
 from reconciler.engines.registry import open_engine
 from reconciler.environments import Environment

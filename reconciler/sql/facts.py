@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from reconciler.model.tables import TableName
-from reconciler.sql.lineage.tree import Statement
+from reconciler.sql.lineage.ir import Statement
 
 TableColumn = tuple[TableName, str]
 ProblemReason = Literal["missing", "ambiguous", "count"]

@@ -8,9 +8,9 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
+from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
 from reconciler.sql.lineage.token_scan import guess_tables
-from reconciler.sql.lineage.tree import sql_hash
 from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
 
 _EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}

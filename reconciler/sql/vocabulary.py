@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.dialects.types import NULL, SMALL_NUMBER, normal_type
-from reconciler.sql.lineage.tree import TypeTerm
+from reconciler.sql.lineage.ir import TypeTerm
 
 
 def _words(text: str) -> frozenset[str]:

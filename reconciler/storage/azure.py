@@ -9,8 +9,8 @@ from typing import Any
 from azure.core.exceptions import AzureError, ResourceNotFoundError
 from azure.storage.blob import BlobPrefix, ContainerClient, StandardBlobTier
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (AzureError, ValueError)
 _BASE = re.compile(

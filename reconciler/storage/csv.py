@@ -11,34 +11,23 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from reconciler.model.operations import WorkFailed
+from reconciler.storage import rows
 from reconciler.storage.delimited import DELIMITERS, CsvDialect, Layout, layout_of, marked_headings
-from reconciler.storage.formulas import FormulaGuard, guards_formulas, unguarded
+from reconciler.storage.formats import TypeGuess
 from reconciler.storage.options import Format
-from reconciler.storage.rows import (
-    BATCH_CHARACTERS,
-    BATCH_ROWS,
-    BadRow,
-    Chunk,
-    OpenFile,
-    bad_file,
-    is_text,
-    places_of,
-    plain_heading,
-)
-from reconciler.storage.text import as_text, joined, open_text
-from reconciler.storage.type_inference import TypeGuess
+from reconciler.storage.text import FormulaGuard, as_text, guards_formulas, joined, open_text, unguarded
 from reconciler.storage.values import column_formats
 
 
-def read(path: Path, format: Format, schema: pa.Schema | None) -> OpenFile:
+def read(path: Path, format: Format, schema: pa.Schema | None) -> rows.OpenFile:
     layout = layout_of(path, format, schema.names if schema else None)
     schema = schema or _guessed(path, format, layout)
-    places = places_of(schema.names, layout.names, path)
+    places = rows.places_of(schema.names, layout.names, path)
     in_doubt = layout.all_quoted and not {"null_text", "quote_all"} & format.keys()
-    doubtful = [place for place, field in zip(places, schema, strict=True) if in_doubt and is_text(field.type)]
+    doubtful = [place for place, field in zip(places, schema, strict=True) if in_doubt and rows.is_text(field.type)]
     with closing(_chunks(path, format, layout, places)) as sample:
         formats = column_formats(sample, schema, format)
-    return OpenFile(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter, formats)
+    return rows.OpenFile(schema, _chunks(path, format, layout, places, doubtful), layout.dialect.delimiter, formats)
 
 
 def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
@@ -46,19 +35,19 @@ def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
     for chunk in _chunks(path, format, layout, range(len(guesses))):
         for guess, column in zip(guesses, chunk.columns, strict=True):
             guess.see(column)
-    named = [plain_heading(name) for name in layout.names if name]
+    named = [rows.plain_heading(name) for name in layout.names if name]
     for place, (name, guess) in enumerate(zip(layout.names, guesses, strict=True), 1):
         if not name and guess.seen:
             fix = "Give it one. If a title stands above the header, set the format's `skip_rows`"
-            raise bad_file(path, f"column {place} has values but no heading. {fix}", layout.lines_before)
-        if named.count(plain_heading(name)) > 1:
-            raise bad_file(path, f"the header names {name} twice. Rename one", layout.lines_before)
+            raise rows.bad_file(path, f"column {place} has values but no heading. {fix}", layout.lines_before)
+        if named.count(rows.plain_heading(name)) > 1:
+            raise rows.bad_file(path, f"the header names {name} twice. Rename one", layout.lines_before)
     return pa.schema((name, guess.type()) for name, guess in zip(layout.names, guesses, strict=True) if name)
 
 
 def _chunks(
     path: Path, format: Format, layout: Layout, places: Sequence[int], doubtful: Sequence[int] = ()
-) -> Generator[Chunk]:
+) -> Generator[rows.Chunk]:
     dialect, width = layout.dialect, len(layout.names)
     delimiter, quote, fits = dialect.delimiter, dialect.quote or "\n", dialect.exactly(width).fullmatch
     blank, keeps_all = f"{delimiter} \t", format.get("keep_empty_rows")
@@ -85,12 +74,12 @@ def _chunks(
                     lines.append(line)
                     texts.append(text)
                 except ValueError as error:
-                    bad.append(BadRow(line, text, str(error)))
-                if (size := size + len(text)) > BATCH_CHARACTERS or len(lines) + len(bad) == BATCH_ROWS:
+                    bad.append(rows.BadRow(line, text, str(error)))
+                if (size := size + len(text)) > rows.BATCH_CHARACTERS or len(lines) + len(bad) == rows.BATCH_ROWS:
                     break
             if not lines and not bad:
                 return
-            yield Chunk(_columns(regular, format, layout, places), lines, texts, bad)
+            yield rows.Chunk(_columns(regular, format, layout, places), lines, texts, bad)
 
 
 def _refuse_quoted_nothing(record: str, layout: Layout, places: Sequence[int]) -> None:

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from reconciler.model import limits
-from reconciler.storage.formulas import guards_formulas, unguarded
 from reconciler.storage.options import Format
 from reconciler.storage.rows import bad_file, plain_heading
-from reconciler.storage.text import open_text
+from reconciler.storage.text import guards_formulas, open_text, unguarded
 
 DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -145,7 +144,7 @@ def _naming(wanted: Sequence[str], all_wanted: bool, candidates: dict[str, list[
         fix = "Check the format's `delimiter` and `skip_rows`, or set `header: false` if the file has none"
         raise bad_file(path, f"no header names the columns {', '.join(wanted)}. {fix}")
     if missing and all_wanted:
-        raise bad_file(path, f"the header lacks {', '.join(missing)}. Mend it, or the columns expected", best.line)
+        raise bad_file(path, f"the header lacks {', '.join(missing)}. Fix it, or the columns expected", best.line)
     return delimiter, best
 
 

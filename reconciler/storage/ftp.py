@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode, timeout_of
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode, timeout_of
 
 ERRORS = (ftplib.Error, EOFError, UnicodeError)
 # LIST, since MLSD hides symbolic links on some servers and is missing on others.

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode, bad_settings, timeout_of
 
 Answer = TypeVar("Answer")
 

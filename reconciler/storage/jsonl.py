@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reconciler.model import limits
+from reconciler.storage.formats import TypeGuess
 from reconciler.storage.options import Format
 from reconciler.storage.rows import (
     BATCH_CHARACTERS,
@@ -24,7 +25,6 @@ from reconciler.storage.rows import (
     plain_heading,
 )
 from reconciler.storage.text import as_text, joined, open_text
-from reconciler.storage.type_inference import TypeGuess
 from reconciler.storage.values import matches
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode
 
 _WORTH_LINKING = 16 << 20  # bytes
 

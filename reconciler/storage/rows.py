@@ -54,7 +54,7 @@ def places_of(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[i
         ]
         if len(found) != 1:
             problem = "more than one column" if found else "no column"
-            raise bad_file(path, f"it has {problem} named {name}. Mend the file, or the columns that are expected")
+            raise bad_file(path, f"it has {problem} named {name}. Fix the file, or the columns that are expected")
         places.append(found[0])
     return places
 

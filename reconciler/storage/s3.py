@@ -12,8 +12,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 from s3transfer.exceptions import S3DownloadFailedError
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (Boto3Error, BotoCoreError, ClientError, ResponseParserError, S3DownloadFailedError, ValueError)
 _PROPERTIES = {"storage_class": "StorageClass", "server_side_encryption": "ServerSideEncryption", "acl": "ACL"}

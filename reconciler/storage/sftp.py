@@ -9,8 +9,8 @@ from pathlib import Path
 
 import paramiko
 
-from reconciler.connections.settings import ConnectionSettings
-from reconciler.storage.driver import Driver, StoreNode, bad_settings, timeout_of
+from reconciler.connections import ConnectionSettings
+from reconciler.storage.store import Driver, StoreNode, bad_settings, timeout_of
 
 ERRORS = (paramiko.SSHException, paramiko.SFTPError, EOFError, UnicodeError)
 _KEEPALIVE_SECONDS = 30  # a run may leave the session idle for long, while it works on a file

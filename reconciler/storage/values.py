@@ -43,7 +43,7 @@ Faults = dict[int, str]
 DATE = r"\d{4}-\d\d-\d\d"
 TIME = r"\d\d:\d\d:\d\d(\.\d{1,9})?"
 ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
-_UNFIT = "does not fit the type {} unchanged. Mend it, or change the column's type"
+_UNFIT = "does not fit the type {} unchanged. Fix it, or change the column's type"
 
 
 def column_formats(chunks: Iterator[Chunk], schema: pa.Schema, format: Format) -> list[Format]:
@@ -247,14 +247,14 @@ def _plain_text(column: pa.Array, type: pa.DataType, format: Format, delimiter: 
     pattern, read = _rules(type, format, delimiter, column)
     odd = pc.invert(matches(column, pattern)).fill_null(False)
     faults: Faults = {}
-    mended: list[str | None] = []
+    fixed: list[str | None] = []
     for row, cell in zip(_rows(odd), column.filter(odd).to_pylist(), strict=True):
         try:
-            mended.append(read(cell.strip()) if cell.strip() else None)
+            fixed.append(read(cell.strip()) if cell.strip() else None)
         except ValueError as error:
-            mended.append(None)
+            fixed.append(None)
             faults[row] = f"{error}{_option_for(cell, type)}"
-    return (pc.replace_with_mask(column, odd, pa.array(mended, pa.string())) if mended else column), faults
+    return (pc.replace_with_mask(column, odd, pa.array(fixed, pa.string())) if fixed else column), faults
 
 
 def _rules(

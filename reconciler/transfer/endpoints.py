@@ -15,7 +15,8 @@ from reconciler.expressions.steps import EMBEDDED
 from reconciler.model.operations import WorkFailed
 from reconciler.sessions.addresses import Address
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.storage import Store, format_for, open_store
+from reconciler.storage.options import format_for
+from reconciler.storage.store import Store, open_store
 
 
 class Endpoints(ExitStack):

@@ -5,8 +5,7 @@ from typing import Any
 
 from reconciler.model.connections import FolderEntry
 from reconciler.model.transfers import Entity, EntityPreview, Preview
-from reconciler.views.terminal import aligned, bold, dim, indented, paint, paragraphs, titled
-from reconciler.views.words import clipped, counted, printable
+from reconciler.views import terminal
 
 _MOST_PARTITIONS = 12
 _WIDEST_VALUE = 40
@@ -46,8 +45,11 @@ def preview_text(preview: Preview) -> str:
     head = [("Location", preview.location), ("Schedule", preview.schedule)]
     if preview.next:
         head += [("Next", f"{preview.next[0]:%a %Y-%m-%d %H:%M:%S} ({preview.timezone})")]
-    about = titled(f"{preview.id}, in {preview.env}", aligned((dim(label), paint(text)) for label, text in head))
-    return paragraphs(about, *map(_entity_text, preview.entities))
+    about = terminal.titled(
+        f"{preview.id}, in {preview.env}",
+        terminal.aligned((terminal.dim(label), terminal.paint(text)) for label, text in head),
+    )
+    return terminal.paragraphs(about, *map(_entity_text, preview.entities))
 
 
 def _entity_text(shown: EntityPreview) -> list[str]:
@@ -55,16 +57,21 @@ def _entity_text(shown: EntityPreview) -> list[str]:
     facts = [("From", f"{entity.table} ({entity.level})"), ("To", shown.location), ("Loads", loads_words(entity))]
     facts += [("Files", f"{entity.format['type']}, {entity.merge}")] if entity.format else []
     facts += [("Masked", ", ".join(f"{name} ({mask.name})" for name, mask in shown.masks.items()) or "nothing")]
-    partitions = aligned(([_cell(each.load), f"{each.rows:,}"] for each in newest), [entity.load_column, "rows"])
+    partitions = terminal.aligned(
+        ([_cell(each.load), f"{each.rows:,}"] for each in newest), [entity.load_column, "rows"]
+    )
     earlier = len(shown.partitions) - len(newest)
     lines = [
-        *aligned((dim(label), paint(text)) for label, text in facts),
-        *titled(f"Partitions, after {earlier:,} others" if earlier else "Partitions", partitions if newest else []),
-        *titled(
-            "Sample", aligned((list(map(_cell, row)) for row in shown.sample), shown.columns) if shown.sample else []
+        *terminal.aligned((terminal.dim(label), terminal.paint(text)) for label, text in facts),
+        *terminal.titled(
+            f"Partitions, after {earlier:,} others" if earlier else "Partitions", partitions if newest else []
+        ),
+        *terminal.titled(
+            "Sample",
+            terminal.aligned((list(map(_cell, row)) for row in shown.sample), shown.columns) if shown.sample else [],
         ),
     ]
-    return [f"{bold(entity.name)}: {counted(shown.rows, 'row')}", *indented(lines)]
+    return [f"{terminal.bold(entity.name)}: {terminal.counted(shown.rows, 'row')}", *terminal.indented(lines)]
 
 
 def loads_words(entity: Entity) -> str:
@@ -75,8 +82,8 @@ def loads_words(entity: Entity) -> str:
 
 def _cell(value: str | None) -> str:
     if value is None:
-        return dim("NULL")
-    return paint(clipped(value, _WIDEST_VALUE))
+        return terminal.dim("NULL")
+    return terminal.paint(terminal.clipped(value, _WIDEST_VALUE))
 
 
 def folder_json(location: str, entries: Sequence[FolderEntry]) -> dict[str, Any]:
@@ -89,4 +96,4 @@ def folder_text(location: str, entries: Sequence[FolderEntry]) -> str:
     folders = [f"{'':{width}}  {entry.name}/" for entry in entries if entry.is_folder]
     files = [f"{f'{entry.size:,} bytes':>{width}}  {entry.name}" for entry in entries if not entry.is_folder]
     lines = [f"  {line}" for line in folders + files or ["Nothing is there."]]
-    return "\n".join(map(printable, [location, *lines]))
+    return "\n".join(map(terminal.printable, [location, *lines]))

@@ -1,4 +1,4 @@
-"""Findings for a terminal, for scripts, and as the annotations that CI puts on a line."""
+"""Findings for a terminal, for scripts and as CI annotations, and the report of `reconcile doctor`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,9 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import Any
 
-from reconciler.model.diagnostics import Finding
+from reconciler.model.diagnostics import Diagnosis, Finding
 from reconciler.model.objects import CONFIG_FILE
-from reconciler.views.terminal import bold, dim, hanging, toned
-from reconciler.views.words import counted, printable, printable_lines
+from reconciler.views import terminal
 
 
 def findings_text(findings: Iterable[Finding]) -> str:
@@ -19,10 +18,10 @@ def findings_text(findings: Iterable[Finding]) -> str:
 def findings_lines(findings: Iterable[Finding]) -> list[str]:
     lines = []
     for finding in findings:
-        where = f"{bold(place)}: " if (place := place_of(finding)) else ""
-        lines.append(where + toned(finding.severity, f"{finding.severity} [{finding.code}]"))
-        lines += hanging("  ", finding.message)
-        lines += hanging(f"  {dim('fix:')} ", finding.fix) if finding.fix else ()
+        where = f"{terminal.bold(place)}: " if (place := place_of(finding)) else ""
+        lines.append(where + terminal.toned(finding.severity, f"{finding.severity} [{finding.code}]"))
+        lines += terminal.hanging("  ", finding.message)
+        lines += terminal.hanging(f"  {terminal.dim('fix:')} ", finding.fix) if finding.fix else ()
     return lines
 
 
@@ -35,7 +34,7 @@ def place_of(finding: Finding) -> str:
 def tally(findings: Sequence[Finding]) -> str:
     """Return a count such as `2 errors and 1 warning`, or nothing."""
     counts = Counter(finding.severity for finding in findings)
-    return " and ".join(counted(count, severity) for severity, count in sorted(counts.items()))
+    return " and ".join(terminal.counted(count, severity) for severity, count in sorted(counts.items()))
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
@@ -72,11 +71,11 @@ def annotations_gitlab(findings: Iterable[Finding], prefix: str) -> list[dict[st
 
 
 def _description(finding: Finding) -> str:
-    return "\n".join(printable_lines(finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")))
+    return "\n".join(terminal.printable_lines(finding.message + (f"\nfix: {finding.fix}" if finding.fix else "")))
 
 
 def _path(prefix: str, file: str) -> str:
-    return printable(str(PurePosixPath(prefix, file)))
+    return terminal.printable(str(PurePosixPath(prefix, file)))
 
 
 def _data(text: str) -> str:
@@ -85,3 +84,16 @@ def _data(text: str) -> str:
 
 def _property(text: str) -> str:
     return _data(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def doctor_text(found: Sequence[Diagnosis]) -> str:
+    rows = [
+        (
+            [terminal.toned(each.status), terminal.paint(each.subject)],
+            each.message + (f"\nfix: {each.fix}" if each.fix else ""),
+        )
+        for each in found
+    ]
+    counts = Counter(each.status for each in found)
+    total = f"Doctor: {counts['passed']} passed, {counts['failed']} failed, {counts['unknown']} to check by hand."
+    return terminal.paragraphs(terminal.with_messages(rows), [total])

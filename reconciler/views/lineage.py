@@ -7,8 +7,7 @@ from typing import Any
 from reconciler.model.plans import LineageEdge
 from reconciler.planning.lineage import Lineage, LineageNode, Walk, source, target
 from reconciler.views.markdown_text import mermaid_label
-from reconciler.views.terminal import bold, dim, paint, paragraphs, titled, toned
-from reconciler.views.words import listed
+from reconciler.views.terminal import bold, dim, listed, paint, paragraphs, titled, toned
 
 _DEEPEST = 20  # levels; a deeper branch starts again at the margin
 _EVENT_SCHEMA = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/JobEvent"

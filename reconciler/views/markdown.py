@@ -10,26 +10,10 @@ from functools import cache
 
 from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Approval, Change, ObjectReason, Plan
-from reconciler.views.diffs import DiffLine, diff_lines
+from reconciler.views import diffs
+from reconciler.views import markdown_text as md
 from reconciler.views.findings import place_of
-from reconciler.views.markdown_text import (
-    GAP,
-    FittedText,
-    PagePart,
-    code,
-    fenced_line,
-    fixed,
-    fold,
-    html_code,
-    listing,
-    mermaid_label,
-    page,
-    prose,
-    row,
-    stacked,
-)
-from reconciler.views.plan_words import affected_words, approval_words, notes, plan_summary, quota_words, reason_words
-from reconciler.views.words import SIGNS, read_commits_words
+from reconciler.views.terminal import SIGNS, read_commits_words
 
 _SIZES = (30, 15, 6)  # of objects, tried in turn
 _LINKS_PER_OBJECT = 3
@@ -48,7 +32,7 @@ _CUT = "_Shortened to fit. Run `reconcile plan` for the whole plan._"
 _DIFF_SIGNS = {"~": "!", "@": "#"}  # those that forges colour in a `diff` block
 
 
-def graph(plan: Plan) -> PagePart:
+def graph(plan: Plan) -> md.PagePart:
     types = {change.edit.id: change.edit.type for change in plan.changes}
     ids = _nearest_first(plan)
 
@@ -57,18 +41,18 @@ def graph(plan: Plan) -> PagePart:
         links = [(names[a], names[b]) for a, b in plan.links if a in names and b in names][: size * _LINKS_PER_OBJECT]
         classes = {id: types.get(id, "affected") for id in names}
         lines = [
-            *(f"{name}[{mermaid_label(id)}]:::{classes[id]}" for id, name in names.items()),
+            *(f"{name}[{md.mermaid_label(id)}]:::{classes[id]}" for id, name in names.items()),
             *(f"{above} --> {below}" for above, below in links),
             *(f"classDef {name} {style}" for name, style in _STYLES.items() if name in classes.values()),
         ]
         cut = f" Drawn: {len(names)} of {len(ids):,} objects and {len(links)} of {len(plan.links):,} links."
         legend = _LEGEND + (cut if len(links) < len(plan.links) else "")
-        return "\n  ".join(["```mermaid\nflowchart LR", *lines]) + f"\n```{GAP}_{legend}_"
+        return "\n  ".join(["```mermaid\nflowchart LR", *lines]) + f"\n```{md.GAP}_{legend}_"
 
     drawings = [drawn(size) for size in _SIZES] if ids else [""]
 
-    def fit(room: int) -> FittedText:
-        return next((FittedText(text) for text in drawings if len(text) <= room), FittedText("", False))
+    def fit(room: int) -> md.FittedText:
+        return next((md.FittedText(text) for text in drawings if len(text) <= room), md.FittedText("", False))
 
     return fit
 
@@ -96,87 +80,87 @@ def plan_markdown(plan: Plan, limit: int = COMMENT_LIMIT) -> str:
         _folds(plan.changes),
         _provenance(plan),
     ]
-    title = f"### {'❌' if plan.blocked else '✅'} {plan_summary(plan)}"
-    return page(title, findings_part(plan.findings, "error"), stacked(rest), _CUT, limit)
+    title = f"### {'❌' if plan.blocked else '✅'} {diffs.plan_summary(plan)}"
+    return md.page(title, findings_part(plan.findings, "error"), md.stacked(rest), _CUT, limit)
 
 
 def release_body(plan: Plan, name: str, remarks: str, limit: int = COMMENT_LIMIT) -> str:
     said = [piece for line in remarks.strip().splitlines() for piece in _SCREENFUL.findall(line) or [""]]
     opening = [
-        fixed(f"Release {code(name)}. Merging publishes these objects, once it is approved."),
-        listing("**Remarks**\n", said, lambda line: f"> {prose(line)}".rstrip(), "line"),
+        md.fixed(f"Release {md.code(name)}. Merging publishes these objects, once it is approved."),
+        md.listing("**Remarks**\n", said, lambda line: f"> {md.prose(line)}".rstrip(), "line"),
     ]
     rest = [*(findings_part(plan.findings, kind) for kind in ("error", "warning")), *_overview(plan), _provenance(plan)]
-    return page(f"### {plan_summary(plan)}", stacked(opening), stacked(rest), _CUT, limit)
+    return md.page(f"### {diffs.plan_summary(plan)}", md.stacked(opening), md.stacked(rest), _CUT, limit)
 
 
-def findings_part(findings: Sequence[Finding], severity: str) -> PagePart:
+def findings_part(findings: Sequence[Finding], severity: str) -> md.PagePart:
     chosen = [finding for finding in findings if finding.severity == severity]
-    return listing(f"#### {severity.capitalize()}s\n", chosen, _finding, severity)
+    return md.listing(f"#### {severity.capitalize()}s\n", chosen, _finding, severity)
 
 
 def table_head(title: str, *headings: str) -> str:
-    return f"#### {title}{GAP}{row(*headings)}\n{row(*['---'] * len(headings))}"
+    return f"#### {title}{md.GAP}{md.row(*headings)}\n{md.row(*['---'] * len(headings))}"
 
 
 def _finding(finding: Finding) -> str:
-    where = f" in {code(place)}" if (place := place_of(finding)) else ""
-    fix = f"  \n  **Fix:** {prose(finding.fix)}" if finding.fix else ""
-    return f"- {code(finding.code)}{where}: {prose(finding.message)}{fix}"
+    where = f" in {md.code(place)}" if (place := place_of(finding)) else ""
+    fix = f"  \n  **Fix:** {md.prose(finding.fix)}" if finding.fix else ""
+    return f"- {md.code(finding.code)}{where}: {md.prose(finding.message)}{fix}"
 
 
-def _overview(plan: Plan) -> list[PagePart]:
+def _overview(plan: Plan) -> list[md.PagePart]:
     head = table_head("Changes, in publish order", "Wave", "Object", "Kind", "Change", "Impact", "Why", "Affects")
-    quota = quota_words(plan.quota) if plan.changes else ""
+    quota = diffs.quota_words(plan.quota) if plan.changes else ""
     return [
-        listing(head, plan.changes, _change_row, "change"),
-        listing("#### Refreshed: not edited, but published again\n", plan.refreshed, _remark, "refreshed object"),
-        listing("#### Left out\n", plan.left_out, _remark, "object"),
-        listing("#### Approvals needed\n", plan.approvals, _approval, "approval"),
-        fixed(quota and f"**Quota:** {quota}."),
+        md.listing(head, plan.changes, _change_row, "change"),
+        md.listing("#### Refreshed: not edited, but published again\n", plan.refreshed, _remark, "refreshed object"),
+        md.listing("#### Left out\n", plan.left_out, _remark, "object"),
+        md.listing("#### Approvals needed\n", plan.approvals, _approval, "approval"),
+        md.fixed(quota and f"**Quota:** {quota}."),
     ]
 
 
 def _change_row(change: Change) -> str:
     edit = change.edit
-    return row(
+    return md.row(
         str(change.wave),
-        code(edit.id),
-        prose(edit.latest.kind),
+        md.code(edit.id),
+        md.prose(edit.latest.kind),
         f"{SIGNS[edit.type]} {edit.type}",
         f"**{change.impact}**" if change.impact in ("breaking", "unknown") else change.impact,
-        prose(reason_words(change)),
+        md.prose(diffs.reason_words(change)),
         f"{len(change.affects):,}" if change.affects else "",
     )
 
 
 def _remark(remark: ObjectReason) -> str:
-    return f"- {code(remark.id)}: {prose(remark.why)}"
+    return f"- {md.code(remark.id)}: {md.prose(remark.why)}"
 
 
 def _approval(approval: Approval) -> str:
-    return f"- {code(approval.scope)}: {prose(approval_words(approval))}"
+    return f"- {md.code(approval.scope)}: {md.prose(diffs.approval_words(approval))}"
 
 
-def _provenance(plan: Plan) -> PagePart:
-    read = prose(read_commits_words(plan.readings))
-    return fixed(f"{read} The plan's digest is {code(plan.digest)}.".strip() if plan.changes else read)
+def _provenance(plan: Plan) -> md.PagePart:
+    read = md.prose(read_commits_words(plan.readings))
+    return md.fixed(f"{read} The plan's digest is {md.code(plan.digest)}.".strip() if plan.changes else read)
 
 
-def _folds(changes: Sequence[Change]) -> PagePart:
+def _folds(changes: Sequence[Change]) -> md.PagePart:
     fold_at = cache(lambda index: _fold(changes[index]))
 
-    def first(count: int, room: int) -> FittedText:
+    def first(count: int, room: int) -> md.FittedText:
         left = len(changes) - count
-        note = f"{GAP}_… and the details of {left:,} more, not shown._" if left else ""
-        fitted = stacked([fold_at(index) for index in range(count)])(max(room - len(note), 0))
-        return FittedText(fitted.text and fitted.text + note, fitted.whole and not left)
+        note = f"{md.GAP}_… and the details of {left:,} more, not shown._" if left else ""
+        fitted = md.stacked([fold_at(index) for index in range(count)])(max(room - len(note), 0))
+        return md.FittedText(fitted.text and fitted.text + note, fitted.whole and not left)
 
-    def fit(room: int) -> FittedText:
+    def fit(room: int) -> md.FittedText:
         count, spent = 0, 0
         while count < len(changes):
-            spent += min(len(fold_at(count)(room).text) + len(GAP), _LEAST_PER_FOLD)
-            if count and spent > room + len(GAP):
+            spent += min(len(fold_at(count)(room).text) + len(md.GAP), _LEAST_PER_FOLD)
+            if count and spent > room + len(md.GAP):
                 break
             count += 1
         return first(count, room)
@@ -184,22 +168,28 @@ def _folds(changes: Sequence[Change]) -> PagePart:
     return fit
 
 
-def _fold(change: Change) -> PagePart:
+def _fold(change: Change) -> md.PagePart:
     edit = change.edit
-    facts = [f"{'was in' if edit.type == 'delete' else 'in'} {code(edit.latest.file)}", *map(prose, notes(change))]
-    affects = [affected_words(affected) for affected in change.affects[:_MOST_AFFECTED]]
+    facts = [
+        f"{'was in' if edit.type == 'delete' else 'in'} {md.code(edit.latest.file)}",
+        *map(md.prose, diffs.notes(change)),
+    ]
+    affects = [diffs.affected_words(affected) for affected in change.affects[:_MOST_AFFECTED]]
     more = len(change.affects) - len(affects)
-    facts += [f"affects {prose(words)}" for words in affects] + [f"affects {more:,} more"] * (more > 0)
-    lines = [piece for line in diff_lines(change) for piece in _wrapped(line)]
-    inside = stacked(
-        [listing("```diff", lines, str, "line", close="\n```"), listing("", facts, lambda fact: f"- {fact}", "note")]
+    facts += [f"affects {md.prose(words)}" for words in affects] + [f"affects {more:,} more"] * (more > 0)
+    lines = [piece for line in diffs.diff_lines(change) for piece in _wrapped(line)]
+    inside = md.stacked(
+        [
+            md.listing("```diff", lines, str, "line", close="\n```"),
+            md.listing("", facts, lambda fact: f"- {fact}", "note"),
+        ]
     )
-    return fold(f"{SIGNS[edit.type]} {html_code(edit.id)}: {edit.type}, {change.impact}", inside)
+    return md.fold(f"{SIGNS[edit.type]} {md.html_code(edit.id)}: {edit.type}, {change.impact}", inside)
 
 
-def _wrapped(line: DiffLine) -> list[str]:
+def _wrapped(line: diffs.DiffLine) -> list[str]:
     sign = _DIFF_SIGNS.get(line.sign, line.sign)
-    return [fenced_line(sign, piece) for piece in _SCREENFUL.findall(line.text) or [""]]
+    return [md.fenced_line(sign, piece) for piece in _SCREENFUL.findall(line.text) or [""]]
 
 
 def backport_body(taken: Sequence[str], kept: Sequence[str], limit: int = COMMENT_LIMIT) -> str:
@@ -212,6 +202,6 @@ def dismissal_body(dismissed: Sequence[str], restored: Sequence[str], limit: int
 
 def _two_lists(heading: str, lists: dict[str, Sequence[str]], limit: int) -> str:
     first, second = (
-        listing(f"#### {title}\n", ids, lambda id: f"- {code(id)}", "object") for title, ids in lists.items()
+        md.listing(f"#### {title}\n", ids, lambda id: f"- {md.code(id)}", "object") for title, ids in lists.items()
     )
-    return page(f"### {heading}", first, second, "_Shortened to fit._", limit)
+    return md.page(f"### {heading}", first, second, "_Shortened to fit._", limit)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from reconciler.views.words import clipped, printable
+from reconciler.views.terminal import clipped, printable
 
 _LONGEST_NAME = 200
 _LONGEST_PROSE = 1500

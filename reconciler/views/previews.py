@@ -8,8 +8,7 @@ from reconciler.expressions.cron import parse_cron
 from reconciler.kinds.protocol import RunContext
 from reconciler.model.objects import Object
 from reconciler.model.work import Job, Timing
-from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, titled
-from reconciler.views.words import printable_lines
+from reconciler.views.terminal import aligned, bold, dim, paint, paragraphs, printable_lines, titled
 
 BY_HAND = "by hand only"
 _STATES = {"paused": "It is paused, so no run starts.", "dry-run": "It is a dry run: each succeeds without running."}

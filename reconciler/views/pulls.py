@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reconciler.model.pulls import PullRequest
-from reconciler.views.terminal import aligned, bold, dim, paint, toned
-from reconciler.views.words import clipped, printable
+from reconciler.model.plans import PullRequest
+from reconciler.views.terminal import aligned, bold, clipped, dim, paint, printable, toned
 
 
 def pull_json(pull: PullRequest) -> dict[str, Any]:

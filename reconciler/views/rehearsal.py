@@ -5,24 +5,26 @@ from typing import Any
 
 import msgspec
 
-from reconciler.model.rehearsals import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
+from reconciler.model.results import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
+from reconciler.views import markdown_text as md
 from reconciler.views.markdown import COMMENT_LIMIT, table_head
-from reconciler.views.markdown_text import (
-    FittedText,
-    PagePart,
-    code,
-    fenced_line,
-    fixed,
-    fold,
-    html_code,
-    listing,
-    page,
-    prose,
-    row,
-    stacked,
+from reconciler.views.markdown_text import row
+from reconciler.views.terminal import (
+    aligned,
+    bold,
+    clipped,
+    counted,
+    dim,
+    hanging,
+    indented,
+    listed,
+    paint,
+    paragraphs,
+    printable,
+    short_time,
+    titled,
+    toned,
 )
-from reconciler.views.terminal import aligned, bold, dim, hanging, indented, paint, paragraphs, titled, toned
-from reconciler.views.words import clipped, counted, listed, printable, short_time
 
 _SIGNS = {"new": "+", "added": "+", "changed": "~", "removed": "-", "dropped": "-", "same": "="}
 _BLOCKED = "The plan is blocked, so this may not be what goes live. `reconcile plan` says why."
@@ -58,46 +60,46 @@ def _table_lines(table: TableChange) -> list[str]:
 
 
 def rehearsal_markdown(rehearsal: Rehearsal, limit: int = COMMENT_LIMIT) -> str:
-    def unbuilt(title: str, all: tuple[UnbuiltObject, ...]) -> PagePart:
-        return listing(f"#### {title}\n", all, lambda each: f"- {code(each.id)}: {prose(each.why)}", "object")
+    def unbuilt(title: str, all: tuple[UnbuiltObject, ...]) -> md.PagePart:
+        return md.listing(f"#### {title}\n", all, lambda each: f"- {md.code(each.id)}: {md.prose(each.why)}", "object")
 
     tables = sorted(rehearsal.tables, key=lambda table: table.change == "same")
     head = table_head("Rows, by table", "Table", "Before", "After", "Added", "Removed", "Changed")
     rest = [
-        listing(head, tables, _table_row, "table"),
+        md.listing(head, tables, _table_row, "table"),
         _folds([table for table in tables if table.samples or any(_remarks(table))]),
         unbuilt("Not rehearsed", rehearsal.skipped),
-        fixed(_BLOCKED * rehearsal.blocked),
-        fixed(_method(rehearsal)),
+        md.fixed(_BLOCKED * rehearsal.blocked),
+        md.fixed(_method(rehearsal)),
     ]
     title = f"### {'❌' if rehearsal.has_failed else '🔍'} {_summary(rehearsal)}"
-    return page(title, unbuilt("Failed", rehearsal.failed), stacked(rest), _CUT, limit)
+    return md.page(title, unbuilt("Failed", rehearsal.failed), md.stacked(rest), _CUT, limit)
 
 
 def _table_row(table: TableChange) -> str:
     counts = (table.rows_before, table.rows_after, table.added, table.removed, table.changed)
     remark = f" ({table.change})" if table.change in ("new", "dropped") else ""
-    return row(code(table.table) + remark, *(f"{count:,}" for count in counts))
+    return row(md.code(table.table) + remark, *(f"{count:,}" for count in counts))
 
 
-def _folds(tables: list[TableChange]) -> PagePart:
-    shown = stacked([_fold(table) for table in tables[:_MOST_FOLDS]])
+def _folds(tables: list[TableChange]) -> md.PagePart:
+    shown = md.stacked([_fold(table) for table in tables[:_MOST_FOLDS]])
 
-    def fit(room: int) -> FittedText:
+    def fit(room: int) -> md.FittedText:
         fitted = shown(room)
-        return FittedText(fitted.text, fitted.whole and len(tables) <= _MOST_FOLDS)
+        return md.FittedText(fitted.text, fitted.whole and len(tables) <= _MOST_FOLDS)
 
     return fit
 
 
-def _fold(table: TableChange) -> PagePart:
-    inside = stacked(
+def _fold(table: TableChange) -> md.PagePart:
+    inside = md.stacked(
         [
-            listing("", list(_remarks(table)), lambda remark: f"- {prose(remark)}", "note"),
-            listing("```diff", table.samples, _sample_line, "sample", close="\n```"),
+            md.listing("", list(_remarks(table)), lambda remark: f"- {md.prose(remark)}", "note"),
+            md.listing("```diff", table.samples, _sample_line, "sample", close="\n```"),
         ]
     )
-    return fold(f"{html_code(table.table)}: {_totals(table)}", inside)
+    return md.fold(f"{md.html_code(table.table)}: {_totals(table)}", inside)
 
 
 def _sample_line(sample: Sample) -> str:
@@ -105,7 +107,7 @@ def _sample_line(sample: Sample) -> str:
     names = [*names[:1], *sorted(names[1:], key=lambda name: name not in sample.columns)]  # a long line is cut
     cells = ", ".join(f"{name}: {_cell(sample, name)}" for name in names)
     sign = "!" if sample.change == "changed" else _SIGNS[sample.change]
-    return fenced_line(sign, clipped(printable(cells), _LONGEST_LINE))
+    return md.fenced_line(sign, clipped(printable(cells), _LONGEST_LINE))
 
 
 def _cell(sample: Sample, name: str) -> str:

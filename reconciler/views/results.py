@@ -9,17 +9,21 @@ from reconciler.views.runs import run_json, run_lines
 from reconciler.views.terminal import (
     aligned,
     bold,
+    by_count,
+    counted,
     dim,
     hanging,
     indented,
+    listed,
     paint,
     paragraphs,
+    printable_lines,
+    short_time,
     sign,
     titled,
     toned,
     with_messages,
 )
-from reconciler.views.words import by_count, counted, listed, printable_lines, short_time
 
 _HISTORY = ("AT (UTC)", "OBJECT", "KIND", "VERSION", "CHANGE", "STATUS", "RELEASE", "PUBLISHER", "APPROVERS")
 _RETRY = "What failed or was cancelled is retried by the next `reconcile apply`, or by `reconcile republish ID`."
@@ -171,7 +175,7 @@ def drift_text(drifted: Sequence[Drifted]) -> str:
     if any(each.drift.repairable and not each.repaired for each in drifted):
         total += " `reconcile apply --repair` restores those that are repairable."
     if any(not each.drift.repairable for each in drifted):
-        total += " Mend the rest in the database, or release a definition that matches it."
+        total += " Fix the rest in the database, or release a definition that matches it."
     return "\n".join([*aligned(rows, ("OBJECT", "TABLE", "DIFFERENCE", "STATE")), "", total])
 
 

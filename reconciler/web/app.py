@@ -19,12 +19,12 @@ from werkzeug.exceptions import HTTPException
 
 from reconciler.git.sharded_map import DamagedData
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.views import plan_words, words
+from reconciler.views import diffs, terminal
 from reconciler.views.exports import loads_words
-from reconciler.views.words import printable
+from reconciler.views.terminal import printable
 from reconciler.web import request_context
 from reconciler.web.guards import FORM_SECRET, Access, public_arguments
-from reconciler.web.pages import exports, history, objects, overview, pending, releases, schedules, tracing
+from reconciler.web.pages import exports, history, objects, overview, pending, releases, schedules
 from reconciler.web.repo_cache import RepoCache
 
 _LONGEST_COLOURED = 50_000  # characters
@@ -82,8 +82,8 @@ def file_size(size: int) -> str:
 
 _FILTERS = (
     *(code, prose, quoted, web_address, duration, file_size),
-    *(plan_words.reason_words, plan_words.approval_words, plan_words.notes),
-    *(words.counted, words.clipped, words.listed, loads_words),
+    *(diffs.reason_words, diffs.approval_words, diffs.notes),
+    *(terminal.counted, terminal.clipped, terminal.listed, loads_words),
 )
 _HTTP_PROBLEMS = {
     404: CannotRun("the console has no page at this address"),
@@ -101,7 +101,7 @@ def create_app(root: Path, access: Access, *, warm: bool = False) -> Flask:
     app.before_request(access.refusal)
     app.after_request(access.secured)
     app.teardown_request(request_context.release_cache)
-    for pages in (pending, releases, history, objects, tracing, schedules, exports, overview):
+    for pages in (pending, releases, history, objects, schedules, exports, overview):
         app.register_blueprint(pages.blueprint)
     app.add_url_rule("/stamp", view_func=_stamp)
     for failure in (CannotRun, OSError, HTTPException):
@@ -133,7 +133,7 @@ def _set_up_templates(app: Flask, access: Access) -> None:
         why_no_pulls=request_context.why_no_pulls,
         form_secret=(FORM_SECRET, access.form_secret),
         frame=_frame,
-        totals=plan_words.totals,
+        totals=diffs.totals,
     )
 
 

@@ -29,24 +29,22 @@ class LineageGraph(NamedTuple):
     opaque: list[str]
 
 
-def lineage_graph(
-    snapshot: RepoState, id: str, column: str, opened: Collection[str], links: Links
-) -> LineageGraph | None:
+def lineage_graph(state: RepoState, id: str, column: str, opened: Collection[str], links: Links) -> LineageGraph | None:
     """Draw an object's lineage, or only one `column`'s. None means that it neither writes nor reads a table."""
-    facts = facts_in(snapshot, id)
+    facts = facts_in(state, id)
     own = [LineageNode.at(key) for key in facts.without_aliases() if key.startswith(TABLE)][:_PER_STEP]
     read = [LineageNode.at(key) for key, need in facts.needs.items() if key.startswith(TABLE) and need.flows][
         :_PER_STEP
     ]
     if not (own or read):
         return None
-    traced = [table._replace(column=column) for table in own if column in columns_of(snapshot, table.key)]
+    traced = [table._replace(column=column) for table in own if column in columns_of(state, table.key)]
     starts = traced or own or read
     near, edges, beyond, opaque = dict.fromkeys(starts), set[LineageEdge](), dict[LineageNode, int](), set[str]()
     for is_up in (True, False) if own else (True,):
         step: Sequence[LineageNode] = starts
         for depth in range(_DEPTH + bool(traced) + 1):
-            found = lineage_of(snapshot, step, up=is_up, down=not is_up, most=len(step))
+            found = lineage_of(state, step, up=is_up, down=not is_up, most=len(step))
             far_end, walk = (source, found.up) if is_up else (target, found.down)
             onward = sorted((edge for each in (walk or {}).values() for edge in each), key=lambda edge: edge.indirect)
             fresh = [node for node in dict.fromkeys(map(far_end, onward)) if node not in near]
@@ -60,16 +58,16 @@ def lineage_graph(
     tables = list(dict.fromkeys(node.whole for node in near))
     if traced:
         rows = {table: [node.column for node in near if node.whole == table and node.column] for table in tables}
-        rows |= {table.whole: list(columns_of(snapshot, table.key)) for table in traced}
+        rows |= {table.whole: list(columns_of(state, table.key)) for table in traced}
     else:
-        rows = {table: list(columns_of(snapshot, table.key)) for table in tables if _name(table) in opened}
-        edges = {edge for edge in with_columns(snapshot, edges) if not edge.indirect}
+        rows = {table: list(columns_of(state, table.key)) for table in tables if _name(table) in opened}
+        edges = {edge for edge in with_columns(state, edges) if not edge.indirect}
     drawn = _links(edges, rows, "lit" if traced else "")
     drawn += [] if own else [Link(_name(table), id) for table in read]
     columns = columns_for([*map(_name, tables), *([] if own else [id])], drawn)
 
     def box(table: LineageNode) -> Box:
-        name, speaker, provision = _name(table), provider_of(snapshot, table.key), provision_of(snapshot, table.key)
+        name, speaker, provision = _name(table), provider_of(state, table.key), provision_of(state, table.key)
         owner, types = id if table in own else speaker and speaker[0], provision.types() if provision else {}
         listed = [
             BoxRow(
@@ -80,13 +78,13 @@ def lineage_graph(
         if len(listed) > _MOST_ROWS:
             listed.sort(key=lambda row: not row.is_lit)
             listed[_MOST_ROWS:] = [BoxRow(f"and {len(listed) - _MOST_ROWS:,} more")]
-        place, title = _split(snapshot, table)
-        can_open = not traced and columns_of(snapshot, table.key)
+        place, title = _split(state, table)
+        can_open = not traced and columns_of(state, table.key)
         return Box(
             name,
             columns[name],
             title,
-            f"{place} · {facts_in(snapshot, owner).kind if owner else 'not declared'}",
+            f"{place} · {facts_in(state, owner).kind if owner else 'not declared'}",
             "subject" if table in own else "" if owner else "affected",
             links.to_object(owner) if owner else "",
             listed,
@@ -101,9 +99,9 @@ def lineage_graph(
     return LineageGraph(lay_out(boxes, drawn), list(map(_name, tables)), any(beyond.values()), sorted(opaque))
 
 
-def _split(snapshot: RepoState, table: LineageNode) -> tuple[str, str]:
+def _split(state: RepoState, table: LineageNode) -> tuple[str, str]:
     """Return a table's schema and name, or a file's store and path."""
-    connection = snapshot.object(connection_key(table.connection))
+    connection = state.object(connection_key(table.connection))
     if connection and connection.spec.get("type") in STORE_TYPES:
         return table.connection, table.table
     schema, _, name = table.table.rpartition(".")

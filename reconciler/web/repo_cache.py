@@ -16,12 +16,11 @@ from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE, short_hash
-from reconciler.model.plans import Pending, Plan
-from reconciler.model.pulls import PullRequest, Verdict
+from reconciler.model.plans import Pending, Plan, PullRequest, Verdict
 from reconciler.model.repo_state import downstream, upstream
-from reconciler.releasing.filters import repo_zone
+from reconciler.releasing.pending import repo_zone
 from reconciler.releasing.plan import PendingPlanner, PlanOptions
-from reconciler.releasing.reviewing import UnderReview, under_review
+from reconciler.releasing.pull_plan import UnderReview, under_review
 from reconciler.web.ledger_view import LedgerView
 
 _FETCH_SECONDS = 15
@@ -74,12 +73,12 @@ class Branches:
 
     @cached_property
     def forge_settings(self) -> dict[str, Any]:
-        approved = self.planner.standing.policy.config if self.planner else {}
+        approved = self.planner.status.policy.config if self.planner else {}
         return dict((approved or self.workspace.config)["forge"])
 
     @cached_property
     def login(self) -> str | None:
-        return self.planner.standing.forge.whoami() if self.planner else None
+        return self.planner.status.forge.whoami() if self.planner else None
 
     def edit_url(self, file: str, *, on_dev: bool = True) -> str | None:
         workspace = self.workspace
@@ -89,8 +88,8 @@ class Branches:
         except CannotRun:
             return None  # the pages that need the forge say what is wrong with its address
 
-    def preview(self, wish: PlanOptions, *, with_reach: bool) -> PlanPreview:
-        return self._previews(wish, with_reach, _minute())
+    def preview(self, options: PlanOptions, *, with_reach: bool) -> PlanPreview:
+        return self._previews(options, with_reach, _minute())
 
     def review(self, pull: PullRequest, verdicts: tuple[Verdict, ...]) -> UnderReview:
         return self._reviews(pull, verdicts, _minute())
@@ -98,9 +97,9 @@ class Branches:
     def _review(self, pull: PullRequest, *_: object) -> UnderReview:
         return under_review(self.workspace, pull, self.prod)
 
-    def _preview(self, wish: PlanOptions, with_reach: bool, *_: object) -> PlanPreview:
+    def _preview(self, options: PlanOptions, with_reach: bool, *_: object) -> PlanPreview:
         assert self.planner
-        plan, decision = self.planner.plan(wish, with_reach=with_reach)
+        plan, decision = self.planner.plan(options, with_reach=with_reach)
         missing = {other for id in decision.edits for other in decision.requires[id]} - decision.edits.keys()
         return PlanPreview(
             plan, {"required": sorted(missing), "optional": sorted(decision.choice.stale.keys() - missing)}
@@ -225,7 +224,7 @@ def _preparations(moment: CachedRepo) -> Iterator[object]:
         yield branches.planner.prospect()
     # A change near the top of a warehouse reaches much of it, and reading that is most of its plan's time.
     if branches.prod and ledger_view and len(ids := sorted(ledger_view.live_ids)) <= _MOST_PRELOADED:
-        snapshot = branches.prod.snapshot
+        state = branches.prod.state
         for start in range(0, len(ids), _PER_STEP):
-            snapshot.preload(some := ids[start : start + _PER_STEP])
-            yield [(*upstream(snapshot, id), *downstream(snapshot, id)) for id in some]
+            state.preload(some := ids[start : start + _PER_STEP])
+            yield [(*upstream(state, id), *downstream(state, id)) for id in some]

@@ -14,7 +14,7 @@ from werkzeug.datastructures import MultiDict
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.planning.selectors import Filters
-from reconciler.releasing.filters import read_filters
+from reconciler.releasing.pending import read_filters
 from reconciler.web.guards import Access, public_arguments
 from reconciler.web.ledger_view import LedgerView
 from reconciler.web.repo_cache import CachedRepo, RepoCache

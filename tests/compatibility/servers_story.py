@@ -44,7 +44,7 @@ def streams_logic(folder):
         definitions[f"from_{type}"] = stream(*tables, name=type, source=type)
     with closing((workspace := Workspace(Team.start(folder, bootstrap=False, **definitions).path)).git):
         tasks = DevTasks(workspace, working_state(workspace))
-        streams = (tasks.snapshot.object(f"default/{type}") for type in types)
+        streams = (tasks.state.object(f"default/{type}") for type in types)
         return {
             obj.id: [each.logic for each in kind_of(obj).replication(obj, tasks.settings).tables] for obj in streams
         }

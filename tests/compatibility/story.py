@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from reconciler.masking.key import KEY_VARIABLE
+from reconciler.masking.methods import KEY_VARIABLE
 from tests.importers.test_dbt_manifest import manifest, model
 from tests.support.commands import Command
 from tests.support.servers import wait_until

@@ -14,7 +14,7 @@ from reconciler.cli import main
 from reconciler.definitions import json_schema, kind_names
 from reconciler.engines.base.state_tables import RelationRecord
 from reconciler.forges.local.store import StoredPull
-from reconciler.ledger import records
+from reconciler.ledger import ledger
 from reconciler.model.operations import LoadResult
 from reconciler.running.airflow.manifest import Manifest
 from reconciler.serving.timetable import Cursor
@@ -24,12 +24,12 @@ from reconciler.web.guards import Access
 
 ROOT = Path(__file__).parents[2]
 _STORED = {
-    "ledger.json": records.Header,
-    "ledger/live": records.Head,
-    "ledger/versions": records.Published,
-    "ledger/approved": records.Waiting,
-    "ledger/unapproved": records.Unapproved,
-    "ledger/releases": records.ReleaseRecord,
+    "ledger.json": ledger.Header,
+    "ledger/live": ledger.Head,
+    "ledger/versions": ledger.Published,
+    "ledger/approved": ledger.Waiting,
+    "ledger/unapproved": ledger.Unapproved,
+    "ledger/releases": ledger.ReleaseRecord,
     "pulls": StoredPull,
     "relations": RelationRecord,
     "loads": LoadResult,

@@ -63,7 +63,7 @@ def test_another_meaning_has_another_digest(one, other):
     assert valid_object(one, files=files).digest != valid_object(other, files=files).digest
 
 
-# Ledgers hold digests. If one of these fails, every published object would look changed: mend the code, not the test.
+# Ledgers hold digests. If one of these fails, every published object would look changed: fix the code, not the test.
 PINNED = [
     ("", '{"id":"config:reconcile","kind":"Config","spec":{}}'),
     (

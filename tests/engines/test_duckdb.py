@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from reconciler.engines.base import file_lock
+from reconciler.engines.base import locks
 from reconciler.engines.duckdb import file
 from reconciler.engines.registry import bulk_transfer_of
 from reconciler.model.tables import Index, TableName
@@ -30,7 +30,7 @@ def test_a_folder_that_cannot_be_made_is_named(duck):
 
 
 def test_sessions_take_turns_in_the_order_that_they_came(duck, monkeypatch):
-    monkeypatch.setattr(file_lock, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(locks, "_SILENT_SECONDS", 0)
     duck.publish(table("raw.t", "n int; place int"))
     duck.told.clear()
     with ThreadPoolExecutor(4) as pool, duck.session():

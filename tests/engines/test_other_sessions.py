@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from reconciler.engines.base import lock_retries
+from reconciler.engines.base import locks
 from reconciler.model.operations import LoadRows
 from tests.support.servers import wait_until
 from tests.support.work import built, name, refused, run, table, view
@@ -54,7 +54,7 @@ def idle_reader(db, relation):
 
 
 def test_an_unchanged_view_is_run_and_published_while_a_reader_holds_it(server, monkeypatch):
-    monkeypatch.setattr(lock_retries, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0)
     shown = view("marts.v", "select id from marts.t")
     server.publish(table("marts.t", "id int"))
     server.publish(shown)

@@ -47,5 +47,5 @@ def test_a_postgres_column_may_have_a_type_of_the_users_own(postgres):
     for wrong in ("bigitn", "mood; drop table t", "mood not null"):
         assert (
             "not a postgres type"
-            in defined(postgres, t=table("t", f"a {wrong}")).snapshot.facts("default/t").faults[0].message
+            in defined(postgres, t=table("t", f"a {wrong}")).state.facts("default/t").faults[0].message
         )

@@ -1,4 +1,4 @@
-"""CSV as people save it gives the clean file's rows, or a message with the cause and the option that mends it."""
+"""CSV as people save it gives the clean file's rows, or a message with the cause and the option that fixes it."""
 
 import csv
 from datetime import date, datetime
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from reconciler.model.operations import WorkFailed
 from reconciler.storage.formats import read_batches, write_batches
-from reconciler.storage.formulas import FormulaGuard
+from reconciler.storage.text import FormulaGuard
 
 CLEAN = "id,day,amount,city\n1,2026-01-31,1234.50,Zürich\n2,2026-02-01,,Bern\n"
 SCHEMA = pa.schema({"id": pa.int32(), "day": pa.date32(), "amount": pa.decimal128(9, 2), "city": pa.string()})
@@ -53,7 +53,7 @@ SAME = {
     "days first": CLEAN.replace("2026-01-31", "31.01.2026").replace("2026-02-01", "01.02.2026"),
     "months first": CLEAN.replace("2026-01-31", "1/31/2026").replace("2026-02-01", "2/1/2026"),
 }
-MENDED = {
+FIXED = {
     "Windows text": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "years of two digits": (
@@ -73,9 +73,9 @@ def test_a_harmless_difference_gives_the_same_rows(read, name, schema):
 
 
 @either_way
-@pytest.mark.parametrize("name", MENDED)
+@pytest.mark.parametrize("name", FIXED)
 def test_another_difference_names_the_option_that_mends_it(read, name, schema):
-    content, options = MENDED[name]
+    content, options = FIXED[name]
     with pytest.raises(WorkFailed, match=rf"orders\.csv.*`{next(iter(options))}"):
         read(content, schema)
     assert read(content, schema, **options) == ROWS

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from reconciler.engines.duckdb.bulk_transfer import write_query
 from reconciler.model.connections import COMPRESSIONS
 from reconciler.model.operations import WorkFailed
-from reconciler.storage import format_for, suffix_of
 from reconciler.storage.formats import read_batches, write_batches
-from reconciler.storage.formulas import FormulaGuard
+from reconciler.storage.options import format_for, suffix_of
+from reconciler.storage.text import FormulaGuard
 
 TEXT = st.text() | st.text('",;\t\r\n \\=\ufeff\0é北😀NA', max_size=5) | st.sampled_from(["null", "NULL", "c0"])
 MICROSECONDS = st.integers(-(9 * 10**15), 9 * 10**15)

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from reconciler.storage import open_store
+from reconciler.storage.store import open_store
 from tests.files.using import content, everything, failure_of, refusal
 from tests.support.servers import free_port
 from tests.support.stores import EVERY_STORE, SECRET, secret_in

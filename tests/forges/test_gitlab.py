@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from reconciler.forges.gitlab import DiffVersion, GitLabApproval, GitLabNote, GitLabUser, verdicts
 from reconciler.forges.protocol import RETARGETED, UNKNOWN_COMMIT, utc
 from reconciler.model.diagnostics import Refused
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import PullRequest
 from tests.support.forge_sites import on
 
 BEN = GitLabUser(1, "Ben")

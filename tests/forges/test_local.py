@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reconciler.forges.local import forge as local_forge
+from reconciler.forges import local as local_forge
 from reconciler.forges.local.store import REF
 from reconciler.git.commits import write_commit
 from reconciler.git.refs import SharedRefs

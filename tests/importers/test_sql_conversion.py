@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from reconciler.importers.drafts import Destination
-from reconciler.importers.placing import place_drafts
-from reconciler.importers.sql import convert_scripts
+from reconciler.importers.placement import place_drafts
+from reconciler.importers.sql.conversion import convert_scripts
 from reconciler.sql.dialects.types import normal_type
 from reconciler.sql.names import default_schema
 

@@ -9,7 +9,7 @@ import pytest
 from reconciler.definitions import read_file
 from reconciler.index import workers
 from reconciler.index import workers as progress
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace
 from tests.support.random_repos import first_files, random_files

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from reconciler.index import cache, graph
+from reconciler.index import analysis, index
 from reconciler.index.id_lists import backported_text
 from tests.support import index_damage as damage
 from tests.support.random_repos import first_files, random_files
@@ -91,8 +91,8 @@ def test_plans_and_the_pending_list_are_the_same_whatever_state_the_index_is_in(
         with damage.refs_kept(team):
             with monkeypatch.context() as patch:
                 # An analyser that knows no users, and stamps its index as its own.
-                patch.setattr(cache, "_analyser", lambda: "another")
-                patch.setattr(graph.Graph, "store", lambda self, id, facts: self.maps.facts.put(id, facts))
+                patch.setattr(index, "_analyser", lambda: "another")
+                patch.setattr(analysis.Graph, "store", lambda self, id, facts: self.maps.facts.put(id, facts))
                 team.run("pending", status=None)
             assert answers(team) == expected, "another analyser's"
     assert all(seen.count(each) == 1 for each in seen)

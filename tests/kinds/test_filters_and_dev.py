@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import TableName
 from tests.support.kinds import Defined, define

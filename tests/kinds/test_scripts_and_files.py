@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.index.definition_files import document_of
+from reconciler.index.sources import document_of
 from reconciler.model.tables import TableName
 from tests.support.definitions import only_object, valid_object
 from tests.support.kinds import Defined, define

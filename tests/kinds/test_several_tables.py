@@ -51,7 +51,7 @@ def sources(snapshot, name):
 
 @pytest.mark.parametrize("kind", COPIERS)
 def test_each_table_comes_from_its_own_source_alone(kind):
-    snapshot = Defined(**SHOP, copy=COPIERS[kind]).snapshot
+    snapshot = Defined(**SHOP, copy=COPIERS[kind]).state
     assert sources(snapshot, "copied.orders") == {("raw.orders", False)}
     assert sources(snapshot, "copied.people") == {("raw.people", False)}
     assert sources(snapshot, "copied.orders.id") == {("raw.orders.id", False), ("raw.orders.day", True)}
@@ -70,7 +70,7 @@ def test_an_output_comes_from_all_that_is_joined_into_it_and_the_rejects_from_ev
         rejects="copied.bad",
         max_errors=1,
     )
-    snapshot, both = Defined(**SHOP, copy=joining).snapshot, {("raw.orders", False), ("raw.people", False)}
+    snapshot, both = Defined(**SHOP, copy=joining).state, {("raw.orders", False), ("raw.people", False)}
     assert sources(snapshot, "copied.orders") == {("raw.orders", False)}
     assert sources(snapshot, "copied.days") == both <= sources(snapshot, "copied.bad")
     assert ("raw.people.id", True) in sources(snapshot, "copied.days.day")
@@ -135,5 +135,5 @@ def test_a_change_reaches_a_pipeline_that_writes_a_file_and_a_script_that_only_r
     ],
 )
 def test_a_task_says_if_a_run_replaces_any_table_so_that_catching_up_waits_for_its_readers(definition, replaces):
-    facts = Defined(declared=table("declared", "id int"), t=definition).snapshot.facts("default/t")
+    facts = Defined(declared=table("declared", "id int"), t=definition).state.facts("default/t")
     assert (facts.faults, facts.replaces) == ((), replaces)

@@ -214,7 +214,7 @@ def test_values_namespaces_and_row_filters_apply_as_in_any_task():
 
 def test_a_mask_reaches_a_metric_grouped_by_the_marked_column():
     repo = Defined(**PROD | {"customer": dimension(columns=[{"name": "country", "mask": "digest"}])})
-    columns = repo.snapshot.facts("default/doubled").owned_table().columns
+    columns = repo.state.facts("default/doubled").owned_table().columns
     assert {column.name: [mark.rule for mark in column.marks] for column in columns} == {
         "country": ["digest"],
         "doubled": [],

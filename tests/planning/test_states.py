@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from reconciler.planning.pending_states import Version, three_way_state
+from reconciler.planning.edits import Version, three_way_state
 
 
 def state(dev, prod):

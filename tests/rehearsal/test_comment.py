@@ -10,8 +10,8 @@ import yaml
 from markdown_it import MarkdownIt
 
 from reconciler.model.plans import Plan
-from reconciler.model.rehearsals import ColumnChange, Rehearsal, Sample, TableChange, UnbuiltObject
-from reconciler.releasing.comment import MARKER, update_plan_comment, update_rehearsal_comment
+from reconciler.model.results import ColumnChange, Rehearsal, Sample, TableChange, UnbuiltObject
+from reconciler.releasing.pull_plan import MARKER, update_plan_comment, update_rehearsal_comment
 from tests.rehearsal.conftest import PAGE
 from tests.support.crew import HostedCrew, daily
 from tests.support.rehearsals import sales

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from reconciler.environments import ENVIRONMENTS
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.kinds import kind_of
 from reconciler.kinds.protocol import PublishContext, RunContext
 from reconciler.model.objects import Directives
@@ -21,12 +21,12 @@ def define(kind, name, **keys):
 
 class Defined:
     def __init__(self, **definitions):
-        self.snapshot = Graph.of(objects_of(definitions).values())
+        self.state = Graph.of(objects_of(definitions).values())
 
     def _ask(self, question, name, *arguments):
-        obj = self.snapshot.object(full_id(name))
+        obj = self.state.object(full_id(name))
         assert obj.problems == ()
-        return getattr(kind_of(obj), question)(obj, partial(value_of, self.snapshot), *arguments)
+        return getattr(kind_of(obj), question)(obj, partial(value_of, self.state), *arguments)
 
     def job(self, name, at=AT, **context):
         return self._ask("run", name, RunContext(at, ENVIRONMENTS[context.pop("env", "prod")], **context))

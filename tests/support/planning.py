@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from reconciler.definitions import read_file
-from reconciler.index.graph import Graph
+from reconciler.index.analysis import Graph
 from reconciler.model.plans import Edit
 from reconciler.planning.decision import ReleaseRequest, decide
 from reconciler.planning.edits import meaningful, with_renames

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from reconciler.storage import STORE_TYPES, open_store
+from reconciler.model.connections import STORE_TYPES
+from reconciler.storage.store import open_store
 from tests.support.servers import TOOLS, free_port, reachable, running, server_directory, tool, unavailable
 
 SECRET = "c2VjcmV0LWZvci10ZXN0cw=="

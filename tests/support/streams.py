@@ -7,7 +7,7 @@ from reconciler.engines.registry import bulk_transfer_of, change_log_of
 from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.kinds import kind_of
 from reconciler.running.task_set import LiveTasks
-from reconciler.serving.stream_status import stream_statuses
+from reconciler.serving.streams import stream_statuses
 from reconciler.transfer.streams.sync import StreamSync
 from tests.support.databases import PASSWORD
 from tests.support.team import document
@@ -49,7 +49,7 @@ class ByHand(ExitStack):
     def __init__(self, team, source, target, id="default/live"):
         super().__init__()
         with live_tasks(team) as tasks:
-            obj = tasks.snapshot.object(id)
+            obj = tasks.state.object(id)
             self._stream = kind_of(obj).replication(obj, tasks.settings)
         self._source, self._target, self._rounds = source, target, None
         self.copied = []

@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Plan
-from reconciler.views.check import check_markdown
 from reconciler.views.markdown import plan_markdown, release_body
+from reconciler.views.plan import check_markdown
 from tests.views.samples import BROKEN, change, plan_saying, sample_plan, task
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

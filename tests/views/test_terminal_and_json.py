@@ -9,16 +9,13 @@ from msgspec.structs import replace
 
 from reconciler.model.diagnostics import Finding
 from reconciler.model.objects import Directives
-from reconciler.model.plans import Affected, Edit, Pending, Plan, Submission, UnitUse
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Affected, Edit, Pending, Plan, PullRequest, Submission, UnitUse
 from reconciler.model.results import Release, Result, Run, Stage, VersionReport
-from reconciler.views.check import check_json, check_text
+from reconciler.views.diffs import plan_summary
 from reconciler.views.findings import annotations_github, annotations_gitlab, finding_json, findings_text
-from reconciler.views.pending import pending_json, pending_text
-from reconciler.views.plan import plan_json, plan_text
-from reconciler.views.plan_words import plan_summary
+from reconciler.views.pending import pending_json, pending_text, quota_json, quota_text
+from reconciler.views.plan import check_json, check_text, plan_json, plan_text
 from reconciler.views.pulls import pull_json, pulls_text
-from reconciler.views.quota import quota_json, quota_text
 from reconciler.views.results import history_text, results_json, results_text, version_json, version_text
 from tests.views.samples import BROKEN, READINGS, change, plan_saying, sample_plan, task
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconciler.engines.base.arrow_types import OnRejected, RejectedRow, arrow_schema, convert_batch
+from reconciler.engines.base.bulk_transfer import OnRejected, RejectedRow, arrow_schema, convert_batch
 from reconciler.engines.base.table_schema import TableSchema
 from reconciler.model.operations import LoadRows, WorkFailed
 from reconciler.model.tables import ColumnSpec

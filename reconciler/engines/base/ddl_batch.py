@@ -6,39 +6,22 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from reconciler.engines.base import query_columns
+from reconciler.engines.base import query_columns, table_schema
 from reconciler.engines.base.constraints import add_constraints, refuse_cascades, refuse_if_broken, with_constraints
 from reconciler.engines.base.database import Database, Grant, RelationKind, as_invalid_sql, unique_name
 from reconciler.engines.base.materializations.view import is_unchanged, put_view
 from reconciler.engines.base.query_columns import columns_for
-from reconciler.engines.base.schema_diff import (
-    check_adoption,
-    check_replacement,
-    constraints_of,
-    diff_columns,
-    target_exists,
-)
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.table_schema import Constraints, TableSchema
-from reconciler.model.operations import (
-    DatabaseOperation,
-    DropRelation,
-    EnsureTable,
-    EnsureView,
-    LoadRows,
-    VerifyQuery,
-    VerifyScript,
-    VerifyTable,
-    WorkFailed,
-)
+from reconciler.model import operations
 from reconciler.model.tables import ColumnSpec, Relation, TableName
 
-_Ensure = EnsureTable | EnsureView
+_Ensure = operations.EnsureTable | operations.EnsureView
 _PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER", "ALL")
 
 
 class DdlBatch:
-    def __init__(self, database: Database, state: StateTables, work: Sequence[DatabaseOperation]) -> None:
+    def __init__(self, database: Database, state: StateTables, work: Sequence[operations.DatabaseOperation]) -> None:
         self._database = database
         self._state = state
         self._work = work
@@ -54,39 +37,39 @@ class DdlBatch:
         for position, work in enumerate(self._work):
             try:
                 self._do(work)
-            except WorkFailed as failure:
+            except operations.WorkFailed as failure:
                 failure.position = position
                 raise
 
-    def _do(self, work: DatabaseOperation) -> None:
+    def _do(self, work: operations.DatabaseOperation) -> None:
         match work:
-            case EnsureTable():
+            case operations.EnsureTable():
                 self._ensure_table(work)
-            case EnsureView():
+            case operations.EnsureView():
                 self._ensure_view(work)
-            case LoadRows():
+            case operations.LoadRows():
                 self._load_rows(work)
-            case DropRelation():
+            case operations.DropRelation():
                 self._drop(work.relation)
-            case VerifyTable():
+            case operations.VerifyTable():
                 query_columns.verify_table(self._database, work)
-            case VerifyQuery():
+            case operations.VerifyQuery():
                 query_columns.verify_query(self._database, work)
-            case VerifyScript():
+            case operations.VerifyScript():
                 query_columns.verify_script(self._database, work)
             case _:
                 assert_never(work)
 
-    def _ensure_table(self, work: EnsureTable) -> None:
+    def _ensure_table(self, work: operations.EnsureTable) -> None:
         database = self._database
         table = database.resolve(work.relation.table)
         held, record = self._take_name(table, work.previous)
         with self._clearing(table, "view", held) as inherited:
             found = database.kind(table)
             if found == "view":
-                raise target_exists(table, "it is a view")
+                raise table_schema.target_exists(table, "it is a view")
             wanted = columns_for(database, work, exists=bool(found))
-            required = constraints_of(work.relation, wanted, database.fold)
+            required = table_schema.constraints_of(work.relation, wanted, database.fold)
             if found:
                 own_work = work if held else replace(work, previous=None, column_renames={})
                 waiting = self._alter(table, own_work, wanted, required, record)
@@ -102,7 +85,7 @@ class DdlBatch:
     def _alter(
         self,
         table: TableName,
-        work: EnsureTable,
+        work: operations.EnsureTable,
         wanted: Sequence[ColumnSpec],
         required: Constraints,
         record: RelationRecord,
@@ -112,8 +95,8 @@ class DdlBatch:
         actual = database.shape(table)
         rules = query_columns.naming_rules_for(database, wanted, actual.columns)
         if work.previous is None:
-            check_adoption(table, actual.columns, wanted, rules)
-        change = diff_columns(work, actual, wanted, record.columns, rules)
+            table_schema.check_adoption(table, actual.columns, wanted, rules)
+        change = table_schema.diff_columns(work, actual, wanted, record.columns, rules)
         if change.changes_anything:
             database.alter(table, change)
         database.apply_collations(table, wanted)
@@ -122,26 +105,28 @@ class DdlBatch:
             refuse_if_broken(table, broken)
         return broken
 
-    def _ensure_view(self, work: EnsureView) -> None:
+    def _ensure_view(self, work: operations.EnsureView) -> None:
         database = self._database
         view = database.resolve(work.relation.table)
         held, record = self._take_name(view, work.previous)
         if held == "table" and work.previous and work.previous.accumulates:
-            check_replacement(work, database.columns(view), database.fold)
+            table_schema.check_replacement(work, database.columns(view), database.fold)
         with self._clearing(view, "table", held) as inherited:
             found = database.kind(view)
             if found == "table":
-                raise target_exists(view, "it is a table")
+                raise table_schema.target_exists(view, "it is a table")
             with as_invalid_sql():
                 wanted = database.describe(work.query)
             if found and not held:
                 actual = database.columns(view)
-                check_adoption(view, actual, wanted, query_columns.naming_rules_for(database, wanted, actual))
+                table_schema.check_adoption(
+                    view, actual, wanted, query_columns.naming_rules_for(database, wanted, actual)
+                )
             if not (found and record.columns == wanted and is_unchanged(database, view, record, work.query)):
                 record = put_view(database, view, work.query, wanted)
         self._finish(view, work, inherited, record)
 
-    def _load_rows(self, work: LoadRows) -> None:
+    def _load_rows(self, work: operations.LoadRows) -> None:
         from reconciler.engines.base.data_file import read_rows  # which loads Arrow
 
         database = self._database
@@ -156,7 +141,7 @@ class DdlBatch:
         refuse_cascades(database, table)
         try:
             database.replace_rows(table, rows.columns, rows.values)
-        except WorkFailed as failure:
+        except operations.WorkFailed as failure:
             raise rows.explain(failure) from None
         if record.waiting:
             refuse_if_broken(table, add_constraints(database, table, shape, record.waiting))
@@ -184,7 +169,7 @@ class DdlBatch:
             return None, RelationRecord()
         if database.identity(source) != identity:
             if database.kind(table):
-                raise target_exists(table, f"{previous.table} is to be renamed to it")
+                raise table_schema.target_exists(table, f"{previous.table} is to be renamed to it")
             database.move(source, table, _kind(previous))
             self._state.move_loads(source, table)
         return _kind(previous), self._old_records[database.identity(previous.table)]
@@ -231,5 +216,7 @@ def wanted_grants(relation: Relation) -> set[Grant]:
     for privilege in relation.privileges:
         if privilege.upper() not in _PRIVILEGES:
             known = ", ".join(_PRIVILEGES).lower()
-            raise WorkFailed("unknown-privilege", f"`{privilege}` is no privilege. Use one of {known}.", "conditions")
+            raise operations.WorkFailed(
+                "unknown-privilege", f"`{privilege}` is no privilege. Use one of {known}.", "conditions"
+            )
     return {(privilege.upper(), role) for privilege, roles in relation.privileges.items() for role in roles}

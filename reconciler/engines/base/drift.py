@@ -9,10 +9,15 @@ from reconciler.engines.base.database import Database
 from reconciler.engines.base.ddl_batch import wanted_grants
 from reconciler.engines.base.introspection import as_stored, view_query
 from reconciler.engines.base.query_columns import columns_for, naming_rules_for
-from reconciler.engines.base.schema_diff import constraints_of, diff_columns, missing_constraints
 from reconciler.engines.base.staging import unpublished_columns
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
-from reconciler.engines.base.table_schema import Constraints, names_of
+from reconciler.engines.base.table_schema import (
+    Constraints,
+    constraints_of,
+    diff_columns,
+    missing_constraints,
+    names_of,
+)
 from reconciler.model.operations import DatabaseOperation, EnsureTable, EnsureView, VerifyTable, WorkFailed
 from reconciler.model.results import Drift
 from reconciler.model.tables import ColumnSpec, TableName

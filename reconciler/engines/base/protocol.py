@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from reconciler.connections.extras import module_of_extra
+from reconciler.connections import module_of_extra
 from reconciler.model.masks import RowsFound
 from reconciler.model.operations import DatabaseOperation, LoadOptions, LoadResult, RunSql
 from reconciler.model.results import Drift, RelationInfo

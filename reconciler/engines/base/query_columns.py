@@ -8,8 +8,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from reconciler.engines.base.database import Database, as_invalid_sql
-from reconciler.engines.base.schema_diff import NamingRules, column_differences, match_columns
-from reconciler.engines.base.table_schema import names_of
+from reconciler.engines.base.table_schema import NamingRules, column_differences, match_columns, names_of
 from reconciler.model.operations import EnsureTable, VerifyQuery, VerifyScript, VerifyTable, WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family

@@ -7,21 +7,12 @@ from reconciler.engines.base.database import Database
 from reconciler.engines.base.ddl_batch import DdlBatch
 from reconciler.engines.base.drift import drift_of, repair_table
 from reconciler.engines.base.introspection import inspect_relation, rows_found
-from reconciler.engines.base.lock_retries import retrying_locks
+from reconciler.engines.base.locks import retrying_locks
 from reconciler.engines.base.materializations import materialization_of
 from reconciler.engines.base.state_tables import StateTables
+from reconciler.model import operations
 from reconciler.model.masks import RowsFound
 from reconciler.model.objects import short_hash
-from reconciler.model.operations import (
-    DatabaseOperation,
-    DropRelation,
-    EnsureTable,
-    EnsureView,
-    LoadOptions,
-    LoadResult,
-    LoadRows,
-    RunSql,
-)
 from reconciler.model.results import Drift, RelationInfo
 from reconciler.model.tables import TableName
 
@@ -31,7 +22,7 @@ class SqlEngine:
         self.database = database
         self._state = StateTables(database)
 
-    def publish(self, work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
+    def publish(self, work: Sequence[operations.DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
         changed = sorted(set(map(self.database.resolve, _changed_by(work))))
         if not changed:  # it only verifies, which a login that may only read must be able to do
             guard()
@@ -40,7 +31,11 @@ class SqlEngine:
         retrying_locks(self.database, changed, lambda: self._publish(changed, work, token, guard))
 
     def _publish(
-        self, changed: Sequence[TableName], work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]
+        self,
+        changed: Sequence[TableName],
+        work: Sequence[operations.DatabaseOperation],
+        token: str,
+        guard: Callable[[], None],
     ) -> None:
         self._state = StateTables(self.database)  # afresh, since an attempt that failed may have undone its setting up
         with self.database.ddl_transaction():
@@ -57,12 +52,12 @@ class SqlEngine:
             state = StateTables(self.database)  # afresh, since the failure may have undone its setting up
             return state.is_set_up() and state.is_done(token)
 
-    def try_out(self, work: Sequence[DatabaseOperation], token: str = "") -> None:
+    def try_out(self, work: Sequence[operations.DatabaseOperation], token: str = "") -> None:
         with self.dry_run(work, token):
             pass
 
     @contextmanager
-    def dry_run(self, work: Sequence[DatabaseOperation], token: str = "") -> Iterator[None]:
+    def dry_run(self, work: Sequence[operations.DatabaseOperation], token: str = "") -> Iterator[None]:
         changed = sorted(set(map(self.database.resolve, _changed_by(work))))
 
         def begin() -> ExitStack:
@@ -78,11 +73,11 @@ class SqlEngine:
         with retrying_locks(self.database, changed, begin):
             yield
 
-    def drift(self, work: Sequence[DatabaseOperation]) -> list[Drift]:
+    def drift(self, work: Sequence[operations.DatabaseOperation]) -> list[Drift]:
         return [drift for each in work for drift in drift_of(self.database, self._state, each)]
 
-    def repair(self, work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
-        tables = [each for each in work if isinstance(each, EnsureTable)]
+    def repair(self, work: Sequence[operations.DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
+        tables = [each for each in work if isinstance(each, operations.EnsureTable)]
         if not tables or any(drift.code == "missing-table" for drift in self.drift(tables)):
             self.publish(work, token, guard)  # there are no rows to lose
             return
@@ -110,22 +105,22 @@ class SqlEngine:
     def rows_found(self, table: TableName) -> RowsFound | None:
         return rows_found(self.database, self._state, table)
 
-    def run(self, work: RunSql) -> int | None:
-        return self.load(work, LoadOptions()).rows
+    def run(self, work: operations.RunSql) -> int | None:
+        return self.load(work, operations.LoadOptions()).rows
 
-    def load(self, work: RunSql, load: LoadOptions) -> LoadResult:
+    def load(self, work: operations.RunSql, load: operations.LoadOptions) -> operations.LoadResult:
         return materialization_of(self._state, work, load).run()
 
     def cancel(self) -> None:
         self.database.cancel()
 
 
-def _changed_by(batch: Sequence[DatabaseOperation]) -> Iterator[TableName]:
+def _changed_by(batch: Sequence[operations.DatabaseOperation]) -> Iterator[TableName]:
     for work in batch:
         match work:
-            case EnsureTable() | EnsureView():
+            case operations.EnsureTable() | operations.EnsureView():
                 yield from (relation.table for relation in (work.relation, work.previous) if relation)
-            case DropRelation():
+            case operations.DropRelation():
                 yield work.relation.table
-            case LoadRows():
+            case operations.LoadRows():
                 yield work.table

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from reconciler.engines.base.database import Database
-from reconciler.engines.base.schema_diff import match_columns
-from reconciler.engines.base.table_schema import names_of
+from reconciler.engines.base.table_schema import match_columns, names_of
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import widens

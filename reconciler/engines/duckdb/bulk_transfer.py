@@ -19,10 +19,10 @@ from reconciler.model.tables import ColumnSpec
 from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_text
 from reconciler.storage.formats import write_batches
-from reconciler.storage.formulas import FormulaGuard
 from reconciler.storage.options import Format, compression_of
 from reconciler.storage.parquet import ROW_GROUP_ROWS
 from reconciler.storage.rows import BATCH_ROWS
+from reconciler.storage.text import FormulaGuard
 
 T = TypeVar("T")
 

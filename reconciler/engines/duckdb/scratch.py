@@ -10,8 +10,8 @@ from typing import Any
 
 import duckdb
 
-from reconciler.connections.settings import read_settings
-from reconciler.engines.base.file_lock import queued_lock
+from reconciler.connections import read_settings
+from reconciler.engines.base.locks import queued_lock
 from reconciler.engines.base.scratch import PREFIX, NotRehearsed, ScratchSpace, refuse_functions
 from reconciler.engines.base.staging import ColumnPair
 from reconciler.engines.duckdb.database import DuckDB

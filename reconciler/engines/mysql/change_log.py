@@ -14,18 +14,8 @@ from pymysqlreplication import BinLogStreamReader
 from pymysqlreplication.event import ExecuteLoadQueryEvent, QueryEvent, XidEvent
 from pymysqlreplication.row_event import DeleteRowsEvent, RowsEvent, UpdateRowsEvent, WriteRowsEvent
 
+from reconciler.engines.base import change_log as base
 from reconciler.engines.base.bulk_transfer import Batches
-from reconciler.engines.base.change_log import (
-    ChangedKey,
-    ChangeLog,
-    Key,
-    Position,
-    SourceSchema,
-    missing_source_table,
-    portable_kind,
-    source_schema,
-    unfit_source,
-)
 from reconciler.engines.base.database import Database
 from reconciler.engines.mysql.bulk_transfer import MySQLTransfer
 from reconciler.engines.mysql.catalog import table_condition
@@ -74,7 +64,7 @@ def may_change(statement: str, table: TableName) -> bool:
     return bool(re.search(named, statement, re.IGNORECASE))
 
 
-def keys_in(event: Any, key: Sequence[ColumnSpec], charsets: Mapping[str, str | None]) -> Iterator[Key | None]:
+def keys_in(event: Any, key: Sequence[ColumnSpec], charsets: Mapping[str, str | None]) -> Iterator[base.Key | None]:
     """Yield the key of each row of an event, before and after its change. None is a key that the log does not show."""
     # The library's idea of each column's sign and character set slips after some types, such as YEAR.
     unsigned = {column.name for column in key if "unsigned" in column.type}
@@ -93,7 +83,7 @@ def _value(value: object, column: ColumnSpec, charset: str | None) -> str | byte
     if not isinstance(value, str) or column.type.startswith("enum"):
         return f"{value:f}" if isinstance(value, Decimal) else str(value)
     data = value.encode(_BYTE_FOR_BYTE)
-    if portable_kind(column, "mysql") == "binary":
+    if base.portable_kind(column, "mysql") == "binary":
         fixed = re.fullmatch(r"binary\((\d+)\)", column.type)  # the log leaves its padding out
         return data.ljust(int(fixed[1]), b"\0") if fixed else data
     try:
@@ -102,7 +92,7 @@ def _value(value: object, column: ColumnSpec, charset: str | None) -> str | byte
         return None
 
 
-class MySQLChangeLog(ChangeLog):
+class MySQLChangeLog(base.ChangeLog):
     transfer: MySQLTransfer
     keys_per_query = 500
 
@@ -110,7 +100,7 @@ class MySQLChangeLog(ChangeLog):
         super().__init__(transfer, stream)
         self._database = transfer.database
         self._execute = transfer.database.execute
-        self._snapshot_end: Position = (0, 0)  # the frozen rows hold nothing that the log has after this
+        self._snapshot_end: base.Position = (0, 0)  # the frozen rows hold nothing that the log has after this
 
     @cached_property
     def _reading(self) -> Session:
@@ -132,20 +122,20 @@ class MySQLChangeLog(ChangeLog):
             if failure.code != "database-error":
                 raise
             fix = "Grant the login REPLICATION SLAVE and REPLICATION CLIENT."
-            raise unfit_source(f"The source does not show its binlog: {failure.message}. {fix}") from None
+            raise base.unfit_source(f"The source does not show its binlog: {failure.message}. {fix}") from None
 
     def _check_settings(self, tables: Sequence[TableName]) -> None:
         wanted = _REQUIRED | _REQUIRED_IF_THERE
         found = dict(self._execute(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({self._database.texts(wanted)})"))
         if wrong := [name for name, value in wanted.items() if (_REQUIRED_IF_THERE | found).get(name) != value]:
             settings = ", ".join(f"{name} = '{wanted[name]}'" for name in wrong)
-            raise unfit_source(
+            raise base.unfit_source(
                 f"The source's binlog is not fit to follow. Set, in the server's configuration, {settings}."
             )
         only, ignored = (re.findall("[^,]+", names or "") for names in self._status()[2:4])
         for schema in sorted({table.schema for table in tables}):
             if schema in ignored or (only and schema not in only):
-                raise unfit_source(
+                raise base.unfit_source(
                     f"The source's binlog leaves {schema} out. Change its binlog_do_db or binlog_ignore_db."
                 )
 
@@ -154,30 +144,30 @@ class MySQLChangeLog(ChangeLog):
         is_renamed = not self._database.session.is_mariadb and version >= (8, 2)
         return self._execute("SHOW BINARY LOG STATUS" if is_renamed else "SHOW MASTER STATUS")[0]
 
-    def shape(self, table: TableName) -> SourceSchema:
+    def shape(self, table: TableName) -> base.SourceSchema:
         database = self._database
         found = self._execute(f"SELECT engine FROM information_schema.tables WHERE {table_condition(database, table)}")
         if not found:
-            raise missing_source_table(table)
+            raise base.missing_source_table(table)
         if found[0][0] != "InnoDB":
-            raise unfit_source(f"{table} is not an InnoDB table, so it has no snapshots. Copy it with a Pipeline.")
+            raise base.unfit_source(f"{table} is not an InnoDB table, so it has no snapshots. Copy it with a Pipeline.")
         [(_, definition)] = self._execute(f"SHOW CREATE TABLE {database.table(table)}")
         if re.search(r"^ *CONSTRAINT .* ON (DELETE|UPDATE) (CASCADE|SET NULL)", definition, re.MULTILINE):
-            raise unfit_source(
+            raise base.unfit_source(
                 f"{table} has a foreign key with CASCADE or SET NULL, and the binlog omits what those change. "
                 "Make it RESTRICT, or copy the table with a Pipeline."
             )
         shape = database.shape(table)
         if not shape.primary_key:
-            raise unfit_source(f"{table} has no primary key. Give it one, or copy it with a Pipeline.")
+            raise base.unfit_source(f"{table} has no primary key. Give it one, or copy it with a Pipeline.")
         charsets = self._charsets(table)
         for name in (name for name in shape.primary_key if charsets[name] and charsets[name] not in ENCODINGS):
             fix = f"Use one of {', '.join(ENCODINGS)}, or copy the table with a Pipeline."
-            raise unfit_source(
+            raise base.unfit_source(
                 f"The key of {table} has the column {name}, in the character set {charsets[name]}. {fix}"
             )
         [(server,)] = self._execute("SELECT @@server_id")  # a place in one server's log means nothing in another's
-        return source_schema(table, shape.columns, shape.primary_key, "mysql", str(server), _OPAQUE_TYPES)
+        return base.source_schema(table, shape.columns, shape.primary_key, "mysql", str(server), _OPAQUE_TYPES)
 
     def _charsets(self, table: TableName) -> dict[str, str | None]:
         fields, where = "column_name, character_set_name", table_condition(self._database, table)
@@ -192,7 +182,7 @@ class MySQLChangeLog(ChangeLog):
     def _files(self) -> dict[int, tuple[str, int]]:
         return {_number(name): (name, size) for name, size, *_ in self._execute("SHOW BINARY LOGS")}
 
-    def has_changes_since(self, position: Position | None, tables: Sequence[TableName]) -> bool:
+    def has_changes_since(self, position: base.Position | None, tables: Sequence[TableName]) -> bool:
         self._check_settings(tables)
         return position is not None and self._files().get(position[0], ("", -1))[1] >= position[1]
 
@@ -216,11 +206,13 @@ class MySQLChangeLog(ChangeLog):
         yield  # after a failure the log is closed
         session.send("ROLLBACK")
 
-    def _end_of_log(self) -> Position:
+    def _end_of_log(self) -> base.Position:
         file, place = self._status()[:2]
         return _number(file), int(place)
 
-    def changed_keys(self, since: Position | None, shapes: Mapping[TableName, SourceSchema]) -> Iterator[ChangedKey]:
+    def changed_keys(
+        self, since: base.Position | None, shapes: Mapping[TableName, base.SourceSchema]
+    ) -> Iterator[base.ChangedKey]:
         if since is None:
             return
         self.position = max(self.position, since)
@@ -233,11 +225,13 @@ class MySQLChangeLog(ChangeLog):
                 if (_number(reader.log_file), reader.log_pos) > self._snapshot_end:
                     return
                 if isinstance(event, QueryEvent):
-                    yield from (ChangedKey(table, None) for table in shapes if may_change(event.query, table))
+                    yield from (base.ChangedKey(table, None) for table in shapes if may_change(event.query, table))
                 elif isinstance(event, ExecuteLoadQueryEvent):  # LOAD DATA, logged as a statement
-                    yield from (ChangedKey(table, None) for table in shapes)
+                    yield from (base.ChangedKey(table, None) for table in shapes)
                 elif isinstance(event, RowsEvent) and (table := tables.get(TableName(event.schema, event.table))):
-                    yield from (ChangedKey(table, key) for key in keys_in(event, shapes[table].key, charsets[table]))
+                    yield from (
+                        base.ChangedKey(table, key) for key in keys_in(event, shapes[table].key, charsets[table])
+                    )
             if (_number(reader.log_file), reader.log_pos) < self.position:
                 raise WorkFailed("connection", "The source stopped sending its binlog, as when it shuts down.")
 
@@ -266,7 +260,7 @@ class MySQLChangeLog(ChangeLog):
     def read(self, query: str, columns: Sequence[ColumnSpec]) -> Batches:
         return self.transfer.read_on(self._reading, query, columns)
 
-    def key_condition(self, key: Sequence[ColumnSpec], values: Sequence[Key]) -> str:
+    def key_condition(self, key: Sequence[ColumnSpec], values: Sequence[base.Key]) -> str:
         def literal(value: str | bytes, kind: str) -> str:
             if isinstance(value, bytes):
                 return f"x'{value.hex()}'"
@@ -275,13 +269,13 @@ class MySQLChangeLog(ChangeLog):
             return f"{Decimal(value):f}" if is_number else self._database.text(value)
 
         # Not `(a, b) IN (...)`, which misses text in another character set.
-        named = [(self._database.name(column.name), portable_kind(column, "mysql")) for column in key]
+        named = [(self._database.name(column.name), base.portable_kind(column, "mysql")) for column in key]
         return " OR ".join(
             " AND ".join(f"{name} = {literal(value, kind)}" for (name, kind), value in zip(named, each, strict=True))
             for each in values
         )
 
-    def confirm(self, position: Position) -> None:
+    def confirm(self, position: base.Position) -> None:
         """There is nothing to confirm: the server purges its files by their age."""
 
 

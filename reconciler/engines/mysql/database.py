@@ -10,18 +10,8 @@ from typing import Any
 import sqlglot
 from sqlglot.errors import SqlglotError
 
-from reconciler.connections.settings import ConnectionSettings, read_settings
-from reconciler.engines.base.database import (
-    OWN_SCHEMA,
-    Database,
-    ForeignKey,
-    Grant,
-    RelationKind,
-    Row,
-    TablesUsed,
-    database_error,
-    unique_name,
-)
+from reconciler.connections import ConnectionSettings, read_settings
+from reconciler.engines.base import database as base
 from reconciler.engines.base.introspection import clocks_agree, view_query
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
@@ -48,7 +38,7 @@ def connect(settings: Mapping[str, Any], root: Path, tell: Callable[[str], None]
         yield SqlEngine(database)
 
 
-class MySQL(Database):
+class MySQL(base.Database):
     dialect = "mysql"
     capabilities = CAPABILITIES
     catalog = ""
@@ -179,7 +169,7 @@ class MySQL(Database):
         if not self.execute(f"SELECT GET_LOCK({name}, 0)")[0][0]:
             self.tell(f"Waiting for {holder}.")
             if not self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")[0][0]:
-                raise database_error(f"The server ended the wait for {holder}. Try again.")
+                raise base.database_error(f"The server ended the wait for {holder}. Try again.")
         try:
             yield
         finally:
@@ -202,7 +192,7 @@ class MySQL(Database):
         try:
             tokens = sqlglot.tokenize(script, "mysql")
         except SqlglotError:
-            raise database_error("a syntax error: a quote or a comment is not closed.") from None
+            raise base.database_error("a syntax error: a quote or a comment is not closed.") from None
         ends = [token.start for token in tokens if token.token_type == sqlglot.TokenType.SEMICOLON]
         start = 0
         for end in [*ends, len(script)]:
@@ -210,9 +200,9 @@ class MySQL(Database):
             if error is None:
                 start = end + 1
             elif "near ''" not in error or end == len(script):  # else it goes on, as the body of a procedure does
-                raise database_error(error)
+                raise base.database_error(error)
 
-    def kind(self, table: TableName) -> RelationKind | None:
+    def kind(self, table: TableName) -> base.RelationKind | None:
         return mysql_catalog.read_kind(self, self._dry_run.place_of(table))
 
     def has_state(self, table: TableName) -> bool:
@@ -230,7 +220,7 @@ class MySQL(Database):
     def stored_query(self, view: TableName) -> str | None:
         return view_query(self, self._dry_run.place_of(view)) or None
 
-    def references_to(self, table: TableName) -> list[ForeignKey]:
+    def references_to(self, table: TableName) -> list[base.ForeignKey]:
         return mysql_catalog.read_references(self, table)
 
     def delete_without_cascading(self, statement: str) -> None:
@@ -268,7 +258,7 @@ class MySQL(Database):
     def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
         super().check_insert(self._dry_run.place_of(table), columns, self._dry_run.redirected(query))
 
-    def missing_privileges(self, used: TablesUsed) -> list[str]:
+    def missing_privileges(self, used: base.TablesUsed) -> list[str]:
         return list(mysql_catalog.missing_grants(self, used, self.session.is_denied))
 
     def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
@@ -278,7 +268,7 @@ class MySQL(Database):
         return name, found
 
     def create_state(self, table: TableName, columns: str) -> None:
-        self.execute(f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}")
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {base.OWN_SCHEMA}")
         for name, definition in ((JOURNAL, journal.COLUMNS), (table, columns)):
             keyed = self._with_key(f"({definition})")
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(name)} {keyed} ENGINE InnoDB CHARSET utf8mb4")
@@ -305,11 +295,11 @@ class MySQL(Database):
         self.create_schema(view)
         self._plan(view, f"CREATE OR REPLACE VIEW {self.table(view)} AS {query}\n")
 
-    def drop(self, table: TableName, kind: RelationKind) -> None:
+    def drop(self, table: TableName, kind: base.RelationKind) -> None:
         self._dry_run.new_stand_in(table)  # which is never created
         self._plan(table, f"DROP {kind} {self.table(table)}")
 
-    def move(self, table: TableName, to: TableName, kind: RelationKind) -> None:
+    def move(self, table: TableName, to: TableName, kind: base.RelationKind) -> None:
         if kind == "view":
             # A view cannot change schema. It is moved only to be replaced, so any query will hold its place.
             self.drop(table, kind)
@@ -342,15 +332,15 @@ class MySQL(Database):
             statement = template(self.table(table))
             self._dry_run.steps.append(JournalEntry(statement, table if statement.startswith("ALTER") else None))
 
-    def replace_rows(self, table: TableName, columns: Sequence[str], rows: Sequence[Row]) -> None:
+    def replace_rows(self, table: TableName, columns: Sequence[str], rows: Sequence[base.Row]) -> None:
         super().replace_rows(self._dry_run.copy_of(table, with_rows=False), columns, rows)
         self._dry_run.steps += map(JournalEntry, self.replace_rows_sql(table, columns, rows))
 
-    def grants(self, table: TableName) -> set[Grant]:
+    def grants(self, table: TableName) -> set[base.Grant]:
         planned = self._dry_run.grants.get(table)
         return mysql_catalog.read_grants(self, table) if planned is None else planned
 
-    def change_grants(self, table: TableName, revoke: set[Grant], grant: set[Grant]) -> None:
+    def change_grants(self, table: TableName, revoke: set[base.Grant], grant: set[base.Grant]) -> None:
         if not revoke and not grant:
             return
         kept = self.grants(table) - revoke
@@ -358,7 +348,7 @@ class MySQL(Database):
         for privilege, role in sorted(revoke):
             self._plan(table, f"REVOKE {privilege} ON {self.table(table)} FROM {self._account(role)}")
         for privilege, role in sorted(grant - kept):
-            empty = self.table(TableName(OWN_SCHEMA, unique_name()))
+            empty = self.table(TableName(base.OWN_SCHEMA, base.unique_name()))
             self.execute(f"CREATE TABLE {empty} (n int)")
             self.execute(f"GRANT {privilege} ON {empty} TO {self._account(role)}")
             self.execute(f"REVOKE {privilege} ON {empty} FROM {self._account(role)}")

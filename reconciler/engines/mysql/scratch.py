@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from reconciler.connections.settings import read_settings
+from reconciler.connections import read_settings
 from reconciler.engines.base.scratch import PREFIX, ScratchSpace, refuse_functions
 from reconciler.engines.mysql.catalog import plain_type
 from reconciler.engines.mysql.database import MySQL

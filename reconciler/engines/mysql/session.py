@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pymysql
 from pymysql.constants import CLIENT
 
-from reconciler.connections.settings import ConnectionSettings, bad_url, unreachable
+from reconciler.connections import ConnectionSettings, bad_url, unreachable
 from reconciler.engines.base.database import LockTimeout, database_error
 from reconciler.sql.names import quote_text
 

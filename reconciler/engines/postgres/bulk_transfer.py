@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 from psycopg.conninfo import make_conninfo
 
-from reconciler.engines.base.arrow_types import arrow_type
-from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer
+from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer, arrow_type
 from reconciler.engines.base.database import database_error
 from reconciler.engines.postgres.database import Postgres
 from reconciler.model.tables import ColumnSpec

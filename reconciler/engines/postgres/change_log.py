@@ -6,20 +6,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from reconciler.engines.base import change_log as base
 from reconciler.engines.base.bulk_transfer import Batches
-from reconciler.engines.base.change_log import (
-    RESYNC_HINT,
-    ChangedKey,
-    ChangeLog,
-    Key,
-    Position,
-    SourceSchema,
-    missing_source_table,
-    overtaken,
-    portable_kind,
-    source_schema,
-    unfit_source,
-)
 from reconciler.engines.postgres import pgoutput
 from reconciler.engines.postgres.bulk_transfer import PostgresTransfer
 from reconciler.engines.postgres.catalog import oid
@@ -45,7 +33,7 @@ SELECT string_agg(word, ',' ORDER BY word) FROM (
 ) words (word)"""
 
 
-class PostgresChangeLog(ChangeLog):
+class PostgresChangeLog(base.ChangeLog):
     transfer: PostgresTransfer
     keys_per_query = 5000
 
@@ -82,11 +70,11 @@ class PostgresChangeLog(ChangeLog):
             ),
         }
         if any(problems.values()):
-            raise unfit_source(" ".join(problem for problem, holds in problems.items() if holds))
+            raise base.unfit_source(" ".join(problem for problem, holds in problems.items() if holds))
 
-    def shape(self, table: TableName) -> SourceSchema:
+    def shape(self, table: TableName) -> base.SourceSchema:
         if self._database.kind(table) is None:
-            raise missing_source_table(table)
+            raise base.missing_source_table(table)
         own = oid(self._database, table)
         family = "pg_class p WHERE p.oid = c.oid OR p.oid IN (SELECT relid FROM pg_partition_tree(c.oid))"
         [(is_plain, lacks_identity, key, stamp)] = self._execute(
@@ -103,14 +91,14 @@ class PostgresChangeLog(ChangeLog):
             FROM pg_class c WHERE c.oid = {own}"""
         )
         if not is_plain:
-            raise unfit_source(f"{table} is a view, unlogged, foreign or inherited from. Copy it with a Pipeline.")
+            raise base.unfit_source(f"{table} is a view, unlogged, foreign or inherited from. Copy it with a Pipeline.")
         if lacks_identity or not key:
-            raise unfit_source(
+            raise base.unfit_source(
                 f"{table} has no key that the log would show, and to publish it could make UPDATE and DELETE on it "
                 "fail. Give it a primary key that is not deferrable and REPLICA IDENTITY DEFAULT, or a unique index "
                 "as its REPLICA IDENTITY."
             )
-        return source_schema(table, self._database.columns(table), key, "postgres", stamp)
+        return base.source_schema(table, self._database.columns(table), key, "postgres", stamp)
 
     def _create_sql(self, tables: Sequence[TableName]) -> str:
         listed = ", ".join(map(self._database.table, tables))
@@ -160,16 +148,16 @@ class PostgresChangeLog(ChangeLog):
         slot = f"{self._slot} AND wal_status <> 'lost'"
         found = self._execute(f"SELECT (confirmed_flush_lsn - '0/0')::bigint FROM {slot}")
         if not found or found[0][0] is None:
-            raise unfit_source(
-                f"Its replication slot {self.name} is gone, or has lost changes. To go on, {RESYNC_HINT}."
+            raise base.unfit_source(
+                f"Its replication slot {self.name} is gone, or has lost changes. To go on, {base.RESYNC_HINT}."
             )
         return int(found[0][0])
 
-    def has_changes_since(self, position: Position | None, tables: Sequence[TableName]) -> bool:
+    def has_changes_since(self, position: base.Position | None, tables: Sequence[TableName]) -> bool:
         confirmed, published = self._confirmed(), self._published()
         for table in (table for number, table in self._oids(tables).items() if number not in published):
-            raise unfit_source(
-                f"{table} was replaced, or taken out of the publication {self.name}. To go on, {RESYNC_HINT}."
+            raise base.unfit_source(
+                f"{table} was replaced, or taken out of the publication {self.name}. To go on, {base.RESYNC_HINT}."
             )
         return position is not None and confirmed <= position[1] <= self._end()
 
@@ -204,7 +192,9 @@ class PostgresChangeLog(ChangeLog):
         finally:
             self._database.roll_back()
 
-    def changed_keys(self, since: Position | None, shapes: Mapping[TableName, SourceSchema]) -> Iterator[ChangedKey]:
+    def changed_keys(
+        self, since: base.Position | None, shapes: Mapping[TableName, base.SourceSchema]
+    ) -> Iterator[base.ChangedKey]:
         start, end = since[1] if since else self._confirmed(), self._end()
         tables, columns, is_news = self._oids(list(shapes)), dict[int, tuple[str, ...]](), False
         _, first_unborn, running = self._running.split(":")
@@ -219,12 +209,12 @@ class PostgresChangeLog(ChangeLog):
                 case pgoutput.RelationMessage(number, names):
                     columns[number] = names
                 case pgoutput.Truncate(numbers) if is_news:
-                    yield from (ChangedKey(tables[number], None) for number in numbers if number in tables)
+                    yield from (base.ChangedKey(tables[number], None) for number in numbers if number in tables)
                 case pgoutput.RowChange(number) if is_news and number in tables:
                     keys = _keys_in(message, columns[number], shapes[tables[number]].key)
-                    yield from (ChangedKey(tables[number], key) for key in keys)
+                    yield from (base.ChangedKey(tables[number], key) for key in keys)
         if self._confirmed() > start:  # then some of the changes were no longer there
-            raise overtaken(f"the replication slot {self.name}")
+            raise base.overtaken(f"the replication slot {self.name}")
         self.position = (0, max(start, end))
 
     def _messages(self, end: int) -> Iterator[pgoutput.Message | None]:
@@ -235,14 +225,14 @@ class PostgresChangeLog(ChangeLog):
             try:
                 yield from (pgoutput.decode(data) for (data,) in rows)
             except pgoutput.Undecodable as error:
-                raise unfit_source(
-                    f"The log cannot be read: {error}. To go on, drop the slot, and {RESYNC_HINT}."
+                raise base.unfit_source(
+                    f"The log cannot be read: {error}. To go on, drop the slot, and {base.RESYNC_HINT}."
                 ) from None
 
     def read(self, query: str, columns: Sequence[ColumnSpec]) -> Batches:
         return self.transfer.read(query, columns, self._snapshot)
 
-    def key_condition(self, key: Sequence[ColumnSpec], values: Sequence[Key]) -> str:
+    def key_condition(self, key: Sequence[ColumnSpec], values: Sequence[base.Key]) -> str:
         def literal(value: str | bytes) -> str:
             text = f"\\x{value.hex()}" if isinstance(value, bytes) else value
             return "'" + text.replace("'", "''") + "'"  # `database.text` is too slow for every key of a log
@@ -253,7 +243,7 @@ class PostgresChangeLog(ChangeLog):
         )
         return f"({self._database.names(c.name for c in key)}) IN (SELECT * FROM unnest({', '.join(arrays)}))"
 
-    def confirm(self, position: Position) -> None:
+    def confirm(self, position: base.Position) -> None:
         lsn = _lsn(position[1])
         advance = f"pg_replication_slot_advance(slot_name, {lsn})::text"
         self._execute(f"SELECT {advance} FROM {self._slot} AND confirmed_flush_lsn < {lsn}")
@@ -272,7 +262,7 @@ def _lsn(number: int) -> str:
     return f"'{number >> 32:X}/{number & 0xFFFFFFFF:X}'::pg_lsn"
 
 
-def _keys_in(change: pgoutput.RowChange, names: Sequence[str], key: Sequence[ColumnSpec]) -> Iterator[Key | None]:
+def _keys_in(change: pgoutput.RowChange, names: Sequence[str], key: Sequence[ColumnSpec]) -> Iterator[base.Key | None]:
     """Yield a changed row's key, before and after. None is a key that the log does not show."""
     known: dict[str, str | None] = {}
     for row in filter(None, (change.old, change.new)):
@@ -282,7 +272,7 @@ def _keys_in(change: pgoutput.RowChange, names: Sequence[str], key: Sequence[Col
 
 
 def _value(text: str, column: ColumnSpec) -> str | bytes:
-    kind = portable_kind(column, "postgres")
+    kind = base.portable_kind(column, "postgres")
     if kind == "binary":
         return bytes.fromhex(text[2:])
     if kind == "bool":

@@ -15,34 +15,14 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from reconciler.connections.settings import ConnectionSettings, bad_url, read_settings, unreachable
-from reconciler.engines.base.database import (
-    OWN_SCHEMA,
-    Database,
-    ForeignKey,
-    Grant,
-    LockTimeout,
-    RelationKind,
-    TablesUsed,
-    TransientError,
-    database_error,
-    unique_name,
-)
+from reconciler.connections import ConnectionSettings, bad_url, read_settings, unreachable
+from reconciler.engines.base import database as base
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema
-from reconciler.engines.postgres import CAPABILITIES, scripts
+from reconciler.engines.postgres import CAPABILITIES, catalog, scripts
 from reconciler.engines.postgres import alter as dependent_views
 from reconciler.engines.postgres import alter as postgres_alter
-from reconciler.engines.postgres.catalog import (
-    missing_grants,
-    oid,
-    read_columns,
-    read_lock_holders,
-    read_references,
-    read_shape,
-    try_statements,
-)
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
 
@@ -83,7 +63,7 @@ def _parameters(settings: ConnectionSettings, root: Path) -> dict[str, Any]:
     return parameters | {"client_encoding": "UTF8"}
 
 
-class Postgres(Database):
+class Postgres(base.Database):
     dialect = "postgres"
     capabilities = CAPABILITIES
     identity_sql = "SELECT system_identifier, current_database() FROM pg_control_system()"
@@ -160,10 +140,10 @@ class Postgres(Database):
                 raise unreachable("PostgreSQL", f"the connection was lost: {error}", self.settings) from None
             message = self.settings.without_secrets(str(error))
             if error.sqlstate == _LOCK_NOT_AVAILABLE:
-                raise LockTimeout("database-error", message) from None
+                raise base.LockTimeout("database-error", message) from None
             if isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith(_LASTING):
-                raise TransientError("database-error", message) from None
-            raise database_error(message) from None
+                raise base.TransientError("database-error", message) from None
+            raise base.database_error(message) from None
 
     def roll_back(self) -> None:
         with suppress(psycopg.Error):
@@ -172,7 +152,7 @@ class Postgres(Database):
     @contextmanager
     def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
         with self.transaction(keep), self.with_short_lock_waits():
-            self._lock(TableName(OWN_SCHEMA, ""), "another publish to this database")
+            self._lock(TableName(base.OWN_SCHEMA, ""), "another publish to this database")
             yield
 
     @contextmanager
@@ -182,7 +162,7 @@ class Postgres(Database):
             yield
 
     def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
-        return read_lock_holders(self, tables)
+        return catalog.read_lock_holders(self, tables)
 
     @contextmanager
     def in_time_zone(self, zone: str) -> Iterator[None]:
@@ -260,10 +240,10 @@ class Postgres(Database):
         result = self.connection.pgconn.prepare(b"", f"SELECT 1; SELECT 1; {script}".encode())
         field = psycopg.pq.DiagnosticField
         if result.error_field(field.SOURCE_FUNCTION) != b"exec_parse_message":
-            raise database_error((result.error_field(field.MESSAGE_PRIMARY) or result.error_message).decode())
+            raise base.database_error((result.error_field(field.MESSAGE_PRIMARY) or result.error_message).decode())
         self.execute("ROLLBACK TO SAVEPOINT parsing")
 
-    def kind(self, table: TableName) -> RelationKind | None:
+    def kind(self, table: TableName) -> base.RelationKind | None:
         if table.catalog:
             return None
         where = f"nspname = {self.text(table.schema)} AND relname = {self.text(table.name)}"
@@ -277,10 +257,10 @@ class Postgres(Database):
         return self.kind(table) is not None
 
     def columns(self, table: TableName) -> tuple[ColumnSpec, ...]:
-        return read_columns(self, table)
+        return catalog.read_columns(self, table)
 
     def shape(self, table: TableName) -> TableSchema:
-        return read_shape(self, table)
+        return catalog.read_shape(self, table)
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self._probe("VIEW", f"AS {query}\n")
@@ -290,15 +270,15 @@ class Postgres(Database):
         with self.in_transaction():
             return (
                 None
-                if try_statements(self, f"CREATE VIEW {probe} AS {query}\n", f"DROP VIEW {probe}")
+                if catalog.try_statements(self, f"CREATE VIEW {probe} AS {query}\n", f"DROP VIEW {probe}")
                 else self.describe(query)
             )
 
     def stored_query(self, view: TableName) -> str:
-        return str(self.execute(f"SELECT pg_get_viewdef({oid(self, view)})")[0][0])
+        return str(self.execute(f"SELECT pg_get_viewdef({catalog.oid(self, view)})")[0][0])
 
-    def references_to(self, table: TableName) -> list[ForeignKey]:
-        return read_references(self, table)
+    def references_to(self, table: TableName) -> list[base.ForeignKey]:
+        return catalog.read_references(self, table)
 
     def _probe(self, kind: str, definition: str) -> tuple[ColumnSpec, ...]:
         with self.in_transaction():
@@ -316,8 +296,8 @@ class Postgres(Database):
             with super().temporary_table(name, definition):
                 yield
 
-    def missing_privileges(self, used: TablesUsed) -> list[str]:
-        return list(missing_grants(self, used))
+    def missing_privileges(self, used: base.TablesUsed) -> list[str]:
+        return list(catalog.missing_grants(self, used))
 
     def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
         with self.transaction(keep=False):
@@ -338,17 +318,17 @@ class Postgres(Database):
     def replacing(self, table: TableName) -> AbstractContextManager[None]:
         return dependent_views.readers_set_aside(self, table)
 
-    def drop(self, table: TableName, kind: RelationKind) -> None:
+    def drop(self, table: TableName, kind: base.RelationKind) -> None:
         with self.replacing(table):
             self.execute(f"DROP {kind} {self.table(table)}")
 
-    def move(self, table: TableName, to: TableName, kind: RelationKind) -> None:
+    def move(self, table: TableName, to: TableName, kind: base.RelationKind) -> None:
         if table.schema != to.schema:
             self.create_schema(to)
             self._rename_clashing_indexes(table, to.schema)
             for role in {role for _, role in self.grants(table) if self._may_use(role, table.schema)}:
                 self._let_use(role, to.schema)
-            spare = table._replace(name=unique_name())
+            spare = table._replace(name=base.unique_name())
             self.execute(f"ALTER {kind} {self.table(table)} RENAME TO {self.name(spare.name)}")
             self.execute(f"ALTER {kind} {self.table(spare)} SET SCHEMA {self.name(to.schema)}")
             table = spare._replace(schema=to.schema)
@@ -358,22 +338,22 @@ class Postgres(Database):
         for index, name in self.execute(
             "SELECT indexrelid::regclass::text, own.relname FROM pg_index JOIN pg_class own ON own.oid = indexrelid "
             "JOIN pg_class other USING (relname) JOIN pg_namespace n ON n.oid = other.relnamespace "
-            f"WHERE indrelid = {oid(self, table)} AND nspname = {self.text(schema)}"
+            f"WHERE indrelid = {catalog.oid(self, table)} AND nspname = {self.text(schema)}"
         ):
-            self.execute(f"ALTER INDEX {index} RENAME TO {self.name(f'{name[:30]}_{unique_name()}')}")
+            self.execute(f"ALTER INDEX {index} RENAME TO {self.name(f'{name[:30]}_{base.unique_name()}')}")
 
     def alter(self, table: TableName, change: SchemaChange) -> None:
         if not postgres_alter.alter(self, table, change):
             self.tell(f"The columns of {table} keep their order: moving them would lose what was put on them by hand.")
 
-    def grants(self, table: TableName) -> set[Grant]:
+    def grants(self, table: TableName) -> set[base.Grant]:
         rows = self.execute(
             "SELECT privilege_type, coalesce(rolname, 'public') FROM pg_class c CROSS JOIN aclexplode(relacl) "
-            f"LEFT JOIN pg_roles r ON r.oid = grantee WHERE c.oid = {oid(self, table)} AND grantee <> relowner"
+            f"LEFT JOIN pg_roles r ON r.oid = grantee WHERE c.oid = {catalog.oid(self, table)} AND grantee <> relowner"
         )
         return {(privilege, role) for privilege, role in rows}
 
-    def change_grants(self, table: TableName, revoke: set[Grant], grant: set[Grant]) -> None:
+    def change_grants(self, table: TableName, revoke: set[base.Grant], grant: set[base.Grant]) -> None:
         holders = {role for _, role in self.grants(table)} if revoke else set()
         for privilege, role in sorted(revoke):
             if role in holders:

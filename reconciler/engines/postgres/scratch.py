@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from reconciler.connections.settings import read_settings
+from reconciler.connections import read_settings
 from reconciler.engines.base.scratch import PREFIX, ScratchSpace, refuse_functions
 from reconciler.engines.base.staging import ColumnPair
 from reconciler.engines.postgres.catalog import try_statements

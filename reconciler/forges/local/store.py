@@ -15,7 +15,7 @@ from reconciler.git.commits import user_identity, write_shared_commit
 from reconciler.git.refs import SharedRefs
 from reconciler.git.repository import Git
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.pulls import MergeMethod
+from reconciler.model.plans import MergeMethod
 
 REF = "refs/reconcile/forge"
 FORMAT = 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.expressions.parameters import names_in_sql
-from reconciler.importers.dbt import data_tests, losses
+from reconciler.importers.dbt import data_tests, tables
 from reconciler.importers.dbt.data_tests import RunOrder
 from reconciler.importers.dbt.manifest import DbtNode, DbtProject, Relations
 from reconciler.importers.dbt.tables import fill_draft, why_dbt_keeps
@@ -52,10 +52,10 @@ class _Conversion:
             texts = (task.sql, *(test.get("sql", "") for test in task.tests))
             task.literals = [name for text in texts for name in names_in_sql(text, self._destination.dialect)]
         for node in (*self._nodes.values(), *self._tests):
-            self.findings += map(self._project.origin_of(node).not_carried, losses.lost_settings(node))
+            self.findings += map(self._project.origin_of(node).not_carried, tables.lost_settings(node))
         singular = [test for test in self._tests if not test.test_metadata]
-        self.findings += losses.frozen_jinja(self._project, [*models, *singular])
-        self.findings += losses.other_resources(self._project)
+        self.findings += tables.frozen_jinja(self._project, [*models, *singular])
+        self.findings += tables.other_resources(self._project)
         return [*self._tables.values(), *(task for task in self._tasks.values() if task.mode == "script")]
 
     def _add_tables(self) -> None:

@@ -13,17 +13,9 @@ from sqlglot import exp
 
 from reconciler.expressions.parameters import names_in, names_in_sql
 from reconciler.importers.drafts import Destination, ImportedTable, Origin, underscored
-from reconciler.importers.sql.queries import (
-    Parts,
-    qualified,
-    split_create,
-    split_select_into,
-    with_column_names,
-    without_options,
-)
+from reconciler.importers.sql import translation as translate
 from reconciler.importers.sql.scripts import PlayedStatement, SearchPath, label_of, play, role_of
 from reconciler.importers.sql.structure import Structure
-from reconciler.importers.sql.translation import Translation
 from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.tables import TableName
 from reconciler.sql.lineage.reduce_statements import QUERIES
@@ -43,7 +35,7 @@ def convert_scripts(
     scripts: Mapping[str, str], destination: Destination, dialect: str | None = None, schema: str | None = None
 ) -> tuple[list[ImportedTable], list[Finding]]:
     """Turn SQL texts, by file name, into drafts. `schema` is for names that have none."""
-    translation = Translation(dialect or destination.dialect, destination.dialect)
+    translation = translate.Translation(dialect or destination.dialect, destination.dialect)
     conversion = _Conversion(destination, translation)
     conversion.run(play(scripts, (_stored(schema, destination.dialect),) if schema else (), translation))
     return list(conversion.drafts.values()), conversion.findings
@@ -63,7 +55,7 @@ def _stored(schema: str, dialect: str) -> str:
 
 
 class _Conversion:
-    def __init__(self, destination: Destination, translation: Translation) -> None:
+    def __init__(self, destination: Destination, translation: translate.Translation) -> None:
         self.drafts: dict[TableName, ImportedTable] = {}
         self.findings: list[Finding] = []
         self._destination = destination
@@ -83,8 +75,8 @@ class _Conversion:
             try:
                 match role_of(statement):
                     case "create":
-                        self._create(step, split_create(statement.text, self._translation))
-                    case "select" if parts := split_select_into(statement.text, self._translation):
+                        self._create(step, translate.split_create(statement.text, self._translation))
+                    case "select" if parts := translate.split_select_into(statement.text, self._translation):
                         self._create(step, parts)
                     case "select":
                         selects.append(step)
@@ -106,7 +98,7 @@ class _Conversion:
         for step in dict.fromkeys(step for steps in self._drops.values() for step in steps):
             self._skip(step, "is not followed by a statement that makes it again")
 
-    def _create(self, step: PlayedStatement, parts: Parts | None) -> None:
+    def _create(self, step: PlayedStatement, parts: translate.Parts | None) -> None:
         origin = _origin(step)
         tree, lost = self._parse_create(step.statement.text, parts)
         name, clauses = (
@@ -136,7 +128,7 @@ class _Conversion:
         clauses = [*clauses, *(each for each in options if not isinstance(each, _IMPLIED))]
         self.findings += Structure(draft, origin, self._translation).add(clauses)
 
-    def _parse_create(self, text: str, parts: Parts | None) -> tuple[exp.Expr, str]:
+    def _parse_create(self, text: str, parts: translate.Parts | None) -> tuple[exp.Expr, str]:
         """Parse a CREATE statement without its query, and say what else the tree lacks."""
         if parts:
             lost = "" if parts.trailer in ("", "WITH DATA") else f"{parts.trailer} is left out"
@@ -145,10 +137,10 @@ class _Conversion:
             return self._translation.parse(text), ""
         except UnreadableSql:
             return self._translation.parse(
-                without_options(text, self._translation)
+                translate.without_options(text, self._translation)
             ), "what follows its columns is left out"
 
-    def _obstacle(self, table: TableName, create: exp.Expr, parts: Parts | None) -> str | None:
+    def _obstacle(self, table: TableName, create: exp.Expr, parts: translate.Parts | None) -> str | None:
         if create.find(exp.TemporaryProperty):
             return "is temporary: make it a CTE of the queries that read it"
         if not parts and not create.this.find(exp.ColumnDef):
@@ -190,7 +182,7 @@ class _Conversion:
 
         try:
             tree = self._translation.parse(text)
-            draft.sql, untranslated = qualified(text, tree, self._translation, schema_of)
+            draft.sql, untranslated = translate.qualified(text, tree, self._translation, schema_of)
             notes += [f"not translated: {message}" for message in untranslated]
         except UnreadableSql as error:
             draft.sql = text
@@ -198,7 +190,7 @@ class _Conversion:
             fix = "check that the connection accepts it, and that its tables have their schemas"
             self.findings.append(draft.origin.unreadable(message, fix))
         if query.column_names:
-            draft.sql = with_column_names(draft.sql, query.column_names)
+            draft.sql = translate.with_column_names(draft.sql, query.column_names)
         for name in names_in_sql(draft.sql, self._destination.dialect):
             notes.append(f"${{{name}}} is now a parameter: unless it is built in or a project, set it under `params`")
         self.findings += [draft.origin.not_carried(f"{draft.table}: {note}") for note in dict.fromkeys(notes)]

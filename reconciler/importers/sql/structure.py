@@ -9,7 +9,7 @@ from reconciler.importers.drafts import ImportedTable, Origin
 from reconciler.importers.sql.translation import Translation
 from reconciler.model.diagnostics import Finding
 from reconciler.model.tables import Index
-from reconciler.sql.dialects.imported_types import SERIALS, imported_type
+from reconciler.sql.dialects.portable_types import SERIALS, imported_type
 from reconciler.sql.dialects.types import normal_expression
 
 _SHOWN = 70  # characters of a clause

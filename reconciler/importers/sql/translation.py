@@ -1,7 +1,10 @@
-"""Reads SQL in the files' dialect, and spells its names for the connection's."""
+"""Reads SQL in the files' dialect, and spells its queries and names so that they mean the same on the Connection."""
 
 import re
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from textwrap import dedent
+from typing import NamedTuple
 
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
@@ -17,6 +20,15 @@ from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 _PARAMETER = re.compile(r"\$\{(\w+)\}")
 _DISGUISED = re.compile(r"ǂǂ(\w+?)ǂ")
 _PLAIN = re.compile(r"(?:[^\W\d]|\$\{\w+\})(?:\w|\$\{\w+\})*")
+_QUERY_STARTS = {"SELECT", "WITH", "(", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT"}
+_TRAILERS = (
+    "WITH DATA",
+    "WITH NO DATA",
+    "WITH CHECK OPTION",
+    "WITH LOCAL CHECK OPTION",
+    "WITH CASCADED CHECK OPTION",
+    "WITH NO SCHEMA BINDING",
+)
 
 
 class Translation:
@@ -93,3 +105,112 @@ def _disguised(text: str) -> str:
 
 def _revealed(text: str) -> str:
     return _DISGUISED.sub(r"${\1}", text)
+
+
+class Parts(NamedTuple):
+    """A statement of the form `head AS query trailer`."""
+
+    head: str
+    query: str
+    trailer: str = ""
+
+
+def split_create(text: str, translation: Translation) -> Parts | None:
+    """Split a CREATE statement, or return None if it has no query. It goes by tokens, so the query need not parse."""
+    tokens = translation.tokens(text)
+    words = [text[token.start : token.end + 1].upper() for token in tokens]
+    for at in _top_level(tokens):
+        if words[at] == "AS" and _QUERY_STARTS.intersection(words[at + 1 : at + 2]):
+            head, start = text[: tokens[at].start], tokens[at].end + 1
+        elif words[at] == "SELECT":  # MySQL needs no AS
+            head, start = text[: tokens[at].start], tokens[at].start
+        else:
+            continue
+        for trailer in _TRAILERS:
+            length = len(trailer.split())
+            if words[-length:] == trailer.split():
+                return Parts(head, _trimmed(text[start : tokens[-length].start] + text[tokens[-1].end + 1 :]), trailer)
+        return Parts(head, _trimmed(text[start:]))
+    return None
+
+
+def without_options(text: str, translation: Translation) -> str:
+    """Return a CREATE TABLE up to the end of its columns."""
+    tokens = translation.tokens(text)
+    after = next((at for at in _top_level(tokens) if at and tokens[at - 1].token_type is TokenType.R_PAREN), None)
+    if after is None or any(token.token_type is TokenType.CREATE for token in tokens[after:]):  # a missing semicolon
+        return text
+    return text[: tokens[after].start]
+
+
+def split_select_into(text: str, translation: Translation) -> Parts | None:
+    """Split `SELECT … INTO t FROM …` as the CREATE TABLE that it stands for."""
+    tokens = translation.tokens(text)
+    outer = [tokens[at] for at in _top_level(tokens)]
+    into = next((token for token in outer if token.token_type is TokenType.INTO), None)
+    if into is None or not any(token.token_type is TokenType.SELECT and token.start < into.start for token in outer):
+        return None
+    end = next((t.start for t in outer if t.token_type is TokenType.FROM and t.start > into.start), len(text))
+    *modifiers, name = text[into.end + 1 : end].split() or [""]
+    head = " ".join(["CREATE", *(word for word in modifiers if word.upper() != "TABLE"), "TABLE", name, ""])
+    return Parts(head, _trimmed(text[: into.start] + text[end:]))
+
+
+def qualified(
+    text: str, tree: exp.Expr, translation: Translation, schema_of: Callable[[str], str | None]
+) -> tuple[str, list[str]]:
+    """Return the query for the Connection, with the schemas from `schema_of`, and what could not be translated."""
+    names = sorted(_bare_tables(tree, translation), key=lambda name: int(name.meta["start"]))
+    schemas = [(name, schema) for name in names if (schema := schema_of(translation.part(name)))]
+    if translation.transpiles:
+        for name, schema in schemas:
+            assert name.parent is not None
+            name.parent.set("db", exp.Var(this=translation.in_sql(schema)))
+        return translation.generate(tree, pretty=True)
+    for start, schema in sorted({(name.meta["start"], schema) for name, schema in schemas}, reverse=True):
+        text = f"{text[:start]}{translation.in_sql(schema)}.{text[start:]}"
+    return text, []
+
+
+def with_column_names(query: str, names: list[str]) -> str:
+    """Name a query's columns, for `CREATE VIEW v (a, b) AS`. A CTE can do that in more dialects than a subquery."""
+    return f"with named_columns ({', '.join(names)}) as (\n{query}\n)\nselect * from named_columns"
+
+
+def _bare_tables(tree: exp.Expr, translation: Translation) -> Iterator[exp.Identifier]:
+    for table in tree.find_all(exp.Table):
+        name = table.this
+        if isinstance(name, exp.Identifier) and not table.db and "start" in name.meta:
+            # DuckDB reads 'orders.csv' as a file, and PostgreSQL finds its own tables whatever the path.
+            is_special = "." in name.name or "${" in translation.part(name) or isinstance(table.parent, exp.Lock)
+            if not is_special and translation.part(name) not in _ctes_seen_from(table, translation):
+                yield name
+
+
+def _ctes_seen_from(node: exp.Expr, translation: Translation) -> Iterator[str]:
+    while parent := node.parent:
+        ctes: list[exp.Expr] = []
+        if isinstance(parent, exp.With):
+            sees_all = parent.recursive or translation.source.implicit_recursion
+            ctes = parent.expressions if sees_all else parent.expressions[: node.index]
+        elif (clause := parent.args.get("with_")) and clause is not node:
+            ctes = clause.expressions
+        yield from (translation.part(cte.args["alias"].this) for cte in ctes)
+        node = parent
+
+
+def _top_level(tokens: list[Token]) -> Iterator[int]:
+    depth = 0
+    for at, token in enumerate(tokens):
+        if not depth:
+            yield at
+        depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
+
+
+def _trimmed(query: str) -> str:
+    first, _, rest = query.partition("\n")
+    if first.strip():
+        return query.strip()
+    # An indent inside a string that spans lines is part of its value.
+    is_safe = all(line.count("'") % 2 == 0 and "$$" not in line and '"""' not in line for line in rest.split("\n"))
+    return dedent(rest).strip("\n").rstrip() if is_safe else rest.strip()

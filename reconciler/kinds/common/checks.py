@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation, field_label
-from reconciler.model.modes import MODES
+from reconciler.model.operations import MODES
 
 Data = dict[str, Any]
 _PARAMETER_KEYS = {"local": ("value",), "upstream": ("from", "output")}

@@ -5,19 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from reconciler.model import facts
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import (
-    MASKING,
-    TABLE,
-    UNMASKED,
-    UNMASKING,
-    Dependency,
-    Mark,
-    Marks,
-    Provision,
-    name_in,
-    without_catalog,
-)
 from reconciler.model.masks import BUILT_IN, Mask, mask_named
 from reconciler.model.objects import short_hash
 from reconciler.sql.dialects import EMBEDDED_DIALECT
@@ -29,8 +18,10 @@ if TYPE_CHECKING:
 
 def record_masks(builder: "FactsBuilder") -> None:
     """Put the masks under `columns` on every table that the object writes."""
-    for key in [key for key in builder.needs if key.startswith(TABLE) and key != without_catalog(key)]:
-        builder.need(without_catalog(key), Dependency("fine"))  # naming the catalog too is no way around a mask
+    for key in [key for key in builder.needs if key.startswith(facts.TABLE) and key != facts.without_catalog(key)]:
+        builder.need(
+            facts.without_catalog(key), facts.Dependency("fine")
+        )  # naming the catalog too is no way around a mask
     notes = builder.spec.get("columns")
     if isinstance(notes, list):
         for key in [
@@ -46,25 +37,27 @@ def set_masks(builder: "FactsBuilder", key: str, notes: Iterable[Any], field: st
     for position, note in enumerate(notes):
         if isinstance(note, dict) and (rule := note.get("mask")):
             name = column_name(note["name"], provision.dialect or EMBEDDED_DIALECT).lower()
-            masks[name] = Mark(rule, builder.obj.project or "", f"{name_in(key)}.{name}")
-            if rule == UNMASKED:
-                builder.provides[UNMASKING] = Provision(value=True)
+            masks[name] = facts.Mark(rule, builder.obj.project or "", f"{facts.name_in(key)}.{name}")
+            if rule == facts.UNMASKED:
+                builder.provides[facts.UNMASKING] = facts.Provision(value=True)
             else:
                 defined = need_mask(builder, rule, f"{field}.{position}.mask")
                 masks[name] = masks[name]._replace(version=short_hash(defined), keeps_part=defined.keeps_part)
-                builder.provides.setdefault(MASKING, Provision(value=f"{masks[name].project}/{masks[name].origin}"))
+                builder.provides.setdefault(
+                    facts.MASKING, facts.Provision(value=f"{masks[name].project}/{masks[name].origin}")
+                )
     if masks:
         builder.provides[key] = replace(provision, masks=provision.masks | masks)
 
 
-def unseen_marks(builder: "FactsBuilder") -> Marks:
+def unseen_marks(builder: "FactsBuilder") -> facts.Marks:
     """Return the mark for SQL that may read any table. One of the repo's masks stands for all of them."""
-    project, _, origin = (builder.setting(MASKING) or "").partition("/")
-    return (Mark("nullify", project, origin, builder.obj.id),) if origin else ()
+    project, _, origin = (builder.setting(facts.MASKING) or "").partition("/")
+    return (facts.Mark("nullify", project, origin, builder.obj.id),) if origin else ()
 
 
 def need_mask(builder: "FactsBuilder", rule: str, field: str) -> Mask:
     """Return the mask of that name, and depend on it. An undefined one is an error, and hides everything meanwhile."""
     fix = f"use one of {', '.join(BUILT_IN)}, or define a Mask of that name"
     unmet = Fault("unknown-reference", f"{builder.obj.id} uses the mask {rule!r}, and there is none", fix, field=field)
-    return mask_named(rule, lambda key: builder.required_setting(key, Dependency(field=field), unmet))
+    return mask_named(rule, lambda key: builder.required_setting(key, facts.Dependency(field=field), unmet))

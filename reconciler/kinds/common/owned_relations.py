@@ -6,12 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from reconciler.expressions.parameters import names_in
-from reconciler.kinds.common.facts_builder import FactsBuilder, grants_in
-from reconciler.kinds.common.placement import Placement
+from reconciler.kinds.common.facts_builder import FactsBuilder, Placement, grants_in
 from reconciler.kinds.protocol import PublishContext
 from reconciler.model.facts import Column, Provision, Storage, listing_key, row_filter_key, table_key, unique_keys_key
-from reconciler.model.modes import MODES
-from reconciler.model.operations import EnsureTable, EnsureView
+from reconciler.model.operations import MODES, EnsureTable, EnsureView
 from reconciler.model.tables import ColumnSpec, Index, Relation, TableName, predecessors
 from reconciler.sql.dialects.types import normal_expression
 from reconciler.sql.names import column_name

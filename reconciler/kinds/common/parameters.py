@@ -22,7 +22,7 @@ from reconciler.model.facts import (
     secret_variable_key,
     variable_key,
 )
-from reconciler.model.modes import MODES
+from reconciler.model.operations import MODES
 
 BUILT_IN_PARAMETERS = {"bizdate": "${bizdate}"}
 _DATE_FORMAT = re.compile(r".*yyyy|bizdate\s*[+-]")

@@ -7,19 +7,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.expressions.stand_ins import with_fraction, with_room
-from reconciler.kinds.common import tasks
+from reconciler.kinds.common import owned_relations, tasks
 from reconciler.kinds.common.checks import COLUMNS_CHECK, TASK_CHECKS
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, Placement, placement_of
 from reconciler.kinds.common.masking import unseen_marks
-from reconciler.kinds.common.owned_relations import (
-    ensure_relation,
-    meaningful_notes,
-    provide_table,
-    record_load_mode,
-    relation_of,
-    stored_names,
-)
-from reconciler.kinds.common.placement import PLAN_CONTEXT, Placement, placement_of
 from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
 from reconciler.kinds.common.sql_resolution import SqlDetail, TypeRule, ZoneUse, resolve
 from reconciler.kinds.common.tasks import CompiledTest, compile_tests
@@ -27,9 +18,8 @@ from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext,
 from reconciler.model import limits
 from reconciler.model.diagnostics import DefinitionCheck, Fault
 from reconciler.model.facts import Dependency, Storage, declaration_key, table_key
-from reconciler.model.modes import MODES, Mode
 from reconciler.model.objects import Object, short_hash
-from reconciler.model.operations import DataTest, EnsureTable, RunSql, VerifyQuery, VerifyScript
+from reconciler.model.operations import MODES, DataTest, EnsureTable, Mode, RunSql, VerifyQuery, VerifyScript
 from reconciler.model.specs import QuerySpec, spec_of
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job, Publication
@@ -150,7 +140,7 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
     running = tasks.outline_task(builder, placement, renderer.values, category)
     builder.faults += _faults(obj, task)
     builder.traits["select-star"] = task.sql.has_star
-    notes = meaningful_notes(spec.get("columns", ()))
+    notes = owned_relations.meaningful_notes(spec.get("columns", ()))
     given = renderer.values.known, sorted(renderer.filters.items())
     facts = builder.facts(
         dict.fromkeys(query.covers) | {"sql": task.sql.fingerprint, "columns": notes},
@@ -181,10 +171,10 @@ def _link_tables(builder: FactsBuilder, task: _Task) -> None:
     if task.target and task.fills:
         writes.append((task.target, "target"))
     elif task.target:
-        provide_table(builder, task.placement, task.target, task.storage)
+        owned_relations.provide_table(builder, task.placement, task.target, task.storage)
     tasks.link_writes(builder, task.placement, writes, task.sql.creates)
     if task.target:
-        record_load_mode(builder, task.placement, task.target, task.query.mode, task.query.key)
+        owned_relations.record_load_mode(builder, task.placement, task.target, task.query.mode, task.query.key)
     reads = [(table, task.body.field, True) for table in task.sql.reads]
     reads += [(table, "reads", True) for table in task.unseen_reads]
     reads += [(table, sql.field, test.orders_runs) for test, sql in task.tests for table in sql.outline.reads]
@@ -240,7 +230,7 @@ def _named_columns(spec: dict[str, Any], placement: Placement) -> Iterator[tuple
     named = {field: spec.get(field, ()) for field in ("key", "partition_by", "primary_key")}
     named["indexes"] = [name for index in spec.get("indexes", ()) for name in index["columns"]]
     named["columns"] = [note["name"] for note in spec.get("columns", ()) if "mask" in note]
-    return ((field, name) for field, names in named.items() for name in stored_names(names, placement))
+    return ((field, name) for field, names in named.items() for name in owned_relations.stored_names(names, placement))
 
 
 def _publish(compiler: Compiler, obj: Object, settings: Settings, context: PublishContext) -> Publication:
@@ -253,7 +243,7 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, context: Publi
     target = renderer.located(task.target)
     if task.fills:
         return Publication(placement.connection, (VerifyQuery(task.body.text, target),))
-    relation = relation_of(obj.spec, placement, target, task.storage)
+    relation = owned_relations.relation_of(obj.spec, placement, target, task.storage)
 
     def query_with(stand_ins: Callable[[str], str]) -> str:
         context = CompileContext(
@@ -262,7 +252,7 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, context: Publi
         text = compiler(context).text
         return renderer.sql(text, task.body.field).text if text and text != task.query.text else task.body.text
 
-    work = ensure_relation(relation, context, query=task.body.text)
+    work = owned_relations.ensure_relation(relation, context, query=task.body.text)
     if isinstance(work, EnsureTable):
         values, dialect = renderer.values, placement.dialect
         roomy = query_with(lambda sql: with_room(sql, values.known, limits.LOCAL_VALUE_CHARACTERS, dialect))
@@ -284,7 +274,7 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContex
         target,
         task.query.mode,
         task.body.text,
-        stored_names(task.query.key, placement),
+        owned_relations.stored_names(task.query.key, placement),
         tuple(DataTest(test.name, sql.text, test.only_warns) for test, sql in task.tests),
         task.query.replaces,
         _zone_of(task),

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from reconciler.expressions.parameters import UnsafeValue, names_in, names_in_sql, render_sql
 from reconciler.expressions.stand_ins import STAND_IN, without_typed_strings
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import FactsBuilder, Placement
 from reconciler.kinds.common.parameters import ParameterValues
-from reconciler.kinds.common.placement import Placement
 from reconciler.kinds.protocol import RunContext
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import row_filter_key

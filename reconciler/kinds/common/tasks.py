@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from reconciler.expressions.conditions import parse_condition
 from reconciler.expressions.literal_secrets import HIDDEN
 from reconciler.expressions.parameters import names_in
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import FactsBuilder, Placement, check_schedule, need_dependencies, timing_of
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.parameters import ParameterValues
-from reconciler.kinds.common.placement import Placement, check_schedule, need_dependencies, timing_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Settings
 from reconciler.model.facts import Column, Dependency, Provision, output_key, table_key

@@ -5,10 +5,9 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, NotRequired
 
 from reconciler.kinds.common import tasks
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.facts_builder import FactsBuilder, Placement, placement_of
 from reconciler.kinds.common.masking import need_mask
 from reconciler.kinds.common.parameters import ParameterValues
-from reconciler.kinds.common.placement import Placement, placement_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import RunContext, Settings
 from reconciler.model import facts

@@ -1,8 +1,9 @@
 """The star schema of a metric's query (a Fact, joined to its Dimensions), and the table that holds its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from difflib import get_close_matches
+from typing import Any, Literal, Required
 
 from reconciler.kinds.common.dimensional_models import (
     DIMENSION,
@@ -12,20 +13,61 @@ from reconciler.kinds.common.dimensional_models import (
     linked_model,
     report_error,
 )
+from reconciler.kinds.common.facts_builder import PLAN_TIME
 from reconciler.kinds.common.owned_relations import stored_names
-from reconciler.kinds.common.placement import PLAN_TIME
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
 from reconciler.kinds.common.sql_resolution import TypeRule
 from reconciler.kinds.common.tasks import CompiledTest, unique_test
-from reconciler.model.diagnostics import Fault
+from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
 from reconciler.model.facts import Dependency, join_key
+from reconciler.model.specs import QuerySpec
 from reconciler.model.tables import TableName
 from reconciler.sql.formulas import Formula, FormulaName
 from reconciler.sql.names import quote_name, quote_table
 
+_OF_A_TABLE = (
+    *("column", "history", "schedule", "depends_on", "params", "when", "outputs", "columns", "tests"),
+    *("primary_key", "indexes", "privileges", "grants", "on_delete", "allow_data_loss"),
+)
+_NEEDED = {
+    "atomic": ("fact", "expression"),
+    "derived": ("metric", "target"),
+    "composite": ("expression", "target"),
+    "registered": ("table", "column"),
+}
+_ALLOWED = {"derived": ("filter", "period", "by", *_OF_A_TABLE), "composite": _OF_A_TABLE}
+_DEFAULTS = {"period": "all", "on_delete": "keep", "history": False}  # the others are empty
 _COMPARED_BY_A_CAST = (("text", "number"), ("number", "text"))
 DAY_COLUMN = "bizdate"
 _YEARS = range(300, 9000)  # the longest period stays within the calendar
+
+
+class MetricSpec(QuerySpec, total=False):
+    type: Required[Literal["atomic", "derived", "composite", "registered"]]
+    fact: str
+    expression: str
+    metric: str
+    filter: str
+    period: Required[str]
+    by: Required[list[str]]
+    history: Required[bool]
+    table: str
+    column: str
+
+
+def _keys_fit_the_metric(data: dict[str, Any]) -> Iterator[Violation]:
+    if (type_ := data.get("type")) not in _NEEDED:
+        return
+    for key in (key for key in _NEEDED[type_] if key not in data):
+        yield Violation((), f"the {type_} metric has no `{key}`", f"it needs `{'` and `'.join(_NEEDED[type_])}`")
+    for key, value in data.items():
+        takers = [each for each in _NEEDED if key in (*_NEEDED[each], *_ALLOWED.get(each, ()))]
+        if takers and type_ not in takers and value not in ([], {}, _DEFAULTS.get(key)):
+            fix = f"remove it; it is for {' and '.join(takers)} metrics"
+            yield Violation((key,), f"`{key}` has no effect on {type_} metrics", fix)
+
+
+TYPE_CHECK = DefinitionCheck(_keys_fit_the_metric, ("type", *(key for keys in _NEEDED.values() for key in keys)))
 
 
 def formula_of(context: CompileContext, text: str, field: str, *, named: bool = False) -> Formula | None:

@@ -4,48 +4,95 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from msgspec.structs import replace
 
 from reconciler.environments import PROD
 from reconciler.expressions.steps import EMBEDDED, connections_of_steps
 from reconciler.kinds.common import tasks
-from reconciler.kinds.common.facts_builder import FactsBuilder
+from reconciler.kinds.common.checks import COLUMNS_CHECK, TASK_CHECKS, Data, key_fits_mode, one_of
+from reconciler.kinds.common.facts_builder import FactsBuilder, Placement, placement_of, store_of
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.parameters import ParameterValues
-from reconciler.kinds.common.placement import Placement, placement_of, store_of
 from reconciler.kinds.common.rendering import RenderedSql, SqlRenderer
 from reconciler.kinds.common.tasks import compile_tests
-from reconciler.kinds.pipeline.spec import ACTIONS, PipelineSpec
 from reconciler.kinds.protocol import RunContext
-from reconciler.model import facts
-from reconciler.model.diagnostics import Fault
+from reconciler.model import facts, transfers
+from reconciler.model.diagnostics import DefinitionCheck, Fault, FieldPath, Violation
 from reconciler.model.operations import DataTest
-from reconciler.model.specs import spec_of
+from reconciler.model.specs import ColumnNote, Mapped, OwnerSpec, TaskSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.model.transfers import (
-    Copy,
-    Derive,
-    Filter,
-    Join,
-    PipelineStep,
-    ReadFiles,
-    ReadQuery,
-    ReadTables,
-    Rejects,
-    Select,
-    Union,
-    Write,
-    WriteFile,
-    WriteTable,
-)
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.types import normal_expression, normal_type
 from reconciler.sql.names import column_name, column_spelling, quote_table, schema_name
 
+ACTIONS = ("input", "filter", "derive", "select", "join", "union", "output")
+_CHOICES = {"input": ("table", "tables", "query", "path"), "output": ("table", "path"), "join": ("using", "on")}
+_OF_FILES = ("format", "columns")
+_OF_TABLES = ("mode", "key", "partition_by", "primary_key", "indexes", "tests")
 _OPEN, _CLOSE = "select (\n", "\n)"
 ROW_ACTIONS = ("filter", "derive", "select")
+
+
+class PipelineSpec(TaskSpec, OwnerSpec):
+    connection: NotRequired[str]
+    steps: list[Mapped]
+    outputs: dict[str, dict[str, str]]
+    columns: list[ColumnNote]
+    allow_empty: bool
+    max_errors: int
+    rejects: NotRequired[dict[str, str]]
+
+
+def _steps_are_whole(data: Data) -> Iterator[Violation]:
+    names: set[str] = set()
+    for index, step in enumerate(data.get("steps", ())):
+        field = ("steps", index)
+        yield from one_of(step, ACTIONS, field, "a step")
+        for action in _CHOICES.keys() & step.keys():
+            yield from one_of(step[action], _CHOICES[action], (*field, action), f"`{action}`")
+            yield from _keys_fit_the_place(step[action], (*field, action))
+        if "input" in step and "from" in step:
+            yield Violation((*field, "from"), "an input takes no other step", "remove `from`")
+        name = step.get("name", "")
+        if name.isdecimal() or (name and (name.lower() in names or "output" in step)):
+            why = "a number, or another step's" if "output" not in step else "of no use: no step can take an output"
+            yield Violation((*field, "name"), f"the name `{name}` is {why}", "choose another, or remove it")
+        names.add(name.lower())
+    if "steps" in data and not any("output" in step for step in data["steps"]):
+        yield Violation(("steps",), "the pipeline has no output", "add `- output: {table: schema.table}`")
+
+
+def _rejects_have_room(data: Data) -> Iterator[Violation]:
+    if "rejects" in data and not data.get("max_errors"):
+        fix = "set `max_errors` to the number of bad rows that a run may put there"
+        yield Violation(("rejects",), "`rejects` would stay empty, as the first bad row fails the run", fix)
+
+
+def _keys_fit_the_place(end: Data, field: FieldPath) -> Iterator[Violation]:
+    if "path" in end and "connection" not in end:
+        yield Violation(field, "a `path` needs its file store", "add `connection`")
+    for key in _OF_TABLES if "path" in end else _OF_FILES:
+        if end.get(key) not in (None, [], "table"):
+            yield Violation(
+                (*field, key), f"`{key}` has no effect on a {'file' if 'path' in end else 'table'}", "remove it"
+            )
+
+
+def _keys_fit_each_output(data: Data) -> Iterator[Violation]:
+    for index, step in enumerate(data.get("steps", ())):
+        for problem in key_fits_mode(step.get("output", {})):
+            yield problem._replace(field=("steps", index, "output", *problem.field))
+
+
+CHECKS = (
+    DefinitionCheck(_steps_are_whole, ("steps",)),
+    DefinitionCheck(_keys_fit_each_output, ("steps",)),
+    DefinitionCheck(_rejects_have_room, ("rejects", "max_errors")),
+    *TASK_CHECKS,
+    COLUMNS_CHECK,
+)
 
 
 class OutputTable(NamedTuple):
@@ -67,18 +114,18 @@ class PipelineParser:
         self.placement = placement_of(builder, None)  # which is that of the embedded DuckDB too
         self.values = ParameterValues(builder, self.placement.schedule_zone(), context)
         self.places = {EMBEDDED: self.placement}
-        self.steps: dict[str, PipelineStep] = {}
+        self.steps: dict[str, transfers.PipelineStep] = {}
         self.fields: dict[str, str] = {}  # by step
         self.matches: dict[str, list[TableName]] = {}  # by step, the tables of the repo that its pattern matches
         self.sql: list[tuple[Placement, RenderedSql]] = []  # all that was written in SQL
-        self.outputs: list[tuple[Write, OutputTable | None]] = []
+        self.outputs: list[tuple[transfers.Write, OutputTable | None]] = []
         self.rejects: OutputTable | None = None
         self._renderers = {
             EMBEDDED: SqlRenderer(builder, self.placement, replace(context, environment=PROD), self.values)
         }
         self._named: dict[object, str] = {}
 
-    def copy(self) -> Copy:
+    def copy(self) -> transfers.Copy:
         spec = self.spec
         names, previous = list(_step_names(spec["steps"])), list[str]()
         for position, (name, step) in enumerate(zip(names, spec["steps"], strict=True)):
@@ -89,9 +136,9 @@ class PipelineParser:
             previous = taken if action == "output" else [name]
         rejects = self._rejects(spec["rejects"]) if "rejects" in spec else None
         for name, read in self.steps.items():
-            if isinstance(read, ReadTables):
+            if isinstance(read, transfers.ReadTables):
                 self.steps[name] = self._with_matches(name, read)
-        return Copy(self.steps, tuple(output for output, _ in self.outputs), spec["max_errors"], rejects)
+        return transfers.Copy(self.steps, tuple(output for output, _ in self.outputs), spec["max_errors"], rejects)
 
     def targets(self) -> list[OutputTable]:
         return [target for target in (*(target for _, target in self.outputs), self.rejects) if target]
@@ -125,7 +172,7 @@ class PipelineParser:
         elif step := self._input(name, spec, field) if action == "input" else self._transform(action, spec, of, field):
             self.steps[name], self.fields[name] = step, field
 
-    def _input(self, name: str, spec: dict[str, Any], field: str) -> PipelineStep | None:
+    def _input(self, name: str, spec: dict[str, Any], field: str) -> transfers.PipelineStep | None:
         if "path" in spec:
             columns = []
             for position, column in enumerate(spec.get("columns", ())):
@@ -133,10 +180,10 @@ class PipelineParser:
                     heading = column_spelling(column["name"], EMBEDDED_DIALECT)
                     columns.append(ColumnSpec(heading, normal_type(column["type"], EMBEDDED_DIALECT)))
             connection, path = self._file(spec, "read", field)
-            return ReadFiles(connection, path, spec.get("format", {}), tuple(columns))
+            return transfers.ReadFiles(connection, path, spec.get("format", {}), tuple(columns))
         placement, renderer = self._database(spec, "read", field)
         if "query" in spec:
-            return ReadQuery(
+            return transfers.ReadQuery(
                 placement.connection, self.query(spec["query"], placement, f"{field}.query").text, f"step {name}"
             )
         if "tables" in spec:
@@ -146,10 +193,12 @@ class PipelineParser:
             elif schema_name("A", placement.dialect) == "a":
                 pattern = pattern.lower()
             within = renderer.table(f"{schema}{dot}any_table", f"{field}.tables")
-            return within and ReadTables(placement.connection, within.schema, pattern)
+            return within and transfers.ReadTables(placement.connection, within.schema, pattern)
         if table := renderer.table(spec["table"], f"{field}.table"):
             self._name_once((placement.connection, table), table, f"{field}.table")
-            return ReadQuery(placement.connection, self._all_of(table, placement, f"{field}.table"), str(table))
+            return transfers.ReadQuery(
+                placement.connection, self._all_of(table, placement, f"{field}.table"), str(table)
+            )
         return None
 
     def _all_of(self, table: TableName, placement: Placement, field: str) -> str:
@@ -157,7 +206,7 @@ class PipelineParser:
         self.sql.append((placement, sql))
         return sql.text
 
-    def _with_matches(self, name: str, step: ReadTables) -> ReadTables:
+    def _with_matches(self, name: str, step: transfers.ReadTables) -> transfers.ReadTables:
         """Record the repo's tables that a pattern matches. The Pipeline's own outputs never match."""
         placement, renderer, field = self.places[step.connection], self._renderers[step.connection], self.fields[name]
         within = TableName(step.schema, "")
@@ -173,16 +222,16 @@ class PipelineParser:
             tasks.link_read(self._builder, placement, table, f"{field}.tables")
         return replace(step, schema=renderer.located(within).schema, queries=queries, excluded=tuple(own))
 
-    def _transform(self, action: str, spec: Any, of: tuple[str, ...], field: str) -> PipelineStep:
-        placement = self.places[connections_of_steps({**self.steps, "": Union(of)})[""]]
+    def _transform(self, action: str, spec: Any, of: tuple[str, ...], field: str) -> transfers.PipelineStep:
+        placement = self.places[connections_of_steps({**self.steps, "": transfers.Union(of)})[""]]
         if action in ROW_ACTIONS:
             return row_step(action, spec, of[0], placement, field, partial(self._expression, placement))
         if action == "union":
-            return Union(of, spec == "distinct")
+            return transfers.Union(of, spec == "distinct")
         if "on" in spec and len(of) > 2:
             self._builder.error("a join with `on` takes two steps", "use `using`, or join them two at a time", field)
         on = self._expression(placement, spec["on"], f"{field}.on") if "on" in spec else ""
-        return Join(of, spec["type"], stored_names(spec.get("using", ()), placement), on)
+        return transfers.Join(of, spec["type"], stored_names(spec.get("using", ()), placement), on)
 
     def _expression(self, placement: Placement, text: str, field: str) -> str:
         """Check and render one expression. A subquery in it is a read like any other, with its grant and row filter."""
@@ -201,7 +250,7 @@ class PipelineParser:
         if "path" in spec:
             connection, path = self._file(spec, "write", field)
             self._name_once((connection, path), path, f"{field}.path")
-            self.outputs.append((WriteFile(of, connection, path, spec.get("format", {}), allow_empty), None))
+            self.outputs.append((transfers.WriteFile(of, connection, path, spec.get("format", {}), allow_empty), None))
         elif target := self._target(spec, field):
             placement, renderer = target.placement, self._renderers[target.placement.connection]
             tests = []
@@ -210,14 +259,14 @@ class PipelineParser:
                 tests.append(DataTest(test.name, self.sql[-1][1].text, test.only_warns))
             key = stored_names(spec.get("key") or spec.get("partition_by") or (), placement)
             mode = spec.get("mode", "table")
-            write = WriteTable(of, placement.connection, target.located, mode, key, tuple(tests), allow_empty)
+            write = transfers.WriteTable(of, placement.connection, target.located, mode, key, tuple(tests), allow_empty)
             self.outputs.append((write, target))
 
-    def _rejects(self, spec: dict[str, Any]) -> Rejects | None:
+    def _rejects(self, spec: dict[str, Any]) -> transfers.Rejects | None:
         """Parse `rejects`. By default that table is on the Connection of the first output table."""
         beside = {"connection": self.targets()[0].placement.connection} if self.targets() else {}
         self.rejects = self._target(beside | spec | {"mode": "append"}, "rejects")
-        return self.rejects and Rejects(self.rejects.placement.connection, self.rejects.located)
+        return self.rejects and transfers.Rejects(self.rejects.placement.connection, self.rejects.located)
 
     def _target(self, spec: dict[str, Any], field: str) -> OutputTable | None:
         placement, renderer = self._database(spec, "write", field)
@@ -265,12 +314,12 @@ def _step_names(steps: list[dict[str, Any]]) -> Iterator[str]:
 
 def row_step(
     action: str, given: Any, of: str, placement: Placement, field: str, expression: Callable[[str, str], str]
-) -> Filter | Derive | Select:
+) -> transfers.Filter | transfers.Derive | transfers.Select:
     """Parse a filter, derive or select step. `expression` checks and renders some SQL, given with its field."""
     if action == "filter":
-        return Filter((of,), expression(given, field))
+        return transfers.Filter((of,), expression(given, field))
     if action == "select":
-        return Select((of,), stored_names(given, placement))
+        return transfers.Select((of,), stored_names(given, placement))
     # By name, since the order of keys is no part of a definition.
     terms = {name: expression(given[name], f"{field}.{name}") for name in sorted(given)}
-    return Derive((of,), {column_name(name, placement.dialect): sql for name, sql in terms.items()})
+    return transfers.Derive((of,), {column_name(name, placement.dialect): sql for name, sql in terms.items()})

@@ -11,14 +11,7 @@ from reconciler.environments import PROD
 from reconciler.expressions.scheduled_times import now
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
-from reconciler.running.airflow.manifest import (
-    FORMAT,
-    MANIFEST_FILE,
-    Manifest,
-    ManifestTask,
-    SourceClone,
-    read_manifest,
-)
+from reconciler.running.airflow import manifest as manifests
 from reconciler.running.airflow.timing import since_for
 from reconciler.running.dependencies import waits_of
 from reconciler.running.task_set import LiveTasks
@@ -35,28 +28,33 @@ globals().update(dags_beside(__file__))
 
 
 class Synced(NamedTuple):
-    manifest: Manifest
+    manifest: manifests.Manifest
     written: list[str]  # file names
 
 
 def sync(workspace: Workspace, ledger: Ledger, folder: Path) -> Synced:
-    path, written = folder / MANIFEST_FILE, []
-    manifest = read_manifest(path) if path.exists() else None
-    commit, source = str(ledger.commit), SourceClone(str(workspace.git.directory), workspace.prefix, workspace.prod)
+    path, written = folder / manifests.MANIFEST_FILE, []
+    manifest = manifests.read_manifest(path) if path.exists() else None
+    commit, source = (
+        str(ledger.commit),
+        manifests.SourceClone(str(workspace.git.directory), workspace.prefix, workspace.prod),
+    )
     if manifest is None or (manifest.ledger_commit, manifest.source) != (commit, source):
         tasks = LiveTasks(workspace, ledger)
         _warn_of_files(tasks)
         entries = _entries(tasks, manifest.tasks if manifest else {}, now())
-        manifest = Manifest(FORMAT, commit, source, entries, ledger.header.intent)
+        manifest = manifests.Manifest(manifests.FORMAT, commit, source, entries, ledger.header.intent)
         write_atomically(path, msgspec.json.encode(manifest) + b"\n")
-        written.append(MANIFEST_FILE)
+        written.append(manifests.MANIFEST_FILE)
     if not (folder / DAG_FILE).exists():
         write_atomically(folder / DAG_FILE, _DAG_SOURCE)
         written.append(DAG_FILE)
     return Synced(manifest, written)
 
 
-def _entries(tasks: LiveTasks, before: dict[str, ManifestTask], at: datetime) -> dict[str, ManifestTask]:
+def _entries(
+    tasks: LiveTasks, before: dict[str, manifests.ManifestTask], at: datetime
+) -> dict[str, manifests.ManifestTask]:
     timings = {id: timing for id in sorted(tasks.ids) if (timing := tasks.timing(id)) and timing.cron}
     waits = {id: tuple(waits_of(id, tasks.timing, tasks.parents)) for id in timings}
     readers = defaultdict[str, list[str]](list)
@@ -64,11 +62,11 @@ def _entries(tasks: LiveTasks, before: dict[str, ManifestTask], at: datetime) ->
         for parent in filter(tasks.replaces, {wait.id for wait in waits[id]} - {id}):
             readers[parent].append(id)
 
-    def earlier(id: str) -> ManifestTask | None:
+    def earlier(id: str) -> manifests.ManifestTask | None:
         return next((before[name] for name in (id, *tasks.former_ids(id)) if name in before), None)
 
     return {
-        id: ManifestTask(timing, since_for(timing, earlier(id), at), waits[id], tuple(readers[id]))
+        id: manifests.ManifestTask(timing, since_for(timing, earlier(id), at), waits[id], tuple(readers[id]))
         for id, timing in timings.items()
     }
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from reconciler.git.porcelain import Porcelain
+from reconciler.git.commands import Porcelain
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from reconciler.engines.base.protocol import Engine
-from reconciler.masking.key import masking_key
+from reconciler.masking.methods import masking_key
 from reconciler.model.operations import LoadResult
 from reconciler.model.transfers import Copy, Export
 from reconciler.running.job_executor import Attempt

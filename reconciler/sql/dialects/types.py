@@ -9,7 +9,7 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
 from reconciler.sql.dialects.rules import rules_of
-from reconciler.sql.lineage.tree import TypeTerm
+from reconciler.sql.lineage.ir import TypeTerm
 from reconciler.sql.parsing import UnreadableSql, parse_fragment
 
 Type = exp.DataType.Type

@@ -5,35 +5,10 @@ from typing import Any
 
 from sqlglot import exp
 
+from reconciler.sql import vocabulary
 from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import Coverage
-from reconciler.sql.lineage.tree import (
-    Expr,
-    Hole,
-    Item,
-    Nested,
-    Position,
-    Query,
-    Ref,
-    Star,
-    Unsupported,
-    Variable,
-    sql_hash,
-)
-from reconciler.sql.vocabulary import (
-    DATE_PARTS,
-    implied_name,
-    is_aggregate,
-    is_dynamic,
-    is_label,
-    is_number,
-    is_simple_pattern,
-    may_be_keyword,
-    multiplies_rows,
-    reads_variable,
-    sets_variable,
-    type_term,
-)
 
 MAYBE_SCHEMA = "maybe_schema"  # set in a column's `meta`
 
@@ -88,7 +63,7 @@ class _Walk:
 
     def __init__(self) -> None:
         self.form: list[str] = []
-        self.holes: list[Hole] = []
+        self.holes: list[ir.Hole] = []
         self.places: dict[int, int] = {}  # the id of a node, and the index of its hole
         self.aggregates = False
         self.multiplies = False
@@ -97,7 +72,7 @@ class _Walk:
 
 
 class ExpressionReducer:
-    def __init__(self, rules: DialectRules, reduce_query: Callable[[exp.Expr], Query]) -> None:
+    def __init__(self, rules: DialectRules, reduce_query: Callable[[exp.Expr], ir.Query]) -> None:
         self.rules = rules
         self.reduce_query = reduce_query
         self.windows: dict[str, exp.Expr] = {}  # the WINDOW clause of the query being reduced
@@ -120,44 +95,44 @@ class ExpressionReducer:
 
     def form(self, *nodes: exp.Expr) -> str:
         """Return a hash of syntax that is not looked into."""
-        return sql_hash(*(node.sql(self.rules.parser, comments=False, normalize=True) for node in nodes))
+        return ir.sql_hash(*(node.sql(self.rules.parser, comments=False, normalize=True) for node in nodes))
 
-    def items(self, node: exp.Expr) -> list[Item]:
+    def items(self, node: exp.Expr) -> list[ir.Item]:
         if isinstance(node, exp.Alias):
             value = self.reduce(node.this)
             recursive = isinstance(node.this, exp.Explode | exp.Unnest) and len(list(node.this.iter_expressions())) > 1
-            return [Item(value, self.name(node.args["alias"]), is_alias=True, spreads=recursive)]
+            return [ir.Item(value, self.name(node.args["alias"]), is_alias=True, spreads=recursive)]
         if isinstance(node, exp.Aliases):  # Spark's `explode(pairs) as (key, value)`
             value = self.reduce(node.this)
             return [
-                Item(value._replace(form=sql_hash(value.form, str(index))), name, is_alias=True)
+                ir.Item(value._replace(form=ir.sql_hash(value.form, str(index))), name, is_alias=True)
                 for index, name in enumerate(self.names(node.expressions))
             ]
-        value, named = self.reduce(node), implied_name(node, self.rules)
+        value, named = self.reduce(node), vocabulary.implied_name(node, self.rules)
         spreads = value.multiplies or (isinstance(node, exp.Dot) and node.is_star)
-        return [Item(value, self.name(named) if isinstance(named, exp.Expr) else named, spreads=spreads)]
+        return [ir.Item(value, self.name(named) if isinstance(named, exp.Expr) else named, spreads=spreads)]
 
-    def reduce(self, node: exp.Expr) -> Expr:
+    def reduce(self, node: exp.Expr) -> ir.Expr:
         while type(node) is exp.Paren:
             node = node.this
         if type(node) is exp.Column and type(node.this) is exp.Identifier and not self.variables:
-            return Expr("", (self._ref(node),))
+            return ir.Expr("", (self._ref(node),))
         if isinstance(node, _PICKERS) and node.this.is_star:
-            return Expr("", (self._star(node.this)._replace(unknown_pick=self.form(node)),))
+            return ir.Expr("", (self._star(node.this)._replace(unknown_pick=self.form(node)),))
         return self.together([node])
 
-    def optional(self, clause: exp.Expr | None) -> Expr | None:
+    def optional(self, clause: exp.Expr | None) -> ir.Expr | None:
         """Reduce the condition of a WHERE, HAVING or QUALIFY, if there is one."""
         return self.reduce(clause.this) if clause else None
 
-    def together(self, nodes: Iterable[exp.Expr]) -> Expr:
+    def together(self, nodes: Iterable[exp.Expr]) -> ir.Expr:
         walk = _Walk()
         roots = list(nodes)
         self._walk(roots[::-1], walk)
         if walk.form == ["?"]:
-            return Expr("", tuple(walk.holes))
-        type = type_term(roots[0], walk.places, self.rules) if len(roots) == 1 else None
-        return Expr(sql_hash(*walk.form), tuple(walk.holes), type, walk.aggregates, walk.multiplies)
+            return ir.Expr("", tuple(walk.holes))
+        type = vocabulary.type_term(roots[0], walk.places, self.rules) if len(roots) == 1 else None
+        return ir.Expr(ir.sql_hash(*walk.form), tuple(walk.holes), type, walk.aggregates, walk.multiplies)
 
     def _walk(self, stack: list[Any], walk: _Walk) -> None:
         # No recursion: a chain of a thousand ORs is a tree a thousand deep.
@@ -187,7 +162,7 @@ class ExpressionReducer:
                 self._comprehension(node, walk)
             else:
                 self._note(node, walk)
-                if is_aggregate(node):
+                if vocabulary.is_aggregate(node):
                     walk.aggregates = True
                     walk.aggregate_depth += 1
                     stack.append(_END_OF_AGGREGATE)
@@ -211,7 +186,7 @@ class ExpressionReducer:
                 arguments = {**inherited, **{key: value for key, value in arguments.items() if value}}
         return sorted([pair for pair in arguments.items() if pair[1]], reverse=True)
 
-    def _hole(self, node: exp.Expr, walk: _Walk) -> Hole | None:
+    def _hole(self, node: exp.Expr, walk: _Walk) -> ir.Hole | None:
         if type(node) is exp.Column:
             if type(node.this) is exp.Star:
                 return self._star(node)
@@ -221,7 +196,7 @@ class ExpressionReducer:
             ref = self._ref(node, walk.aggregate_depth > 0)
             if ref.parts[0] in self.variables:
                 walk.form.append("variable")
-                walk.holes.append(Variable())
+                walk.holes.append(ir.Variable())
             return None if ref.parts[0] in walk.locals else ref
         if type(node) is exp.Star:
             self.coverage.add(node)
@@ -229,34 +204,34 @@ class ExpressionReducer:
         if type(node) is exp.Columns:
             return self._columns(node)
         if isinstance(node, _QUERIES):
-            return Nested(self.reduce_query(node), type(node.parent) is exp.Exists)
+            return ir.Nested(self.reduce_query(node), type(node.parent) is exp.Exists)
         if type(node) is exp.Table and type(node.this) is exp.Identifier:  # a function's TABLE argument
-            return Nested(self.reduce_query(node))
+            return ir.Nested(self.reduce_query(node))
         return self._position(node)
 
     def note_dynamic(self, node: exp.Expr) -> None:
         """Record a function that takes a table's name, or a query, as text."""
         self.hidden = self.hidden or f"what {node.name if type(node) is exp.Anonymous else 'identifier'}() reads"
 
-    def _position(self, node: exp.Expr) -> Position | None:
+    def _position(self, node: exp.Expr) -> ir.Position | None:
         positional = type(node) is exp.PositionalColumn or (
             type(node) is exp.Parameter and self.rules.name == "snowflake"
         )
-        return Position(int(node.name)) if positional and node.name.isdecimal() else None
+        return ir.Position(int(node.name)) if positional and node.name.isdecimal() else None
 
-    def _ref(self, node: exp.Column, aggregated: bool = False) -> Ref:
+    def _ref(self, node: exp.Column, aggregated: bool = False) -> ir.Ref:
         self.coverage.handled.add(id(node))
         parent = type(node.parent)
         certain = not (parent is exp.Dot and node.meta.get(MAYBE_SCHEMA))
         path = self._path(node) if parent in _ACCESSORS else ()
         if node.args.get("table"):
             parts = self.names(node.parts)
-            certain = certain and parts[0] not in self.variables and not is_label(node)
-            return Ref(parts, certain, False, False, path, self._may_be_alias(parts[0], node))
+            certain = certain and parts[0] not in self.variables and not vocabulary.is_label(node)
+            return ir.Ref(parts, certain, False, False, path, self._may_be_alias(parts[0], node))
         name = self.name(node.this)
-        certain = certain and name not in self.variables and not may_be_keyword(node, self.rules)
-        number = self.rules.whole_rows and is_number(node)
-        return Ref((name,), certain, number, aggregated, path, self._may_be_alias(name, node))
+        certain = certain and name not in self.variables and not vocabulary.may_be_keyword(node, self.rules)
+        number = self.rules.whole_rows and vocabulary.is_number(node)
+        return ir.Ref((name,), certain, number, aggregated, path, self._may_be_alias(name, node))
 
     def _may_be_alias(self, name: str, node: exp.Column) -> bool:
         """Whether a name may be a table's, as `b` may in ClickHouse's `a IN b`."""
@@ -283,31 +258,35 @@ class ExpressionReducer:
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             restore_receiver(node, chains_calls=self.rules.chains_calls)
         elif type(node) in _MAY_REACH_OUTSIDE:
-            walk.multiplies = walk.multiplies or multiplies_rows(node)
+            walk.multiplies = walk.multiplies or vocabulary.multiplies_rows(node)
             self._note_outside(node, walk)
         elif isinstance(node, exp.Func):
-            walk.multiplies = walk.multiplies or multiplies_rows(node)
+            walk.multiplies = walk.multiplies or vocabulary.multiplies_rows(node)
             unit = node.args.get("unit")
-            if isinstance(unit, exp.Var) and not self.rules.bare_date_parts and unit.name.lower() not in DATE_PARTS:
-                walk.holes.append(Ref((self.name(unit),), False))
+            if (
+                isinstance(unit, exp.Var)
+                and not self.rules.bare_date_parts
+                and unit.name.lower() not in vocabulary.DATE_PARTS
+            ):
+                walk.holes.append(ir.Ref((self.name(unit),), False))
 
     def _note_outside(self, node: exp.Expr, walk: _Walk) -> None:
         """Record a value that comes from, or goes to, something other than the query's sources and result."""
-        if is_dynamic(node):
+        if vocabulary.is_dynamic(node):
             self.note_dynamic(node)
-        if is_dynamic(node) or sets_variable(node):
-            walk.holes.append(Nested(Unsupported(node.key)))
-        elif reads_variable(node):
-            walk.holes.append(Variable())
+        if vocabulary.is_dynamic(node) or vocabulary.sets_variable(node):
+            walk.holes.append(ir.Nested(ir.Unsupported(node.key)))
+        elif vocabulary.reads_variable(node):
+            walk.holes.append(ir.Variable())
         elif self.rules.has_duplicate_key_update and type(node) is exp.Anonymous and node.name.lower() == "values":
-            walk.holes += [Ref(("excluded", self.name(column)), False) for column in node.expressions]
+            walk.holes += [ir.Ref(("excluded", self.name(column)), False) for column in node.expressions]
 
     def _lambda(self, node: exp.Expr, walk: _Walk) -> None:
         parameters, outer = self.names(node.expressions), walk.locals
         if not node.args.get("colon"):
             # `f(doc -> 'key')` reads as a lambda that ignores its parameter.
             mentioned = set(self.names(node.this.find_all(exp.Identifier)))
-            walk.holes += [Ref((name,), False) for name in parameters if name not in mentioned]
+            walk.holes += [ir.Ref((name,), False) for name in parameters if name not in mentioned]
         walk.locals = [*outer, *parameters]
         self._walk([")", node.this, *parameters, "lambda"], walk)
         walk.locals = outer
@@ -319,14 +298,14 @@ class ExpressionReducer:
         self._walk([")", node.args.get("condition"), node.this], walk)
         walk.locals = outer
 
-    def _star(self, node: exp.Expr) -> Star:
+    def _star(self, node: exp.Expr) -> ir.Star:
         self.saw_star = True
         self.coverage.add(node)
         qualifier: tuple[str, ...] = ()
         if isinstance(node, exp.Column):
             qualifier, node = self.names(node.parts[:-1]), node.this
         like = node.args.get("ilike")
-        return Star(
+        return ir.Star(
             qualifier,
             tuple(self._listed(name) for name in node.args.get("except_") or ()),
             tuple((self.name(new.args["alias"]), self.reduce(new.this)) for new in node.args.get("replace") or ()),
@@ -334,20 +313,20 @@ class ExpressionReducer:
             unknown_pick=self.form(like) if like else "",
         )
 
-    def _listed(self, node: exp.Expr) -> Ref:
+    def _listed(self, node: exp.Expr) -> ir.Ref:
         self.coverage.add(node)
-        return Ref(self.names(node.parts if isinstance(node, exp.Column) else [node]))
+        return ir.Ref(self.names(node.parts if isinstance(node, exp.Column) else [node]))
 
-    def _columns(self, node: exp.Expr) -> Star:
+    def _columns(self, node: exp.Expr) -> ir.Star:
         self.saw_star = True
         picker = node.this
         if isinstance(picker, exp.Star | exp.Column) and picker.is_star:
             star = self._star(picker)
-        elif picker.is_string and is_simple_pattern(picker.name):
-            star = Star(pattern=picker.name)
+        elif picker.is_string and vocabulary.is_simple_pattern(picker.name):
+            star = ir.Star(pattern=picker.name)
         elif isinstance(picker, exp.Array) and all(name.is_string for name in picker.expressions):
-            star = Star(only=self.names(picker.expressions))
+            star = ir.Star(only=self.names(picker.expressions))
         else:
             self.coverage.add_labels(picker)
-            star = Star(unknown_pick=self.form(picker))
+            star = ir.Star(unknown_pick=self.form(picker))
         return star._replace(repeats=not node.args.get("unpack"))

@@ -7,31 +7,15 @@ from typing import TypeVar
 from sqlglot import exp
 
 from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import is_named
 from reconciler.sql.lineage.reduce_expressions import ExpressionReducer
 from reconciler.sql.lineage.reduce_sources import SourceReducer, holds_sources, names_a_cte
-from reconciler.sql.lineage.tree import (
-    Arm,
-    Cte,
-    Derived,
-    Expr,
-    FromItem,
-    Item,
-    JoinClause,
-    Query,
-    SelectQuery,
-    SetOperation,
-    SortKey,
-    Star,
-    Unsupported,
-    ValuesList,
-    With,
-)
 from reconciler.sql.vocabulary import is_dynamic
 
 Body = TypeVar("Body")
 
-EVERYTHING = (Item(Expr("", (Star(),))),)
+EVERYTHING = (ir.Item(ir.Expr("", (ir.Star(),))),)
 _LIMITS = ("limit", "offset", "sample")
 _ORDERS = ("order", "sort", "cluster", "distribute")
 _MOVE_NO_DATA = ("hint", "locks", "windows")  # a window counts where it is used
@@ -48,11 +32,11 @@ class QueryReducer:
         self.sources = SourceReducer(self.expressions, default_schema)
         self._numbers = count()
 
-    def query(self, node: exp.Expr) -> Query:
+    def query(self, node: exp.Expr) -> ir.Query:
         ctes, body = self.under_ctes(node, self._body)
-        return With(ctes, body) if ctes else body
+        return ir.With(ctes, body) if ctes else body
 
-    def under_ctes(self, node: exp.Expr, reduce: Callable[[exp.Expr], Body]) -> tuple[tuple[Cte, ...], Body]:
+    def under_ctes(self, node: exp.Expr, reduce: Callable[[exp.Expr], Body]) -> tuple[tuple[ir.Cte, ...], Body]:
         """Reduce a node with its WITH clause in sight. CTEs that the database would not check are left out."""
         clause = node.args.get("with_")
         if not clause:
@@ -71,13 +55,13 @@ class QueryReducer:
             columns = self.expressions.names(cte.args["alias"].columns)
             query = self.query(cte.this)
             if number in used or self.rules.checks_unused_ctes:
-                ctes.append(Cte(number, query, columns, number in sources.used_ctes))
+                ctes.append(ir.Cte(number, query, columns, number in sources.used_ctes))
                 used |= sources.used_ctes
             sources.used_ctes = used
         sources.ctes = outer
         return tuple(reversed(ctes)), body
 
-    def unsupported(self, node: exp.Expr) -> Unsupported:
+    def unsupported(self, node: exp.Expr) -> ir.Unsupported:
         """Reduce a query that is not modelled. Its tables are kept, so runs are still ordered and masks still count."""
         expressions = self.expressions
         for part in node.walk():
@@ -88,38 +72,40 @@ class QueryReducer:
                 if not is_own_cte or expressions.name(part.this) in self.sources.ctes:
                     self.sources.named(part)
         expressions.coverage.add_all(node)
-        return Unsupported(expressions.form(node))
+        return ir.Unsupported(expressions.form(node))
 
-    def _body(self, node: exp.Expr) -> Query:
+    def _body(self, node: exp.Expr) -> ir.Query:
         if isinstance(node, exp.Select) and all(key in _UNDERSTOOD for key, value in node.args.items() if value):
             return self._select(node)
         if isinstance(node, exp.SetOperation):
             return self._set_operation(node)
         if isinstance(node, exp.Subquery) and holds_sources(node):
-            return SelectQuery(EVERYTHING, self.sources.joins(node), order=self._order(node), limit=self.limit(node))
+            return ir.SelectQuery(EVERYTHING, self.sources.joins(node), order=self._order(node), limit=self.limit(node))
         if isinstance(node, exp.Subquery):
             inner, order, limit = self.query(node.this), self._order(node), self.limit(node)
             if not (order or limit):
                 return inner
-            if isinstance(inner, SelectQuery | SetOperation) and not (inner.order or inner.limit):
+            if isinstance(inner, ir.SelectQuery | ir.SetOperation) and not (inner.order or inner.limit):
                 return inner._replace(order=order, limit=limit)  # so it may sort by what it does not select
-            return SelectQuery(EVERYTHING, (JoinClause(FromItem(Derived(inner))),), order=order, limit=limit)
+            return ir.SelectQuery(
+                EVERYTHING, (ir.JoinClause(ir.FromItem(ir.Derived(inner))),), order=order, limit=limit
+            )
         if isinstance(node, exp.Values):
             return self._values(node)
         if isinstance(node, exp.Table):
-            return SelectQuery(EVERYTHING, self.sources.joins(node))
+            return ir.SelectQuery(EVERYTHING, self.sources.joins(node))
         if isinstance(node, exp.Pivot):
             source = self.sources.pivot(self.sources.joined(node.this), node)
-            return SelectQuery(EVERYTHING, (JoinClause(source),), order=self._order(node), limit=self.limit(node))
+            return ir.SelectQuery(EVERYTHING, (ir.JoinClause(source),), order=self._order(node), limit=self.limit(node))
         return self.unsupported(node)
 
-    def _select(self, node: exp.Select) -> SelectQuery:
+    def _select(self, node: exp.Select) -> ir.SelectQuery:
         args, expressions = node.args, self.expressions
         outer_windows = expressions.windows
         expressions.windows = {expressions.name(window.this): window for window in args.get("windows") or ()}
         joins = self.sources.joins(args["from_"].this, args.get("joins") or ()) if args.get("from_") else ()
-        views = tuple(JoinClause(self.sources.source(view), "cross") for view in args.get("laterals") or ())
-        select = SelectQuery(
+        views = tuple(ir.JoinClause(self.sources.source(view), "cross") for view in args.get("laterals") or ())
+        select = ir.SelectQuery(
             items=tuple(item for projection in node.expressions for item in expressions.items(projection)),
             joins=joins + views,
             where=self._where(node),
@@ -137,12 +123,12 @@ class QueryReducer:
                 expressions.coverage.add_labels(*(clause if isinstance(clause, list) else [clause]))
         return select
 
-    def _where(self, node: exp.Select) -> Expr | None:
+    def _where(self, node: exp.Select) -> ir.Expr | None:
         if early := node.args.get("prewhere"):  # ClickHouse's filter before other columns are read
             return self.expressions.together(clause.this for clause in (early, node.args.get("where")) if clause)
         return self.expressions.optional(node.args.get("where"))
 
-    def _set_operation(self, node: exp.SetOperation) -> SetOperation:
+    def _set_operation(self, node: exp.SetOperation) -> ir.SetOperation:
         # A chain leans left, and may be hundreds long.
         chain = [node]
         while isinstance(left := chain[-1].this, exp.SetOperation) and not any(
@@ -150,49 +136,51 @@ class QueryReducer:
         ):
             chain.append(left)
         arms = tuple(
-            Arm(link.key, bool(link.args.get("distinct")), bool(link.args.get("by_name")), self.query(link.expression))
+            ir.Arm(
+                link.key, bool(link.args.get("distinct")), bool(link.args.get("by_name")), self.query(link.expression)
+            )
             for link in reversed(chain)
         )
-        return SetOperation(self.query(chain[-1].this), arms, self._order(node), self.limit(node))
+        return ir.SetOperation(self.query(chain[-1].this), arms, self._order(node), self.limit(node))
 
-    def _values(self, node: exp.Values) -> ValuesList:
+    def _values(self, node: exp.Values) -> ir.ValuesList:
         rows = [row.expressions if isinstance(row, exp.Tuple | exp.Anonymous) else [row] for row in node.expressions]
         columns = [self.expressions.together(column) for column in zip(*rows, strict=False)]
-        return ValuesList(tuple(Item(value, self._values_name(index)) for index, value in enumerate(columns)))
+        return ir.ValuesList(tuple(ir.Item(value, self._values_name(index)) for index, value in enumerate(columns)))
 
     def _values_name(self, index: int) -> str | None:
         return self.rules.values_column.format(index, index + 1) or None
 
-    def _key(self, node: exp.Expr, manner: str = "") -> SortKey:
+    def _key(self, node: exp.Expr, manner: str = "") -> ir.SortKey:
         if isinstance(node, exp.Literal) and not node.is_string and node.name.isdecimal():
-            return SortKey(int(node.name), manner)
+            return ir.SortKey(int(node.name), manner)
         word = node.this if isinstance(node, exp.Column) and not node.table else node
         if isinstance(word, exp.Var | exp.Identifier) and word.name.lower() == "all" and not word.args.get("quoted"):
             self.expressions.coverage.add(node)
-            return SortKey("all", manner)
-        return SortKey(self.expressions.reduce(node), manner)
+            return ir.SortKey("all", manner)
+        return ir.SortKey(self.expressions.reduce(node), manner)
 
-    def _group(self, node: exp.Expr, place: str) -> Iterator[SortKey]:
+    def _group(self, node: exp.Expr, place: str) -> Iterator[ir.SortKey]:
         if not isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren):
             yield self._key(node, place)
             return
         if node.args.get("all"):
-            yield SortKey("all")
+            yield ir.SortKey("all")
         terms = list(node.iter_expressions())
         if not terms:  # `()` and WITH ROLLUP
-            yield SortKey(Expr(node.key), place)
+            yield ir.SortKey(ir.Expr(node.key), place)
         for index, term in enumerate(terms):
             yield from self._group(term, f"{place}{node.key}{index}")
 
-    def _distinct(self, node: exp.Expr | None) -> tuple[SortKey, ...]:
+    def _distinct(self, node: exp.Expr | None) -> tuple[ir.SortKey, ...]:
         if node is None:
             return ()
         on = node.args.get("on")
         if on is None:
-            return (SortKey("all"),)
+            return (ir.SortKey("all"),)
         return tuple(self._key(term, "on") for term in (on.expressions if isinstance(on, exp.Tuple) else [on]))
 
-    def _order(self, node: exp.Expr) -> tuple[SortKey, ...]:
+    def _order(self, node: exp.Expr) -> tuple[ir.SortKey, ...]:
         return tuple(
             self._key(term.this, f"{bool(term.args.get('desc'))} {bool(term.args.get('nulls_first'))}")
             if isinstance(term, exp.Ordered)
@@ -202,6 +190,6 @@ class QueryReducer:
             for term in node.args[clause].expressions
         )
 
-    def limit(self, node: exp.Expr) -> Expr | None:
+    def limit(self, node: exp.Expr) -> ir.Expr | None:
         limits = [node.args[key] for key in _LIMITS if node.args.get(key)]
         return self.expressions.together(limits) if limits else None

@@ -7,23 +7,9 @@ from sqlglot import exp
 
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import is_named
 from reconciler.sql.lineage.reduce_expressions import ExpressionReducer
-from reconciler.sql.lineage.tree import (
-    CteRef,
-    Derived,
-    Expr,
-    FromItem,
-    Function,
-    JoinClause,
-    Joins,
-    Pivot,
-    Ref,
-    Table,
-    Unpivot,
-    Unsupported,
-    sql_hash,
-)
 from reconciler.sql.names import table_of_parts
 
 FILE_NAME = re.compile(r"://|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?$", re.IGNORECASE)
@@ -60,29 +46,29 @@ class SourceReducer:
             self.writes.add(table)
         return table
 
-    def named(self, node: exp.Table) -> Table | CteRef | Function:
+    def named(self, node: exp.Table) -> ir.Table | ir.CteRef | ir.Function:
         self.coverage.add(node)
         if not node.args.get("db") or (self.rules.has_recurring and node.db.lower() == "recurring"):
             number = self.ctes.get(self.expressions.name(node.this))
             if number is not None:
                 self.used_ctes.add(number)
-                return CteRef(number)
+                return ir.CteRef(number)
             if self.rules.reads_files and FILE_NAME.search(node.name):
-                return Function(Expr(sql_hash(node.name)))
+                return ir.Function(ir.Expr(ir.sql_hash(node.name)))
             if self.rules.has_dual and node.name.lower() == "dual":
-                return Function(Expr("dual"), more="no")
+                return ir.Function(ir.Expr("dual"), more="no")
         table = self.table_name(node)
         if not is_temporary(table) and table not in self.created:
             self.reads.add(table)
-        return Table(table)
+        return ir.Table(table)
 
-    def joins(self, first: exp.Expr, rest: Iterable[exp.Expr] = ()) -> tuple[JoinClause, ...]:
-        joins = [JoinClause(self.source(first))]
+    def joins(self, first: exp.Expr, rest: Iterable[exp.Expr] = ()) -> tuple[ir.JoinClause, ...]:
+        joins = [ir.JoinClause(self.source(first))]
         for join in (*(first.args.get("joins") or ()), *rest):
             args = join.args
             if args.get("kind") == "ARRAY":
                 kind = f"{join.text('side').upper()} array"
-                joins += [JoinClause(self._array(each), kind) for each in (join.this, *join.expressions)]
+                joins += [ir.JoinClause(self._array(each), kind) for each in (join.this, *join.expressions)]
                 continue
             source = self.joined(join.this)
             conditions = [args[key] for key in ("on", "match_condition") if args.get(key)]
@@ -90,23 +76,23 @@ class SourceReducer:
             using = self.expressions.names(args.get("using") or ())
             kind = " ".join(word for word in words if word not in ("inner", "outer"))
             on = self.expressions.together(conditions) if conditions else None
-            joins.append(JoinClause(source, kind or ("inner" if words or on or using else ","), on, using))
+            joins.append(ir.JoinClause(source, kind or ("inner" if words or on or using else ","), on, using))
             for pivot in args.get("pivots") or ():  # it takes all that was joined since the last comma
                 start = max(index for index, each in enumerate(joins) if each.kind == ",")
-                joins[start:] = [JoinClause(self.pivot(FromItem(Joins(tuple(joins[start:]))), pivot))]
-        return (*joins, *(JoinClause(self.source(view), "cross") for view in first.args.get("laterals") or ()))
+                joins[start:] = [ir.JoinClause(self.pivot(ir.FromItem(ir.Joins(tuple(joins[start:]))), pivot))]
+        return (*joins, *(ir.JoinClause(self.source(view), "cross") for view in first.args.get("laterals") or ()))
 
-    def joined(self, node: exp.Expr) -> FromItem:
+    def joined(self, node: exp.Expr) -> ir.FromItem:
         """Reduce a source with the joins that the parser has hung on it."""
         joins = self.joins(node)
-        return joins[0].source if len(joins) == 1 else FromItem(Joins(joins))
+        return joins[0].source if len(joins) == 1 else ir.FromItem(ir.Joins(joins))
 
-    def _array(self, node: exp.Expr) -> FromItem:
+    def _array(self, node: exp.Expr) -> ir.FromItem:
         """Reduce one array of ClickHouse's ARRAY JOIN. Without an alias, its elements take the array's name."""
         [item] = self.expressions.items(node)
-        return FromItem(Function(item.value, (item.name,) if item.name else (), "no", shadows=True))
+        return ir.FromItem(ir.Function(item.value, (item.name,) if item.name else (), "no", shadows=True))
 
-    def source(self, node: exp.Expr) -> FromItem:
+    def source(self, node: exp.Expr) -> ir.FromItem:
         if isinstance(node, exp.Final):
             return self.source(node.this)._replace(sample="final")
         alias = node.args.get("alias")
@@ -115,18 +101,18 @@ class SourceReducer:
         inner = node.this
         if isinstance(node, exp.Table) and is_named(node):
             last = inner.expression if isinstance(inner, exp.Dot) else inner
-            source = FromItem(self.named(node), name or self.expressions.name(last), columns)
+            source = ir.FromItem(self.named(node), name or self.expressions.name(last), columns)
         elif isinstance(node, exp.Subquery) and (inner.args.get("alias") or holds_sources(inner)):
-            source = FromItem(Joins(self.joins(inner)), name, columns)
+            source = ir.FromItem(ir.Joins(self.joins(inner)), name, columns)
         elif isinstance(node, exp.Subquery | exp.Lateral | exp.Table) and isinstance(
             inner, exp.Query | exp.Values | exp.Pivot
         ):
             name = name or self.rules.subquery_name
             lateral = not isinstance(node, exp.Subquery) or self.rules.implicit_lateral
-            source = FromItem(Derived(self.expressions.reduce_query(inner), lateral), name, columns)
+            source = ir.FromItem(ir.Derived(self.expressions.reduce_query(inner), lateral), name, columns)
         elif isinstance(node, exp.Values | exp.Subquery):
             query = self.expressions.reduce_query(node if isinstance(node, exp.Values) else inner)
-            source = FromItem(Derived(query, True), name, columns)
+            source = ir.FromItem(ir.Derived(query, True), name, columns)
         else:
             source = self._function(node, name, columns)
         samples = [node.args[key] for key in _SAMPLES if node.args.get(key)]
@@ -137,7 +123,7 @@ class SourceReducer:
             source = self.pivot(source, pivot)
         return source
 
-    def pivot(self, source: FromItem, node: exp.Expr) -> FromItem:
+    def pivot(self, source: ir.FromItem, node: exp.Expr) -> ir.FromItem:
         args = node.args
         fields = args.get("fields") or []
         if not fields:  # DuckDB's PIVOT and UNPIVOT statements
@@ -150,13 +136,13 @@ class SourceReducer:
         whole = [part for part in node.iter_expressions() if part.arg_key not in ("this", "alias", "with_")]
         self.coverage.add_labels(*whole)  # the rest names the new columns
         logic = self.expressions.together([*reading, *choices, *filter(None, [args.get("group")])])
-        logic = logic._replace(form=sql_hash(str(args.get("include_nulls")), *map(self.expressions.form, whole)))
-        body = self._unpivot(Pivot(source, logic), node, reading) if args.get("unpivot") else Pivot(source, logic)
+        logic = logic._replace(form=ir.sql_hash(str(args.get("include_nulls")), *map(self.expressions.form, whole)))
+        body = self._unpivot(ir.Pivot(source, logic), node, reading) if args.get("unpivot") else ir.Pivot(source, logic)
         if not (alias := args.get("alias")):
-            return FromItem(body, source.alias)
-        return FromItem(body, self.expressions.name(alias.this), self.expressions.names(alias.columns))
+            return ir.FromItem(body, source.alias)
+        return ir.FromItem(body, self.expressions.name(alias.this), self.expressions.names(alias.columns))
 
-    def _unpivot(self, pivot: Pivot, node: exp.Expr, listed: list[exp.Expr]) -> Pivot | Unpivot:
+    def _unpivot(self, pivot: ir.Pivot, node: exp.Expr, listed: list[exp.Expr]) -> ir.Pivot | ir.Unpivot:
         """Reduce an UNPIVOT. Its columns are known, unlike those of a pivot, unless it has several FOR clauses."""
         fields, into = node.args.get("fields") or [], node.args.get("into")
         if len(fields) > 1:
@@ -165,23 +151,25 @@ class SourceReducer:
         name, *values = self.expressions.names(part for each in new for part in _members(each)) or ("name", "value")
         groups = tuple(
             tuple(
-                Expr("", (Ref((self.expressions.name(part),)),)) if part.is_string else self.expressions.reduce(part)
+                ir.Expr("", (ir.Ref((self.expressions.name(part),)),))
+                if part.is_string
+                else self.expressions.reduce(part)
                 for part in _members(each.this if isinstance(each, exp.Alias) else each)
             )
             for each in listed
         )
-        return Unpivot(*pivot, groups, name, tuple(values), bool(node.args.get("value_columns_first")))
+        return ir.Unpivot(*pivot, groups, name, tuple(values), bool(node.args.get("value_columns_first")))
 
-    def _function(self, node: exp.Expr, alias: str | None, columns: tuple[str, ...]) -> FromItem:
+    def _function(self, node: exp.Expr, alias: str | None, columns: tuple[str, ...]) -> ir.FromItem:
         call = node.this if isinstance(node, exp.Table | exp.Lateral | exp.TableFromRows) and node.this else node
         if call is node and not isinstance(node, exp.Unnest):
             value = self.expressions.together(part for part in node.iter_expressions() if part.arg_key != "alias")
-            return FromItem(Function(value, columns), alias)
+            return ir.FromItem(ir.Function(value, columns), alias)
         if call is not node and isinstance(call, exp.Unnest) and call.args.get("alias"):
             return self.source(call)
         if isinstance(call, exp.Literal | exp.Parameter | exp.Placeholder) and isinstance(node, exp.TableFromRows):
             self.expressions.note_dynamic(call)
-            return FromItem(Derived(Unsupported(self.expressions.form(call))), alias)
+            return ir.FromItem(ir.Derived(ir.Unsupported(self.expressions.form(call))), alias)
         arguments = call.expressions if isinstance(call, exp.Unnest) else [call]
         value = self.expressions.together(arguments)
         counter = call.args.get("offset") or node.args.get("ordinality")
@@ -195,13 +183,13 @@ class SourceReducer:
         known = isinstance(call, exp.Unnest | exp.GenerateSeries | exp.Explode) or bool(node.args.get("view"))
         unnests = isinstance(call, exp.Unnest) and len(arguments) == 1 and self.rules.unnest_gives_elements
         # In BigQuery the alias names the element, and such a name wins over a column's.
-        function = Function(value, columns, "maybe", unnests, unnests and self.rules.name == "bigquery")
+        function = ir.Function(value, columns, "maybe", unnests, unnests and self.rules.name == "bigquery")
         if not known or len(columns) < width:
-            return FromItem(function._replace(unnests=False), alias)
+            return ir.FromItem(function._replace(unnests=False), alias)
         spreads_structs = isinstance(call, exp.Unnest) and self.rules.unnest_spreads_structs
         if spreads_structs and not all(map(_is_scalar_array, arguments)):
-            return FromItem(function._replace(more="if-structs"), alias)
-        return FromItem(function._replace(more="no"), alias)
+            return ir.FromItem(function._replace(more="if-structs"), alias)
+        return ir.FromItem(function._replace(more="no"), alias)
 
 
 def holds_sources(node: exp.Expr) -> bool:

@@ -6,25 +6,10 @@ from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.facts import OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
+from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.reduce_sources import is_temporary
 from reconciler.sql.lineage.resolve_queries import QueryResolver
 from reconciler.sql.lineage.scope import BindingLog, Member, Scope
-from reconciler.sql.lineage.tree import (
-    Alter,
-    Branch,
-    Create,
-    Drop,
-    Insert,
-    Modify,
-    Query,
-    SelectQuery,
-    SessionSetting,
-    Statement,
-    Unsupported,
-    ValidityCheck,
-    With,
-    sql_hash,
-)
 from reconciler.sql.lineage.values import (
     NO_SOURCES,
     QUICK,
@@ -50,7 +35,7 @@ class ChangeResolver:
         self.queries = queries
         self.record = queries.record
 
-    def apply(self, modify: Modify, target: BoundRelation) -> BoundRelation:
+    def apply(self, modify: ir.Modify, target: BoundRelation) -> BoundRelation:
         self.queries.define(modify.ctes, None)
         scope, logic = self.queries.sources.bind(modify.joins, None, 1)
         if modify.insert:
@@ -63,16 +48,16 @@ class ChangeResolver:
             target = self._branch(target, branch, scope, logic)
         return target
 
-    def _upsert_scope(self, target: BoundRelation, query: Query, given: BoundRelation) -> Scope:
+    def _upsert_scope(self, target: BoundRelation, query: ir.Query, given: BoundRelation) -> Scope:
         """Return what an upsert may name.
 
         By dialect, that is `excluded`, the query's tables, or an alias of its row.
         """
         row = self._scope_of([Member(None, unknown_relation(given.whole()))])
-        while isinstance(query, With):
+        while isinstance(query, ir.With):
             query = query.body
         scope = self._scope_of([Member("excluded", target)])
-        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, SelectQuery) else row
+        scope.outer = self.queries.sources.bind(query.joins, row, 1)[0] if isinstance(query, ir.SelectQuery) else row
         return scope
 
     def _scope_of(self, members: list[Member]) -> Scope:
@@ -81,7 +66,7 @@ class ChangeResolver:
         scope.add(members, [(field, member) for member in members for field in member.relation.fields])
         return scope
 
-    def _insert(self, target: BoundRelation, insert: Insert, given: BoundRelation) -> BoundRelation:
+    def _insert(self, target: BoundRelation, insert: ir.Insert, given: BoundRelation) -> BoundRelation:
         names = list(insert.columns)
         if insert.partition:
             nowhere = Scope(self.record, None, 0)
@@ -94,7 +79,7 @@ class ChangeResolver:
         filled = self._fill(target, given, names, insert.by_name)
         return filled._replace(rows=combine("insert", [target.rows, given.rows]))
 
-    def _branch(self, target: BoundRelation, branch: Branch, scope: Scope, logic: list[BoundValue]) -> BoundRelation:
+    def _branch(self, target: BoundRelation, branch: ir.Branch, scope: Scope, logic: list[BoundValue]) -> BoundRelation:
         if branch.sees != "both":
             # Only one side has a row here, so its columns win over the other's.
             side = self._scope_of(scope.members[:1] if branch.sees == "target" else scope.members[1:])
@@ -233,7 +218,7 @@ def _settled(relation: BoundRelation, settings: list[BoundValue]) -> BoundRelati
 def _output(table: TableName | None, relation: BoundRelation) -> QueryOutput:
     columns = tuple(
         OutputColumn(
-            name, value.type, sql_hash(value.key), tuple(sorted(value.sources - {(table, name)})), value.is_copy
+            name, value.type, ir.sql_hash(value.key), tuple(sorted(value.sources - {(table, name)})), value.is_copy
         )
         for name, value, _, _ in relation.fields
     )
@@ -260,23 +245,23 @@ class _Script:
         self.result: BoundRelation | None = None
         self._given: dict[TableName, BoundRelation] = {}
 
-    def run(self, statement: Statement) -> None:
-        if isinstance(statement, Create):
+    def run(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Create):
             self._create(statement)
-        elif isinstance(statement, Modify):
+        elif isinstance(statement, ir.Modify):
             self.changed[statement.table] = self.changes.apply(statement, self._read(statement.table))
-        elif isinstance(statement, Alter):
+        elif isinstance(statement, ir.Alter):
             self._alter(statement)
-        elif isinstance(statement, Drop):
+        elif isinstance(statement, ir.Drop):
             self.changed[statement.table] = unknown_relation(BoundValue("dropped"))
-        elif isinstance(statement, SessionSetting):
+        elif isinstance(statement, ir.SessionSetting):
             value = self.queries.expressions.value(statement.value, Scope(self.record, None, 0))
             self.record.settings.append(value)
-        elif isinstance(statement, ValidityCheck):
+        elif isinstance(statement, ir.ValidityCheck):
             self.queries.query(statement.query, None)
         else:
             self.result = self._stored(self.queries.query(statement, None))
-            if isinstance(statement, Unsupported):
+            if isinstance(statement, ir.Unsupported):
                 self.record.certain = False
 
     def _read(self, table: TableName) -> BoundRelation:
@@ -288,7 +273,7 @@ class _Script:
         """Return a relation as a table or a view that is made from it would be."""
         return numbered(relation) if self.record.rules.numbers_duplicates else relation
 
-    def _create(self, create: Create) -> None:
+    def _create(self, create: ir.Create) -> None:
         declared = [BoundColumn(name, BoundValue("empty", type=type)) for name, type in create.columns]
         relation = BoundRelation(declared, BoundValue(create.form))
         if create.query is not None:
@@ -302,7 +287,7 @@ class _Script:
         if not (create.if_missing and create.table in self.changed and not self.changed[create.table].rests):
             self.changed[create.table] = self._stored(relation)
 
-    def _alter(self, alter: Alter) -> None:
+    def _alter(self, alter: ir.Alter) -> None:
         relation = self._read(alter.table)
         spend(len(relation.fields) * (1 + len(alter.changes)) // QUICK)
         fields = {field.name: field for field in relation.fields}

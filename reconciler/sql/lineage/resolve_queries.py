@@ -6,33 +6,20 @@ from collections.abc import Callable, Iterable, Sequence
 from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import TableColumn
-from reconciler.sql.lineage.resolve_expressions import ExpressionResolver
-from reconciler.sql.lineage.resolve_sources import SourceResolver
+from reconciler.sql.lineage import values as bound
+from reconciler.sql.lineage.ir import Arm, Cte, Query, Ref, SelectQuery, SetOperation, SortKey, ValuesList, With
+from reconciler.sql.lineage.resolve_sources import ExpressionResolver, SourceResolver
 from reconciler.sql.lineage.scope import BindingLog, Member, Scope
-from reconciler.sql.lineage.tree import Arm, Cte, Query, Ref, SelectQuery, SetOperation, SortKey, ValuesList, With
-from reconciler.sql.lineage.values import (
-    QUICK,
-    BoundColumn,
-    BoundRelation,
-    BoundValue,
-    TooLarge,
-    UnlistedColumns,
-    combine,
-    either,
-    renamed,
-    spend,
-    unknown_relation,
-)
 
 
 class QueryResolver:
-    def __init__(self, record: BindingLog, read: Callable[[TableName], BoundRelation]) -> None:
+    def __init__(self, record: BindingLog, read: Callable[[TableName], bound.BoundRelation]) -> None:
         self.record = record
         self.rules = record.rules
         self.expressions = ExpressionResolver(self.query)
         self.sources = SourceResolver(record, self.expressions, read)
 
-    def query(self, query: Query, outer: Scope | None) -> BoundRelation:
+    def query(self, query: Query, outer: Scope | None) -> bound.BoundRelation:
         """Bind a query. With no outer scope it is a statement's own query, whose order alone changes nothing."""
         if isinstance(query, SelectQuery):
             return self._select(query, outer)
@@ -43,9 +30,9 @@ class QueryResolver:
             return self._set_operation(query, self.query(query.first, outer), outer)
         if isinstance(query, ValuesList):
             values = self._select(SelectQuery(query.columns), outer)
-            return values._replace(rows=combine("values", [values.whole()]))
+            return values._replace(rows=bound.combine("values", [values.whole()]))
         self.record.opaque = True
-        return unknown_relation(BoundValue(query.form))
+        return bound.unknown_relation(bound.BoundValue(query.form))
 
     def define(self, ctes: Iterable[Cte], outer: Scope | None) -> None:
         outer = outer or Scope(self.record, None, 0)
@@ -57,16 +44,16 @@ class QueryResolver:
             if cte.recursive and isinstance(query, SetOperation):
                 self.sources.ctes[cte.number] = self._recursive(cte, query, outer)
             else:
-                self.sources.ctes[cte.number] = renamed(self.query(query, outer), cte.columns)
+                self.sources.ctes[cte.number] = bound.renamed(self.query(query, outer), cte.columns)
 
-    def _select(self, select: SelectQuery, outer: Scope | None) -> BoundRelation:
+    def _select(self, select: SelectQuery, outer: Scope | None) -> bound.BoundRelation:
         scope, logic = self.sources.bind(select.joins, outer, outer.level + 1 if outer else 1)
         rules, value_of = self.rules, self.expressions.value
-        fields: list[BoundColumn] = []
-        rests: list[UnlistedColumns] = []
+        fields: list[bound.BoundColumn] = []
+        rests: list[bound.UnlistedColumns] = []
         tables: list[TableName] = []
-        ungrouped: list[BoundValue] = []  # what GROUP BY ALL stands for
-        aliases: dict[str, BoundColumn] = {}
+        ungrouped: list[bound.BoundValue] = []  # what GROUP BY ALL stands for
+        aliases: dict[str, bound.BoundColumn] = {}
         unnamed = 0
         scope.aliases = aliases if rules.aliases_in_select else {}
         scope.aliases_first = rules.aliases_everywhere
@@ -79,7 +66,7 @@ class QueryResolver:
             rests += projected.rests
             tables += projected.tables
             if len(fields) + len(rests) > limits.QUERY_COLUMNS:
-                raise TooLarge(f"selects over {limits.QUERY_COLUMNS:,} columns")
+                raise bound.TooLarge(f"selects over {limits.QUERY_COLUMNS:,} columns")
             if item.is_alias and projected.fields:
                 aliases[projected.fields[0].name] = projected.fields[0]
             if item.value.multiplies:
@@ -87,54 +74,54 @@ class QueryResolver:
             if select.group and not item.value.aggregates:
                 ungrouped.append(projected.whole())
         scope.later_aliases = ()
-        result = BoundRelation(fields, BoundValue(""), tuple(rests), tuple(dict.fromkeys(tables)))
+        result = bound.BoundRelation(fields, bound.BoundValue(""), tuple(rests), tuple(dict.fromkeys(tables)))
 
         if select.where:
             scope.aliases = aliases if rules.aliases_in_where else {}
-            logic += [BoundValue("where"), value_of(select.where, scope)]
+            logic += [bound.BoundValue("where"), value_of(select.where, scope)]
         if rules.outputs_are_aliases:
             aliases = {field.name: field for field in fields} | aliases
         scope.aliases = aliases if rules.aliases_in_expressions else {}
         if select.group:
             logic += [
-                BoundValue("group"),
+                bound.BoundValue("group"),
                 *self._keys(select.group, scope, result, ungrouped, rules.group_prefers_aliases),
             ]
         elif any(item.value.aggregates for item in select.items):
-            logic.append(BoundValue("one row"))
+            logic.append(bound.BoundValue("one row"))
         for name, condition in (("having", select.having), ("qualify", select.qualify)):
             scope.in_having = name == "having"
             scope.aliases_first = scope.in_having or rules.outputs_are_aliases
             if condition:
-                logic += [BoundValue(name), value_of(condition, scope)]
+                logic += [bound.BoundValue(name), value_of(condition, scope)]
         if select.distinct:
-            logic += [BoundValue("distinct"), *self._keys(select.distinct, scope, result)]
+            logic += [bound.BoundValue("distinct"), *self._keys(select.distinct, scope, result)]
         order = self._keys(select.order, scope, result)
         # An inner query's order can reach the result through LIMIT, first() or string_agg() further out.
         if order and (outer or select.limit or any(key.manner for key in select.distinct)):
-            logic += [BoundValue("order"), *order]
+            logic += [bound.BoundValue("order"), *order]
         if select.limit:
             logic.append(value_of(select.limit, scope))
         if select.packed:
             result = result._replace(
                 fields=[field._replace(value=field.value._replace(type=None)) for field in fields],
-                rests=(UnlistedColumns(result.whole()),),
+                rests=(bound.UnlistedColumns(result.whole()),),
             )
-        return result._replace(rows=combine("select", logic))
+        return result._replace(rows=bound.combine("select", logic))
 
     def _keys(
         self,
         keys: Sequence[SortKey],
         scope: Scope,
-        result: BoundRelation,
-        every: list[BoundValue] | None = None,
+        result: bound.BoundRelation,
+        every: list[bound.BoundValue] | None = None,
         outputs_first: bool = True,
-    ) -> list[BoundValue]:
+    ) -> list[bound.BoundValue]:
         values = []
         for term, manner in keys:
-            values.append(BoundValue(manner))
+            values.append(bound.BoundValue(manner))
             if isinstance(term, str):
-                spend(len(every or ()))
+                bound.spend(len(every or ()))
                 values += [result.whole()] if every is None else every
             elif isinstance(term, int):
                 values.append(self._ordinal(term, result))
@@ -144,12 +131,14 @@ class QueryResolver:
                 values.append(self.expressions.value(term, scope))
         return values
 
-    def _named_key(self, ref: Ref, scope: Scope, result: BoundRelation, outputs_first: bool) -> list[BoundValue]:
+    def _named_key(
+        self, ref: Ref, scope: Scope, result: bound.BoundRelation, outputs_first: bool
+    ) -> list[bound.BoundValue]:
         """Bind a bare name in GROUP BY or ORDER BY, which may mean an output as well as a column."""
         name = ref.parts[0]
         outputs = list(self.record.fields_called(name, result))
         columns = [field.value for field, _ in scope.called(name)]
-        spend(len(outputs) + len(columns))
+        bound.spend(len(outputs) + len(columns))
         if len(columns) > 1 and not self.rules.outputs_are_aliases:
             both_selected = len({field.value for field in outputs}.intersection(columns)) > 1
             if not outputs_first or (both_selected and name not in scope.aliases):
@@ -162,14 +151,16 @@ class QueryResolver:
             return [scope.find(ref._replace(certain=False)).value, result.whole()]  # perhaps a made-up name
         return [scope.find(ref).value]
 
-    def _ordinal(self, number: int, result: BoundRelation) -> BoundValue:
+    def _ordinal(self, number: int, result: bound.BoundRelation) -> bound.BoundValue:
         if not result.rests and 0 < number <= len(result.fields):
             return result.fields[number - 1].value
         if not result.rests and result.tables:
             self.record.problem("*", result.tables, "count")
-        return combine(f"#{number}", [result.whole()])
+        return bound.combine(f"#{number}", [result.whole()])
 
-    def _set_operation(self, operation: SetOperation, result: BoundRelation, outer: Scope | None) -> BoundRelation:
+    def _set_operation(
+        self, operation: SetOperation, result: bound.BoundRelation, outer: Scope | None
+    ) -> bound.BoundRelation:
         sides = [result]
         for arm in operation.arms:
             sides.append(self.query(arm.query, outer))
@@ -178,16 +169,16 @@ class QueryResolver:
             return result
         scope = Scope(self.record, outer, outer.level + 1 if outer else 1)
         # DuckDB also sorts by a name or an expression of any arm, so we call none of them missing.
-        member = Member(None, result._replace(rests=(*result.rests, UnlistedColumns(result.whole()))))
+        member = Member(None, result._replace(rests=(*result.rests, bound.UnlistedColumns(result.whole()))))
         scope.add([member], [(field, member) for field in result.fields])
         order = self._keys(operation.order, scope, result)
         if not (outer or operation.limit):
             return result
         limit = [self.expressions.value(operation.limit, scope)] if operation.limit else []
-        return result._replace(rows=combine("order", [result.rows, *order, *limit]))
+        return result._replace(rows=bound.combine("order", [result.rows, *order, *limit]))
 
-    def _combined(self, left: BoundRelation, arm: Arm, right: BoundRelation) -> BoundRelation:
-        spend(len(left.fields) + (len(left.tables) + len(left.rests)) // QUICK)
+    def _combined(self, left: bound.BoundRelation, arm: Arm, right: bound.BoundRelation) -> bound.BoundRelation:
+        bound.spend(len(left.fields) + (len(left.tables) + len(left.rests)) // bound.QUICK)
         tables = tuple(dict.fromkeys(left.tables + right.tables))
         if arm.by_name:
             for side in (left, right):
@@ -198,62 +189,62 @@ class QueryResolver:
         elif left.rests or right.rests:  # positions are unknown, so any column of the right may be the match
             anything = right.whole()
             fields = [
-                field._replace(value=combine(f"#{index}", [field.value, anything]))
+                field._replace(value=bound.combine(f"#{index}", [field.value, anything]))
                 for index, field in enumerate(left.fields)
             ]
-            rests = tuple(rest._replace(value=combine("or", [rest.value, anything])) for rest in left.rests)
+            rests = tuple(rest._replace(value=bound.combine("or", [rest.value, anything])) for rest in left.rests)
         else:
             if len(left.fields) != len(right.fields):
                 self.record.problem("*", tables, "count")
             pairs = zip(left.fields, right.fields, strict=False)
-            fields = [first._replace(value=either("or", [first.value, second.value])) for first, second in pairs]
+            fields = [first._replace(value=bound.either("or", [first.value, second.value])) for first, second in pairs]
             fields += left.fields[len(fields) :]
             rests = ()
-        result = BoundRelation(fields, BoundValue(""), rests, tables)
+        result = bound.BoundRelation(fields, bound.BoundValue(""), rests, tables)
         logic = [left.rows, right.rows]
         if arm.distinct or arm.operator != "union":
             logic.append(result.whole())
-        return result._replace(rows=combine(f"{arm.operator} {arm.distinct} {arm.by_name}", logic))
+        return result._replace(rows=bound.combine(f"{arm.operator} {arm.distinct} {arm.by_name}", logic))
 
-    def _recursive(self, cte: Cte, operation: SetOperation, outer: Scope) -> BoundRelation:
+    def _recursive(self, cte: Cte, operation: SetOperation, outer: Scope) -> bound.BoundRelation:
         """Bind a recursive CTE in one pass, with stand-ins for its own columns that are replaced afterwards."""
-        anchor = renamed(self.query(operation.first, outer), cte.columns)
+        anchor = bound.renamed(self.query(operation.first, outer), cte.columns)
         itself = TableName("", str(cte.number), "\0recursion")
         stand_ins = [
             field._replace(
-                value=BoundValue(f"itself.{field.name}", frozenset({(itself, field.name)}), field.value.type)
+                value=bound.BoundValue(f"itself.{field.name}", frozenset({(itself, field.name)}), field.value.type)
             )
             for field in anchor.fields
         ]
-        self.sources.ctes[cte.number] = anchor._replace(fields=stand_ins, rows=BoundValue("itself"))
+        self.sources.ctes[cte.number] = anchor._replace(fields=stand_ins, rows=bound.BoundValue("itself"))
         result = self._set_operation(operation, anchor, outer)
         by_name = {field.name: field.value for field in result.fields}
 
-        def closed(value: BoundValue) -> BoundValue:
-            reached: dict[str, BoundValue] = {}
+        def closed(value: bound.BoundValue) -> bound.BoundValue:
+            reached: dict[str, bound.BoundValue] = {}
             waiting: list[TableColumn] = list(value.sources)
             while waiting:
                 table, name = waiting.pop()
                 if table == itself and name not in reached:
                     reached[name] = by_name[name]
-                    spend(1 + len(reached[name].sources))
+                    bound.spend(1 + len(reached[name].sources))
                     waiting += reached[name].sources
-            whole = combine("recursive", [value, *(reached[name] for name in sorted(reached))], value.type)
+            whole = bound.combine("recursive", [value, *(reached[name] for name in sorted(reached))], value.type)
             return whole._replace(sources=frozenset(source for source in whole.sources if source[0] != itself))
 
         fields = [field._replace(value=closed(field.value)) for field in result.fields]
         rests = tuple(rest._replace(value=closed(rest.value)) for rest in result.rests)
-        return BoundRelation(fields, closed(result.rows), rests, result.tables)
+        return bound.BoundRelation(fields, closed(result.rows), rests, result.tables)
 
 
-def _by_name(left: BoundRelation, right: BoundRelation) -> list[BoundColumn]:
+def _by_name(left: bound.BoundRelation, right: bound.BoundRelation) -> list[bound.BoundColumn]:
     sides = [({field.name: field for field in side.fields}, side.rests) for side in (left, right)]
     fields = []
     for name in sides[0][0] | sides[1][0]:
         known = [named[name] for named, _ in sides if name in named]
         guessed = [rest.field(name) for named, rests in sides if name not in named for rest in rests]
-        value = either(f"or {name in sides[0][0]}", [field.value for field in known + guessed])
+        value = bound.either(f"or {name in sides[0][0]}", [field.value for field in known + guessed])
         fields.append(
-            BoundColumn(name, value, tuple(origin for field in known for origin in field.origins), known[0].named)
+            bound.BoundColumn(name, value, tuple(origin for field in known for origin in field.origins), known[0].named)
         )
     return fields

@@ -12,7 +12,7 @@ from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.dialects.types import element_of, is_scalar
 from reconciler.sql.facts import ColumnProblem, ProblemReason, TableColumn
-from reconciler.sql.lineage.tree import Ref
+from reconciler.sql.lineage.ir import Ref
 from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, spend
 from reconciler.sql.parsing import UnreadableSql, parse_fragment
 from reconciler.sql.vocabulary import declared_type, may_be_virtual

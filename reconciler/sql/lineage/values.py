@@ -12,7 +12,7 @@ from typing import NamedTuple
 from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import TableColumn, TableColumns
-from reconciler.sql.lineage.tree import sql_hash
+from reconciler.sql.lineage.ir import sql_hash
 
 NO_SOURCES: frozenset[TableColumn] = frozenset()
 QUICK = 8  # so many items that are only copied or compared make one step

@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from reconciler.engines.base.arrow_types import RejectedRow
-from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer
+from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, RejectedRow
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.state_tables import StateTables
-from reconciler.masking.key import MaskKey
-from reconciler.masking.methods import masked_batch, masked_schema, masked_values
+from reconciler.masking.methods import MaskKey, masked_batch, masked_schema, masked_values
 from reconciler.model import limits
 from reconciler.model.facts import UNLISTED
 from reconciler.model.masks import Mask
@@ -25,7 +23,7 @@ from reconciler.model.tables import ColumnSpec
 from reconciler.model.transfers import Entity, ReadQuery
 from reconciler.sql.dialects.portable_types import portable_type, value_limits
 from reconciler.storage.formats import write_batches
-from reconciler.storage.formulas import FormulaGuard
+from reconciler.storage.text import FormulaGuard
 from reconciler.transfer.endpoints import Endpoints
 from reconciler.transfer.pipelines.step_reader import StepReader
 

@@ -9,46 +9,48 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 from msgspec.structs import replace
 
-from reconciler.engines.base.arrow_types import RejectedRow, convert_batches
-from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, columns_named, load_table
+from reconciler.engines.base import bulk_transfer
 from reconciler.engines.base.database import as_invalid_sql
+from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.staging import new_column_notes
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.expressions.steps import mentions
-from reconciler.model.modes import MODES
-from reconciler.model.operations import LoadOptions, LoadResult, WorkFailed
-from reconciler.model.tables import ColumnSpec
-from reconciler.model.transfers import (
-    REJECT_COLUMNS,
-    Copy,
-    ReadFiles,
-    Select,
-    Write,
-    WriteFile,
-    WriteTable,
-    nothing_to_write,
+from reconciler.model import transfers
+from reconciler.model.operations import (
+    MODES,
+    DatabaseOperation,
+    EnsureTable,
+    LoadOptions,
+    LoadResult,
+    VerifyQuery,
+    VerifyTable,
+    WorkFailed,
+    unique_key,
 )
+from reconciler.model.tables import ColumnSpec, TableName
+from reconciler.model.transfers import Copy, PrepareCopy, ReadFiles, WriteTable
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import portable_type, translate_type
-from reconciler.storage import Store
+from reconciler.sql.names import quote_name, stored_name
 from reconciler.storage.formats import read_batches, write_batches
-from reconciler.storage.formulas import FormulaGuard
 from reconciler.storage.options import Format
 from reconciler.storage.rows import plain_heading
+from reconciler.storage.store import Store
+from reconciler.storage.text import FormulaGuard
 from reconciler.transfer.endpoints import Endpoints
 from reconciler.transfer.pipelines.step_reader import StepReader
 
 
 def run_copy(
-    copy: Copy, endpoints: Endpoints, load: LoadOptions, log: Callable[[str], None] = lambda _: None
+    copy: transfers.Copy, endpoints: Endpoints, load: LoadOptions, log: Callable[[str], None] = lambda _: None
 ) -> LoadResult:
     """Write every output, and return their total. Only an append is recorded by name: other modes can be repeated."""
-    tables = [place for place, output in enumerate(copy.outputs) if isinstance(output, WriteTable)]
+    tables = [place for place, output in enumerate(copy.outputs) if isinstance(output, transfers.WriteTable)]
     done = []
     for place, output in enumerate(copy.outputs):
         bad_rows = BadRows(copy, output, endpoints)
         step_reader = StepReader(copy.steps, output.of, endpoints, bad_rows.add, _target_columns(output, endpoints))
-        if isinstance(output, WriteTable):
+        if isinstance(output, transfers.WriteTable):
             own = LoadOptions(
                 load.name if MODES[output.mode].rerun_adds_rows else None,
                 load.again,
@@ -80,11 +82,11 @@ def run_copy(
 class BadRows:
     """The rejected rows of one output."""
 
-    def __init__(self, copy: Copy, output: Write, endpoints: Endpoints) -> None:
+    def __init__(self, copy: transfers.Copy, output: transfers.Write, endpoints: Endpoints) -> None:
         self._copy, self._output, self._endpoints = copy, output, endpoints
-        self.rows: list[RejectedRow] = []
+        self.rows: list[bulk_transfer.RejectedRow] = []
 
-    def add(self, row: RejectedRow) -> None:
+    def add(self, row: bulk_transfer.RejectedRow) -> None:
         self.rows.append(row)
         if len(self.rows) > (limit := self._copy.max_errors):
             over = f"That makes {len(self.rows)} bad rows, and `max_errors` is {limit}" if limit else ""
@@ -97,19 +99,21 @@ class BadRows:
             return
         transfer, now = self._endpoints.transfer(rejects.connection), datetime.now(UTC)
         table = transfer.database.resolve(rejects.table)
-        columns = columns_named(transfer.database, table, REJECT_COLUMNS)
+        columns = bulk_transfer.columns_named(transfer.database, table, transfers.REJECT_COLUMNS)
         rows = [(now, _name(self._output), *(text.replace("\0", "\\0") for text in row)) for row in self.rows]
-        batch = pa.record_batch([pa.array(column) for column in zip(*rows, strict=True)], list(REJECT_COLUMNS))
+        batch = pa.record_batch(
+            [pa.array(column) for column in zip(*rows, strict=True)], list(transfers.REJECT_COLUMNS)
+        )
         transfer.insert(
             transfer.database.table(table),
             columns,
-            convert_batches([batch], columns, transfer.dialect, str(table), _refuse),
+            bulk_transfer.convert_batches([batch], columns, transfer.dialect, str(table), _refuse),
         )
 
 
-def _target_columns(output: Write, endpoints: Endpoints) -> list[ColumnSpec]:
+def _target_columns(output: transfers.Write, endpoints: Endpoints) -> list[ColumnSpec]:
     """Return the output table's columns in the embedded dialect. A type that this lacks becomes text."""
-    if not isinstance(output, WriteTable):
+    if not isinstance(output, transfers.WriteTable):
         return []
     database, columns = endpoints.transfer(output.connection).database, []
     with as_invalid_sql(f"the target {output.table}"):
@@ -125,12 +129,12 @@ def _target_columns(output: Write, endpoints: Endpoints) -> list[ColumnSpec]:
     return columns
 
 
-def _refuse(row: RejectedRow) -> None:
+def _refuse(row: bulk_transfer.RejectedRow) -> None:
     raise WorkFailed("bad-row", f"A bad row cannot be kept, as {row.place}: {row.cause}.")
 
 
 def _write_table(
-    step_reader: StepReader, output: WriteTable, endpoints: Endpoints, bad_rows: BadRows, load: LoadOptions
+    step_reader: StepReader, output: transfers.WriteTable, endpoints: Endpoints, bad_rows: BadRows, load: LoadOptions
 ) -> LoadResult:
     transfer = endpoints.transfer(output.connection)
     if transfer.dialect != step_reader.transfer.dialect:
@@ -140,10 +144,12 @@ def _write_table(
         yield from step_reader.batches(columns, transfer.dialect)
         bad_rows.keep()
 
-    return load_table(transfer, output, [column.name for column in step_reader.columns], supply, load)
+    return bulk_transfer.load_table(transfer, output, [column.name for column in step_reader.columns], supply, load)
 
 
-def _write_file(step_reader: StepReader, output: WriteFile, endpoints: Endpoints, bad_rows: BadRows) -> LoadResult:
+def _write_file(
+    step_reader: StepReader, output: transfers.WriteFile, endpoints: Endpoints, bad_rows: BadRows
+) -> LoadResult:
     store, format = endpoints.store(output.connection), endpoints.format(output.connection, output.path, output.format)
     store.location(output.path)  # a path that leaves the base is refused before any row is read
     with TemporaryDirectory(dir=endpoints.folder) as folder:
@@ -151,7 +157,7 @@ def _write_file(step_reader: StepReader, output: WriteFile, endpoints: Endpoints
         guard = FormulaGuard()
         rows = write_local(step_reader, local, format, guard)
         if not (rows or output.allow_empty) and _has_rows(store, output.path, format):
-            raise nothing_to_write(store.location(output.path))
+            raise transfers.nothing_to_write(store.location(output.path))
         bad_rows.keep()
         endpoints.check()
         store.put(local, output.path)
@@ -168,17 +174,19 @@ def _has_rows(store: Store, path: str, format: Format) -> bool:
 
 
 def write_local(step_reader: StepReader, path: Path, format: Format, guard: FormulaGuard) -> int:
-    if isinstance(step_reader.transfer, ArrowNativeTransfer):
+    if isinstance(step_reader.transfer, bulk_transfer.ArrowNativeTransfer):
         return step_reader.transfer.write_file(step_reader.query(), path, format, guard)
     with step_reader.reader() as reader:
         return write_batches(reader, path, format, guard)
 
 
-def _name(output: Write) -> str:
-    return str(output.table) if isinstance(output, WriteTable) else output.path
+def _name(output: transfers.Write) -> str:
+    return str(output.table) if isinstance(output, transfers.WriteTable) else output.path
 
 
-def undeclared_columns(copy: Copy, output: WriteTable, reader: StepReader, endpoints: Endpoints) -> list[str]:
+def undeclared_columns(
+    copy: transfers.Copy, output: transfers.WriteTable, reader: StepReader, endpoints: Endpoints
+) -> list[str]:
     """Return the input's columns that the target does not declare, to leave out. A file lacking one is refused."""
     database = endpoints.transfer(output.connection).database
     state, table = StateTables(database), database.resolve(output.table)
@@ -188,8 +196,8 @@ def undeclared_columns(copy: Copy, output: WriteTable, reader: StepReader, endpo
     known = {plain_heading(column.name) for column in (*stored, *declared)}
     extra = [name for heading, name in given.items() if heading not in known]
     steps = [copy.steps[name] for name in mentions(copy.steps, output.of)]
-    is_open = any(isinstance(step, ReadFiles) and not step.columns for step in steps)
-    if is_open and not any(isinstance(step, Select) for step in steps):
+    is_open = any(isinstance(step, transfers.ReadFiles) and not step.columns for step in steps)
+    if is_open and not any(isinstance(step, transfers.Select) for step in steps):
         # Beside an unknown heading, a missing one may be misspelt. A required column is the database's to refuse.
         absent = (column for column in declared if plain_heading(column.name) not in given)
         if lacking := [each.name for each in absent if extra or (each.default is None and each.nullable)]:
@@ -201,3 +209,44 @@ def undeclared_columns(copy: Copy, output: WriteTable, reader: StepReader, endpo
                 "conditions",
             )
     return extra if len(extra) < len(given) else []
+
+
+def pipeline_ddl(work: PrepareCopy, engine: Callable[[str], Engine]) -> list[tuple[str, DatabaseOperation]]:
+    """Return each operation with its Connection. No file is read, since it may arrive only on the day of its run."""
+    copy, placed = work.copy, list[tuple[str, DatabaseOperation]]()
+    owned = {(each.relation.connection, each.relation.table): each for each in work.owned}
+    with Endpoints(engine) as endpoints:
+        for output in copy.outputs:
+            reader = _reader_of(copy, output.of, endpoints)
+            if isinstance(output, WriteTable):
+                ensure, dialect = owned.get((output.connection, output.table)), endpoints.dialect(output.connection)
+                ensure = ensure and ensure.with_exact_keys(unique_key(output.mode, output.key))
+                placed.append((output.connection, _output_ddl(reader, output.table, dialect, ensure)))
+    if rejects := copy.rejects:
+        placed.append(
+            (rejects.connection, owned.get((rejects.connection, rejects.table)) or VerifyTable(rejects.table))
+        )
+    return placed
+
+
+def _reader_of(copy: Copy, last: str, endpoints: Endpoints) -> StepReader | None:
+    """Return a reader of the step, or None if only a file can tell its columns."""
+    inputs = (copy.steps[name] for name in mentions(copy.steps, last))
+    is_unknown = any(isinstance(step, ReadFiles) and not step.columns for step in inputs)
+    return None if is_unknown else StepReader(copy.steps, last, endpoints, lambda _: None)
+
+
+def _output_ddl(
+    reader: StepReader | None, table: TableName, dialect: str, ensure: EnsureTable | None
+) -> DatabaseOperation:
+    if reader is None:
+        return VerifyTable(table)
+    if ensure:
+        fixed = {column.name.lower(): column.type for column in ensure.columns}
+        columns = tuple(replace(c, type=fixed.get(c.name.lower(), c.type)) for c in reader.carried(dialect))
+        renames = {new: old for new, old in ensure.column_renames.items() if any(c.name == new for c in columns)}
+        return replace(ensure, columns=columns, column_renames=renames)
+    if reader.transfer.dialect != dialect:
+        reader.refuse_foreign_types()
+    names = (quote_name(stored_name(column.name, reader.transfer.dialect), dialect) for column in reader.columns)
+    return VerifyQuery(f"SELECT {', '.join(f'NULL AS {name}' for name in names)}", table)

@@ -11,13 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from reconciler.engines.base.arrow_types import (
-    OnRejected,
-    arrow_schema,
-    convert_batches,
-    translate_columns,
-    unsupported,
-)
+from reconciler.engines.base import bulk_transfer
 from reconciler.engines.base.bulk_transfer import Batches
 from reconciler.engines.base.data_file import file_rows, with_file_name
 from reconciler.engines.base.database import as_invalid_sql, unique_name
@@ -28,10 +22,9 @@ from reconciler.model.transfers import Derive, PipelineStep, ReadFiles, ReadQuer
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_name
-from reconciler.storage.formats import read_batches
+from reconciler.storage.formats import common_type, read_batches
 from reconciler.storage.options import TEXT_TYPES, Format
 from reconciler.storage.rows import plain_heading
-from reconciler.storage.type_inference import common_type
 from reconciler.transfer.endpoints import Endpoints
 
 _KEPT = "with the declared columns"  # the name of a step that no definition can have
@@ -56,7 +49,7 @@ class FileInput:
             self._columns = tuple(map(self._as_in_target, self._endpoints.embedded.columns_for(schema), schema.types))
         return self._columns
 
-    def batches(self, columns: Sequence[ColumnSpec], dialect: str, reject: OnRejected) -> Batches:
+    def batches(self, columns: Sequence[ColumnSpec], dialect: str, reject: bulk_transfer.OnRejected) -> Batches:
         for path in self._paths:
             with self._opened(path) as (local, format):
                 for batch, _ in file_rows(local, path, format, columns, dialect, reject, self._step.columns):
@@ -111,7 +104,7 @@ class StepReader:
         steps: Mapping[str, PipelineStep],
         last: str,
         endpoints: Endpoints,
-        reject: OnRejected,
+        reject: bulk_transfer.OnRejected,
         target: Sequence[ColumnSpec] = (),
     ) -> None:
         """`target` has the output table's columns, in the embedded dialect, to type files that state no columns."""
@@ -140,13 +133,15 @@ class StepReader:
 
     def carried(self, dialect: str) -> tuple[ColumnSpec, ...]:
         """Return the step's columns as a new table in that dialect would have them."""
-        return translate_columns(self.columns, self.transfer.dialect, dialect, self.label)
+        return bulk_transfer.translate_columns(self.columns, self.transfer.dialect, dialect, self.label)
 
     def refuse_foreign_types(self) -> None:
         """Refuse types that only the source knows. Call it unless the rows go to a database of the same type."""
         for column in self.columns:
             if portable_type(column.type, self.transfer.dialect) is None:
-                raise unsupported(column, self.label, f"has the type {column.type}, which only its database knows")
+                raise bulk_transfer.unsupported(
+                    column, self.label, f"has the type {column.type}, which only its database knows"
+                )
 
     def query(self) -> str:
         """Return the step's query, after loading the embedded database with the inputs that it needs."""
@@ -165,7 +160,7 @@ class StepReader:
     def reader(self) -> pa.RecordBatchReader:
         """Return the rows in Arrow types that any file format can be asked to hold."""
         self.refuse_foreign_types()
-        schema = arrow_schema(self.columns, self.transfer.dialect)
+        schema = bulk_transfer.arrow_schema(self.columns, self.transfer.dialect)
         bounded = [
             ColumnSpec(column.name, f"decimal({field.type.precision}, {field.type.scale})")
             if pa.types.is_decimal(field.type)
@@ -181,7 +176,7 @@ class StepReader:
         else:
             site = self._sites[name]
             source = self._endpoints.transfer(site).read(self._query(name, site).sql, self._described(name))
-            batches = convert_batches(source, columns, dialect, self._label(name), self._reject)
+            batches = bulk_transfer.convert_batches(source, columns, dialect, self._label(name), self._reject)
         self._endpoints.callback(source.close)  # a failed output leaves it half read
         for batch in batches:
             self._endpoints.check()
@@ -264,7 +259,9 @@ class StepReader:
             columns = tuple(column for column in columns if column.name in used)
         else:
             dialect = self._endpoints.dialect(self._sites[name])
-            columns = translate_columns(self._described(name), dialect, EMBEDDED_DIALECT, self._label(name))
+            columns = bulk_transfer.translate_columns(
+                self._described(name), dialect, EMBEDDED_DIALECT, self._label(name)
+            )
         database.execute(f"CREATE TABLE {table} ({', '.join(map(database.column_sql, columns))})")
         self._unloaded.append((name, table, columns))
         return _Query({own: f"SELECT * FROM {table}"}, [column.name for column in columns])

@@ -14,15 +14,8 @@ import msgspec
 import pyarrow as pa
 from msgspec import Struct
 
-from reconciler.engines.base.arrow_types import RejectedRow, convert_batches, translate_columns
-from reconciler.engines.base.bulk_transfer import BulkTransfer, columns_named
+from reconciler.engines.base import bulk_transfer, constraints
 from reconciler.engines.base.change_log import ChangedKey, ChangeLog, Key, Position, SourceSchema, overtaken
-from reconciler.engines.base.constraints import (
-    add_deferred_constraints,
-    broken_by_rows,
-    refuse_cascades,
-    refuse_if_broken,
-)
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.state_tables import StateTables
@@ -50,7 +43,7 @@ class StreamCheckpoint(Struct, frozen=True):
 
 
 class StreamTarget:
-    def __init__(self, transfer: BulkTransfer) -> None:
+    def __init__(self, transfer: bulk_transfer.BulkTransfer) -> None:
         self._transfer = transfer
         self._database = transfer.database
         self._state = StateTables(transfer.database)
@@ -87,19 +80,21 @@ class StreamTarget:
                     database.execute(f"ALTER TABLE {database.table(table)} ADD COLUMN {database.column_sql(column)}")
 
     def columns(self, table: TableName, names: Sequence[str]) -> list[ColumnSpec]:
-        return columns_named(self._database, table, names)
+        return bulk_transfer.columns_named(self._database, table, names)
 
     def replace_all(self, table: TableName, columns: Sequence[ColumnSpec], rows: Iterable[pa.RecordBatch]) -> None:
         name = self._database.table(table)
-        refuse_cascades(self._database, self._database.resolve(table))
+        constraints.refuse_cascades(self._database, self._database.resolve(table))
         self._database.delete_without_cascading(f"DELETE FROM {name}")
         self._transfer.insert(name, columns, self._fitted(table, columns, rows))
-        refuse_if_broken(table, broken_by_rows(self._database, table, self._state.record_of(table).waiting))
+        constraints.refuse_if_broken(
+            table, constraints.broken_by_rows(self._database, table, self._state.record_of(table).waiting)
+        )
 
     def add_deferred_constraints(self, table: TableName) -> None:
         """Add the key or the indexes that the rows broke at publishing. Call it outside `writing`."""
         if self._state.record_of(table).waiting:
-            add_deferred_constraints(self._database, self._state, self._database.resolve(table))
+            constraints.add_deferred_constraints(self._database, self._state, self._database.resolve(table))
 
     def has_unique_index(self, table: TableName) -> bool:
         return any(index.unique for index in self._database.shape(self._database.resolve(table)).indexes)
@@ -117,9 +112,9 @@ class StreamTarget:
         `key` has the key columns' positions. False means that a key does not fit.
         """
         database, name, key_columns = self._database, self._database.table(table), [columns[place] for place in key]
-        names, misfits = [column.name for column in key_columns], list[RejectedRow]()
+        names, misfits = [column.name for column in key_columns], list[bulk_transfer.RejectedRow]()
         asked = pa.record_batch([pa.array(values) for values in zip(*keys, strict=True)], names)
-        doomed = list(convert_batches([asked], key_columns, database.dialect, "", misfits.append))
+        doomed = list(bulk_transfer.convert_batches([asked], key_columns, database.dialect, "", misfits.append))
         if misfits:
             return False
         fresh = list(self._fitted(table, columns, rows))
@@ -130,7 +125,7 @@ class StreamTarget:
         with database.temporary_table(_KEYS, f"AS SELECT {database.names(names)} FROM {name} LIMIT 0"):
             for batch in doomed:
                 self._transfer.insert(_KEYS, key_columns, [batch])
-            refuse_cascades(database, database.resolve(table))
+            constraints.refuse_cascades(database, database.resolve(table))
             database.delete_without_cascading(database.delete_sql(name, _KEYS, names, match))
         self._transfer.insert(name, columns, fresh)
         return True
@@ -138,11 +133,11 @@ class StreamTarget:
     def _fitted(
         self, table: TableName, columns: Sequence[ColumnSpec], rows: Iterable[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        def refuse(row: RejectedRow) -> None:
+        def refuse(row: bulk_transfer.RejectedRow) -> None:
             fix = "Correct it in the source, and the stream goes on; or add a step that casts it or leaves it out."
             raise WorkFailed("bad-row", f"A row would not arrive in {table} unchanged: {row.cause}. {fix}")
 
-        return convert_batches(rows, columns, self._database.dialect, "", refuse)
+        return bulk_transfer.convert_batches(rows, columns, self._database.dialect, "", refuse)
 
 
 class SourceQuery:
@@ -163,7 +158,7 @@ class SourceQuery:
         return chain_sql(self.table.steps, StepInput(rows, names), self._dialect)[0]
 
     def carried(self, dialect: str) -> tuple[ColumnSpec, ...]:
-        return translate_columns(self.columns, self._dialect, dialect, str(self.table.source))
+        return bulk_transfer.translate_columns(self.columns, self._dialect, dialect, str(self.table.source))
 
     def _place_of(self, key: str) -> int:
         derived = (name for step in self.table.steps if isinstance(step, Derive) for name in step.columns)

@@ -38,9 +38,9 @@ def folders(id: str) -> str:
     envs, parts = _envs(Subject(id)), list(filter(None, request.args.get("path", "").split("/")))
     try:
         with _tasks(id, envs) as tasks:
-            obj = tasks.snapshot.object(id)
+            obj = tasks.state.object(id)
             name = (obj and kind_of(obj).file_store(obj)) or id
-            connection = find_connection(tasks.snapshot, name, tasks.environment)
+            connection = find_connection(tasks.state, name, tasks.environment)
             location, entries = list_folder(connection, tasks.environment, tasks.workspace.root, "/".join(parts))
         page = paged(sorted(entries, key=lambda entry: not entry.is_folder), 100)
         shown: dict[str, Any] = {"location": location, "page": page, "problem": None}
@@ -72,7 +72,7 @@ def _tasks(id: str, envs: list[str]) -> Iterator[TaskSet]:
         if _chosen(envs) == "prod":
             yield LiveTasks(workspace, open_ledger(workspace, fetch=False))
             return
-        state = working_state(workspace)
-        if state.snapshot.object(id) is None:
+        indexed = working_state(workspace)
+        if indexed.state.object(id) is None:
             raise CannotRun(f"the working tree has no {id}", "check out a branch that has it")
-        yield DevTasks(workspace, state)
+        yield DevTasks(workspace, indexed)

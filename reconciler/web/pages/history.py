@@ -9,7 +9,7 @@ from reconciler.model.diagnostics import Refused
 from reconciler.model.results import STAGES
 from reconciler.publishing.apply import ApplyOptions, apply
 from reconciler.publishing.history import result_filter
-from reconciler.views.words import counted
+from reconciler.views.terminal import counted
 from reconciler.web.request_context import NotFound, acting, cached_repo, filters_in, ledger_view, notify, paged
 
 blueprint = Blueprint("history", __name__)

@@ -1,13 +1,16 @@
-"""Objects: finding one, its versions, and its runs."""
+"""Objects: finding one, its versions, its runs and its lineage."""
 
-from flask import Blueprint, render_template, request
+from functools import partial
+
+from flask import Blueprint, render_template, request, url_for
 
 from reconciler.definitions import dump_definition
-from reconciler.index.definition_files import shown_document
+from reconciler.index.sources import shown_document
+from reconciler.model.repo_state import facts_in, providers_for
 from reconciler.running.run_store import open_run_store, run_store_path
-from reconciler.web.diffs import side_by_side
-from reconciler.web.request_context import NotFound, console, paged
-from reconciler.web.subject import Subject, known_ids
+from reconciler.web.lineage_graph import Links, lineage_graph
+from reconciler.web.request_context import NotFound, console, here, paged
+from reconciler.web.subject import Subject, VersionInState, known_ids, side_by_side
 
 blueprint = Blueprint("objects", __name__)
 _DIFF_ROWS = 5000
@@ -58,3 +61,24 @@ def runs(id: str) -> str:
     if "run" in request.args and not shown:
         raise NotFound(f"{id} has no such run on this machine", "old runs are forgotten after `serve --keep-days`")
     return render_template("runs.html", subject=Subject(id), page=paged(found, 20), shown=shown, log=log)
+
+
+@blueprint.get("/objects/<path:id>/-/lineage")
+def lineage(id: str) -> str:
+    subject, given = Subject(id), request.args
+    setting = subject.setting()
+    if setting is None:
+        return render_template("lineage.html", subject=subject, setting=None)
+    to_lineage = partial(url_for, ".lineage", env=given.get("env"))
+    links = Links(lambda id, **more: to_lineage(id=id, **more), here)
+    graph = lineage_graph(setting.state, id, given.get("column", ""), given.getlist("open"), links)
+    return render_template("lineage.html", subject=subject, setting=setting, graph=graph, **_neighbours(setting))
+
+
+def _neighbours(setting: VersionInState) -> dict[str, list[str]]:
+    """Return the objects that this one needs and that need it, by any key: variables, templates and outputs too."""
+    state, id = setting.state, setting.object.id
+    facts = facts_in(state, id)
+    needs = {other for key, need in facts.needs.items() for other in providers_for(state, id, key, need)}
+    users = {user for key in facts.provides for user in state.users(key)} - {id}
+    return {"needs": sorted(needs), "users": sorted(users)}

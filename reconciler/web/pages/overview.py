@@ -4,10 +4,9 @@ from datetime import UTC, datetime
 
 from flask import Blueprint, render_template
 
-from reconciler.planning.quota import uses_in
-from reconciler.planning.rules import freezes
+from reconciler.planning.rules import freezes, uses_in
 from reconciler.running.run_store import open_run_store, run_store_path
-from reconciler.serving.stream_status import stream_statuses
+from reconciler.serving.streams import stream_statuses
 from reconciler.web.request_context import cached_repo, console, paged
 from reconciler.web.subject import known_ids
 
@@ -23,8 +22,8 @@ def index() -> str:
             with open_run_store(workspace) as store:
                 failed_runs = store.runs(_RECENT, status=["failed"], env=["prod"])
     _, branches, ledger_view = cached_repo()
-    snapshot = ledger_view.live if ledger_view else branches.prod.snapshot if branches.prod else None
-    uses = uses_in(snapshot, known_ids()) if snapshot else []
+    state = ledger_view.live if ledger_view else branches.prod.state if branches.prod else None
+    uses = uses_in(state, known_ids()) if state else []
     numbered = enumerate(ledger_view.results if ledger_view else (), 1)
     failures = {result.id: (number, result) for number, result in numbered if result.status != "published"}
     return render_template(
@@ -33,7 +32,7 @@ def index() -> str:
         uses=uses,
         page=paged(uses[1:], 15),
         categories=sorted({category for use in uses for category in use.categories}),
-        freezes=freezes(snapshot) if snapshot else [],
+        freezes=freezes(state) if state else [],
         now=datetime.now(UTC),
         pending=branches.waiting,
         failures=sorted(failures.values(), reverse=True)[:_RECENT],

@@ -45,11 +45,11 @@ def index() -> str:
 @blueprint.get("/publish")
 def publish_form(error: CannotRun | None = None) -> str:
     given = request.values
-    wish, pending = _wish(given), cached_repo().branches.pending
+    options, pending = _plan_options(given), cached_repo().branches.pending
     return render_template(
         "publish.html",
-        wish=wish,
-        preview=cached_repo().branches.preview(_as_me(wish), with_reach=False),
+        options=options,
+        preview=cached_repo().branches.preview(_as_me(options), with_reach=False),
         pending=pending,
         selection=_carried(given, (*_FILTERS, "id", "all")),
         kept=_carried(given, ("keep", "exempt")),
@@ -60,10 +60,10 @@ def publish_form(error: CannotRun | None = None) -> str:
 
 @blueprint.post("/publish")
 def publish() -> ResponseReturnValue:
-    form, wish = request.form, _wish(request.form)
+    form, options = request.form, _plan_options(request.form)
     try:
         with acting(opens_pull=True) as workspace:
-            proposal = propose(workspace, wish, form["name"].strip(), form.get("remarks", ""), form["digest"])
+            proposal = propose(workspace, options, form["name"].strip(), form.get("remarks", ""), form["digest"])
         return announce(proposal)
     except CannotRun as error:
         return publish_form(error), 409  # with what was typed
@@ -71,7 +71,7 @@ def publish() -> ResponseReturnValue:
 
 @blueprint.get("/plan")
 def plan() -> str:
-    preview = cached_repo().branches.preview(_as_me(_wish(request.args)), with_reach=True)
+    preview = cached_repo().branches.preview(_as_me(_plan_options(request.args)), with_reach=True)
     return render_template("plan.html", **plan_context(preview.plan))
 
 
@@ -129,7 +129,7 @@ def _selected(given: Arguments) -> tuple[str, ...]:
     return tuple(sorted(set(ids)))
 
 
-def _wish(given: Arguments) -> PlanOptions:
+def _plan_options(given: Arguments) -> PlanOptions:
     scope = given.get("scope", "all")
     if scope not in get_args(Scope):
         raise CannotRun(f"there is no scope {scope!r}", "choose all, required or selected")
@@ -137,8 +137,8 @@ def _wish(given: Arguments) -> PlanOptions:
     return PlanOptions(_selected(given), scope=cast(Scope, scope), keep_dev=kept, exempting=bool(given.get("exempt")))
 
 
-def _as_me(wish: PlanOptions) -> PlanOptions:
-    return wish if why_no_pulls() else wish._replace(publisher=cached_repo().branches.login)
+def _as_me(options: PlanOptions) -> PlanOptions:
+    return options if why_no_pulls() else options._replace(publisher=cached_repo().branches.login)
 
 
 def _carried(given: Arguments, names: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -7,18 +7,17 @@ from typing import Any
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from reconciler.approval.settings import forge_of, prod_of
+from reconciler.approval.backlog import forge_of, prod_of
 from reconciler.ledger.records import ReleasedChange, ReleaseRecord
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.model.plans import Edit, Plan
-from reconciler.model.pulls import PullRequest
+from reconciler.model.plans import Edit, Plan, PullRequest
 from reconciler.releasing.propose import Proposal
 from reconciler.releasing.rollback import released_edit, replanned
 from reconciler.releasing.rollback import rollback as propose_rollback
-from reconciler.web.diffs import side_by_side
 from reconciler.web.graphs import plan_graph
 from reconciler.web.ledger_view import LedgerView
 from reconciler.web.request_context import NotFound, acting, cached_repo, console, here, ledger_view, notify, paged
+from reconciler.web.subject import side_by_side
 
 blueprint = Blueprint("releases", __name__)
 _PER_PAGE = 20  # changes, each with its diff
@@ -80,7 +79,7 @@ def release(name: str) -> str:
 
     if 0 < len(record.changes) <= _LARGEST_REPLANNED:
         prod = cached_repo().branches.prod
-        context = plan_context(replanned(prod.snapshot if prod else found.live, edits(record.changes)))
+        context = plan_context(replanned(prod.state if prod else found.live, edits(record.changes)))
     else:
         page = paged(sorted(record.changes, key=is_fine), _PER_PAGE)
         cards = [(edit, None, side_by_side(edit.before, edit.after, _DIFF_ROWS)) for edit in edits(page.items)]

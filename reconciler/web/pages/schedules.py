@@ -88,12 +88,12 @@ def _timing(subject: Subject, setting: VersionInState | None) -> Timing:
         raise CannotRun(f"{subject.id} was deleted, so it no longer runs")
     for problem in setting.object.problems:
         raise CannotRun(f"{problem.file}:{problem.line}: {problem.message}", problem.fix)
-    return timing_of(setting.object, setting.snapshot)
+    return timing_of(setting.object, setting.state)
 
 
 def _parameters(setting: VersionInState, at: datetime) -> dict[str, Any]:
     context = RunContext(at, read=setting.read, is_preview=True)
-    job = job_of(setting.object, setting.snapshot, context)
+    job = job_of(setting.object, setting.state, context)
     heading, texts = job.work.shown() if job.work else ("", [])
     command = "".join(texts) if heading == "Command" else ""
     return params_json(setting.object, context, job) | {"command": command}

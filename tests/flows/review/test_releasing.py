@@ -4,10 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from reconciler.model.plans import Plan
-from reconciler.model.pulls import PullRequest
-from reconciler.releasing.comment import MARKER
-from reconciler.releasing.pull_plan import post_plan
+from reconciler.model.plans import Plan, PullRequest
+from reconciler.releasing.pull_plan import MARKER, post_plan
 from tests.support.crew import daily, view
 from tests.support.team import table, task
 from tests.views import samples

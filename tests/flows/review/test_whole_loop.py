@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.releasing.comment import MARKER
+from reconciler.releasing.pull_plan import MARKER
 from tests.support.crew import daily, view
 from tests.support.forge_sites import on
 from tests.support.team import task

@@ -46,9 +46,7 @@ def test_each_query_and_the_definition_of_its_view_have_the_same_lineage(db):
 
         def meaning(sql):
             outline = outline_sql(sql, db.type, "sales")
-            facts = resolve_sql(
-                outline, lambda name: shape_in(provision_of(tasks.snapshot, table_key("warehouse", name)))
-            )
+            facts = resolve_sql(outline, lambda name: shape_in(provision_of(tasks.state, table_key("warehouse", name))))
             assert (facts.problems, facts.opaque) == ((), False), sql
             return lineage(facts.outputs[None]), dotted(facts.row_sources)
 

@@ -10,21 +10,14 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from reconciler.engines.base.constraints import (
-    add_deferred_constraints,
-    broken_by_rows,
-    refuse_if_broken,
-    replace_referenced_rows,
-)
+from reconciler.engines.base import constraints
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.introspection import has_rows
-from reconciler.engines.base.schema_diff import match_columns
 from reconciler.engines.base.staging import NEW_ROWS, new_column_notes, pair_columns, staged_query, unpublished_columns
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
-from reconciler.engines.base.table_schema import names_of
+from reconciler.engines.base.table_schema import match_columns, names_of
 from reconciler.model.masks import StoredMarks
-from reconciler.model.modes import MODES
-from reconciler.model.operations import DataTest, LoadOptions, LoadResult, RunSql, WorkFailed
+from reconciler.model.operations import MODES, DataTest, LoadOptions, LoadResult, RunSql, WorkFailed
 from reconciler.model.tables import TableName
 
 
@@ -123,11 +116,11 @@ class TableMaterialization(Materialization):
             rows, left_out = write(record)
             loaded = replace(self._tested(rows), notes=new_column_notes(left_out))
             if record.waiting:
-                refuse_if_broken(table, broken_by_rows(database, table, record.waiting))
+                constraints.refuse_if_broken(table, constraints.broken_by_rows(database, table, record.waiting))
             if load.name:
                 state.put_load(table, load.name, loaded, bool(earlier))
         if record.waiting:
-            add_deferred_constraints(database, state, table)
+            constraints.add_deferred_constraints(database, state, table)
         return loaded
 
     def _store_marks(self, new: StoredMarks) -> None:
@@ -154,7 +147,9 @@ class TableMaterialization(Materialization):
         """Delete old rows and insert the staged ones. `deletes` has each condition, with its quickest statement."""
         database = self.database
         if deletes and (references := database.references_to(table)):
-            replace_referenced_rows(database, table, columns, " OR ".join(f"({each})" for each in deletes), references)
+            constraints.replace_referenced_rows(
+                database, table, columns, " OR ".join(f"({each})" for each in deletes), references
+            )
             return self._staged_count()
         for statement in deletes.values():
             database.delete_without_cascading(statement)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from reconciler.engines.base.database import Database, as_invalid_sql
-from reconciler.engines.base.lock_retries import retrying_locks
+from reconciler.engines.base.locks import retrying_locks
 from reconciler.engines.base.materializations.base import Materialization
-from reconciler.engines.base.schema_diff import target_exists
 from reconciler.engines.base.staging import new_column_notes, unpublished_columns
 from reconciler.engines.base.state_tables import RelationRecord
-from reconciler.engines.base.table_schema import names_of
+from reconciler.engines.base.table_schema import names_of, target_exists
 from reconciler.model.operations import LoadResult
 from reconciler.model.tables import ColumnSpec, TableName
 

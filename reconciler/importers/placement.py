@@ -1,17 +1,19 @@
-"""Gives drafts their ids and files, clear of each other and of what the repo has. It writes nothing."""
+"""Gives drafts their ids and files, clear of each other and of the repo's, and reports the outcome."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reconciler.definitions import dump_definition, read_file
 from reconciler.importers.drafts import Destination, ImportedTable, Origin, underscored
-from reconciler.model.diagnostics import Finding
+from reconciler.model.diagnostics import Finding, has_errors
 from reconciler.model.objects import DEFAULT_PROJECT
+from reconciler.views.terminal import counted, printable
 
 _LONGEST_NAME = 60  # characters of up to four bytes, in a file name of up to 255
+_HEADINGS = {"skipped": "Skipped", "not-carried-over": "Not carried over", "unreadable": "Could not be read"}
 
 
 class NewFile(NamedTuple):
@@ -84,3 +86,53 @@ def _plain(name: str) -> str:
 def _as_comment(remarks: str) -> str:
     lines = ("".join(c if c.isprintable() else " " for c in line) for line in remarks.splitlines())
     return "".join(f"# {re.sub(r'^ *(--|#)( |$)', '', line)}".rstrip() + "\n" for line in lines)
+
+
+class ImportReport(NamedTuple):
+    written: list[NewFile]
+    findings: list[Finding]
+    found: int  # tables and views, with those that were there already
+
+    @property
+    def failed(self) -> bool:
+        return has_errors(self.findings) or not self.found
+
+    def as_json(self) -> dict[str, Any]:
+        written = [
+            {"id": file.id, "kind": file.kind, "file": file.path, "source": file.origin and file.origin._asdict()}
+            for file in self.written
+        ]
+        keys = ("code", "severity", "message", "fix", "file", "line")
+        findings = [{key: getattr(finding, key) for key in keys} for finding in self._by_place()]
+        return {"written": written, "findings": findings}
+
+    def as_text(self) -> str:
+        width = max((len(file.id) for file in self.written), default=0)
+        sections = [[f"+ {file.kind:<7}  {file.id:<{width}}  {file.path}" for file in self.written]]
+        for code, heading in _HEADINGS.items():
+            if listed := list(_listed([finding for finding in self._by_place() if finding.code == code])):
+                sections.append([f"{heading}:", *listed])
+        sections.append([self._summary()])
+        return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+    def _by_place(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda finding: (finding.file or "", finding.line or 0))
+
+    def _summary(self) -> str:
+        if not self.found:
+            return "Wrote nothing: found no table, view or query to import."
+        kinds = Counter(file.kind for file in self.written)
+        counts = ", ".join(counted(number, kind) for kind, number in kinds.items())
+        return f"Wrote {counts}. Next: `reconcile check`." if counts else "Wrote nothing."
+
+
+def _listed(findings: list[Finding]) -> Iterator[str]:
+    """Yield one line for all the findings that say the same about one file."""
+    lines: dict[tuple[str | None, str, str], dict[str, None]] = {}
+    for finding in findings:
+        lines.setdefault((finding.file, finding.message, finding.fix), {})[str(finding.line)] = None
+    for (file, message, fix), (first, *others) in lines.items():
+        also = f" (also line{'s' * (len(others) > 1)} {', '.join(others)})" if others else ""
+        yield f"  {file}{'' if first == '0' else f':{first}'}: {message}{also}"
+        if fix:
+            yield f"    fix: {fix}"

@@ -1,17 +1,23 @@
-"""A first-come, first-served lock on a file, among threads and processes.
+"""Waiting for locks: a first-come, first-served lock on a file, and retries of DDL while readers hold its tables."""
 
-Each waiter holds a lock on a numbered ticket until it is done, and first waits for every lower ticket. The system frees
-the lock of a process that dies, so a kill holds nobody up.
-"""
-
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from reconciler.engines.base.database import Database, LockTimeout
+from reconciler.model.operations import WorkFailed
+from reconciler.model.tables import TableName
+
 _POLL_SECONDS = 0.005
 _SILENT_SECONDS = 1.0
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 60
+_LONGEST_PAUSE = 5
 
 
 @contextmanager
@@ -46,3 +52,24 @@ def _wait_for(ticket: Path, message: str, tell: Callable[[str], None]) -> None:
     lock.release()
     with suppress(OSError):  # another waiter has removed it, or has it open on Windows
         ticket.unlink()
+
+
+def retrying_locks(database: Database, tables: Sequence[TableName], transaction: Callable[[], T]) -> T:
+    deadline, told, names = time.monotonic() + _PATIENCE_SECONDS, "", ", ".join(map(str, tables))
+    pause = 1
+    while True:
+        try:
+            return transaction()
+        except LockTimeout as timeout:
+            holders = ", ".join(database.lock_holders(tables)) or "another session"
+            if time.monotonic() > deadline:
+                message = (
+                    f"{names} could not be locked in {_PATIENCE_SECONDS} s, because of an open transaction of "
+                    f"{holders}. End that transaction, and try again."
+                )
+                raise WorkFailed("locked", message, position=timeout.position) from None
+            if holders != told:
+                database.tell(f"Waiting to change {names}, for the open transaction of {holders}.")
+            told = holders
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,8 +1,10 @@
-"""A connection's settings, with their secrets looked up."""
+"""A Connection's settings, with their secrets looked up, and the import of the driver that an extra installs."""
 
 import os
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
 
@@ -76,3 +78,13 @@ def _secret(key: str, source: Mapping[str, str], root: Path) -> str:
         except UnicodeDecodeError:
             problem = f"the file {path}, which is not UTF-8 text. Save it as UTF-8."
     raise WorkFailed("missing-secret", f"The connection's `{key}` comes from {problem}", "conditions")
+
+
+def module_of_extra(name: str, extra: str, what: str) -> ModuleType:
+    """Import a module that needs an extra. `what` names it in the error: an engine, a store or a format."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        message = f"The {extra} {what} cannot load: {error}. Install reconcile again with its `{extra}` extra: "
+        message += f"pip install 'reconcile[{extra}] @ URL-OR-PATH'."
+        raise WorkFailed("missing-engine", message, "conditions") from None
