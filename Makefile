@@ -17,9 +17,9 @@ test: lint
 quick: lint
 	$(BIN)/pytest -n auto -m "not slow"
 
-# Every fault and random walk, of which `make test` takes a seeded slice.
+# Every fault, and every seed of the random tests, of which `make test` takes a slice.
 faults: $(INSTALLED)
-	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest -n auto tests/faults tests/flows/stateful
+	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest -n auto tests/faults tests/flows tests/index tests/masking tests/sql
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ benchmark: $(INSTALLED)
 
 # From a git URL, each extra alone, the lowest versions, and the pre-commit hook.
 installs: $(INSTALLED)
-	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest tests/starting/test_installs.py
+	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest tests/scaffold/test_installs.py
 
 reference: $(INSTALLED)
 	$(BIN)/python -m tests.reference.pages

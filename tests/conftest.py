@@ -1,8 +1,10 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+MEMORY = "/dev/shm"
 pytest_plugins = [
     "tests.support.team",
     "tests.support.commands",
@@ -19,6 +21,19 @@ settings.load_profile("seeded")
 
 # Read before the fixture below hides it: a missing server is a skip on a laptop and a failure in CI.
 os.environ.setdefault("RECONCILE_TESTS_IN_CI", os.environ.get("CI", ""))
+
+
+def pytest_configure():
+    """Keep temporary files in memory where there is room. No test cuts the power, so none need wait for a disk."""
+    if "TMPDIR" not in os.environ and os.access(MEMORY, os.W_OK):
+        room = os.statvfs(MEMORY)
+        if room.f_bavail * room.f_frsize > 8 << 30 and not room.f_flag & os.ST_NOEXEC:
+            os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the processors, since tests also wait for servers and for clocks."""
+    return (os.cpu_count() or 1) + 1
 
 
 @pytest.fixture(autouse=True, scope="session")

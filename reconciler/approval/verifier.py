@@ -58,7 +58,11 @@ class ApprovalVerifier:
     def branch(self, role: str) -> str:
         return str(self.policy.config["branches"][role])
 
-    def verify(self, tip: str) -> Iterator[None]:
+    def verify(self, tip: str) -> None:
+        """Verify each commit up to `tip`, for a caller that publishes nothing."""
+        list(self.verify_in_steps(tip))
+
+    def verify_in_steps(self, tip: str) -> Iterator[None]:
         """Verify each commit up to `tip`. Yield where the caller must publish what is approved before this goes on.
 
         That is before an id is used anew, since the rename that freed the id cannot be skipped.

@@ -12,7 +12,6 @@ import click
 from reconciler import __version__
 from reconciler.cli import common
 from reconciler.cli.tasks import check_params, moment_in, tasks_in
-from reconciler.environments import ENVIRONMENTS
 from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.repo_state import RepoState
 
@@ -24,21 +23,17 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", metavar="ID")
-@click.option("--at", metavar="TIME", help="The scheduled time, in the schedule's time zone. Default: now.")
+@common.at_option
 @click.option("--bizdate", metavar="DATE", help="The business date, which is the day before the run.")
 @common.env_option("Whose schemas and Variables to use.")
 @common.param_option
 @common.format_option()
 @common.pass_workspace
 def params(
-    workspace: "Workspace",
-    name: str,
-    at: str | None,
-    bizdate: str | None,
-    env: Literal["dev", "prod"],
-    param: dict[str, str],
+    workspace: "Workspace", name: str, at: str | None, bizdate: str | None, env: str, param: dict[str, str]
 ) -> None:
     """Preview a task's parameters and its rendered SQL, from the working tree."""
+    from reconciler.environments import ENVIRONMENTS
     from reconciler.expressions.literal_secrets import HIDDEN
     from reconciler.expressions.periods import parse_moment, zone_named
     from reconciler.kinds.protocol import RunContext
@@ -188,6 +183,7 @@ def browse(workspace: "Workspace", connection: str, path: str, env: Literal["dev
 
     PATH is relative to the connection's base.
     """
+    from reconciler.environments import ENVIRONMENTS
     from reconciler.index.index import working_state
     from reconciler.releasing.states import repo_state_of
     from reconciler.running.export_preview import find_connection, list_folder

@@ -126,7 +126,7 @@ def _verify_approvals(
         verifier.approve_baseline(commit, name, workspace.git.user_email or "unknown", baseline.reason)
     workspace.refs.refresh(HEADS + verifier.branch("dev"))
     in_doubt = {} if baseline else {id: ledger.waiting.get(id) for id in sorted(publisher.unsettled)}
-    for _ in verifier.verify(_prod_tip(workspace, verifier)):
+    for _ in verifier.verify_in_steps(_prod_tip(workspace, verifier)):
         _refuse_to_overtake(ledger, in_doubt)
         publisher.publish()
         in_doubt = {id: ledger.waiting.get(id) for id in sorted(publisher.unsettled)}

@@ -100,7 +100,7 @@ def test_a_streams_position(recording, server):
     dumps.load_server(server, recording.text(f"{server.type}.sql"))
     server.sql(f"update _reconcile.loads set loaded = '{json.dumps({'outputs': {'format': '99'}})}'")
     with server.session() as engine, work.refused("newer-format", "Upgrade"):
-        StreamTarget(bulk_transfer_of(engine)).mark(work.name("raw.orders"))
+        StreamTarget(bulk_transfer_of(engine)).checkpoint(work.name("raw.orders"))
 
 
 @pytest.mark.parametrize(

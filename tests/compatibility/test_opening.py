@@ -177,7 +177,7 @@ def test_a_server_keeps_its_loads_and_its_streams_position(recording, server, st
     assert_own_tables_are_read(server)
     [(loaded,)] = server.sql("select loaded from _reconcile.loads where name = 'stream'")
     with server.session() as engine:
-        mark = StreamTarget(bulk_transfer_of(engine)).mark(work.name("raw.orders"))
+        mark = StreamTarget(bulk_transfer_of(engine)).checkpoint(work.name("raw.orders"))
     assert mark != StreamCheckpoint()
     assert lost(json.loads(json.loads(loaded)["outputs"]["mark"]), as_json(mark)) == []
 

@@ -1,7 +1,6 @@
 """`make test` runs a seeded slice of each test's cases, and `make faults` all of them."""
-# ruff: noqa: E402
 
-import os
+# ruff: noqa: E402
 import random
 import tempfile
 from contextlib import ExitStack
@@ -11,13 +10,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.seeds import IS_WHOLE
+
 pytest.register_assert_rewrite("tests.faults.world")
 
 from tests.faults.world import World, hosted_world
 from tests.support.databases import DuckWarehouse, MysqlWarehouse, PostgresWarehouse
-
-IS_WHOLE = bool(os.environ.get("RECONCILE_TESTS_WHOLE"))
-MEMORY = Path("/dev/shm")  # no test here cuts the power, so none need wait for a disk
 
 
 @pytest.fixture
@@ -46,7 +44,7 @@ def worlds(request):
 
     @cache
     def build(name):
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY if MEMORY.is_dir() else None)))
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if name == "postgres":
             db = PostgresWarehouse(directory, request.getfixturevalue("postgres_port"))
         elif name == "mariadb":
@@ -66,7 +64,7 @@ def worlds(request):
 @pytest.fixture
 def world(request, worlds, monkeypatch):
     # So that a slow machine sends the same operations as a quick one.
-    for name in ("repo.lease._TRUSTED_FOR", "repo.lease.TERM", "publishing.publisher._BATCH_SECONDS"):
+    for name in ("ledger.lease._TRUSTED_FOR", "ledger.lease.TERM", "publishing.publisher._BATCH_SECONDS"):
         monkeypatch.setattr(f"reconciler.{name}", 3600)
     built = worlds(getattr(request, "param", "duckdb"))
     built.rewind()

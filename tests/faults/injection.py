@@ -9,7 +9,7 @@ import pytest
 
 from reconciler.engines.base.database import database_error
 from reconciler.engines.duckdb.database import DuckDB
-from reconciler.git.commands import GitOutput
+from reconciler.git.commands import GitOutput, Porcelain
 from reconciler.git.repository import BatchReader, Git
 
 ONCE = "once"  # it is refused, and the next one works
@@ -62,19 +62,24 @@ def injected(layer, fault):
         yield fault
 
 
+def _wrap_git(patch, around):
+    """Git runs in two ways: as plumbing, and through GitPython."""
+    for runner in (Git, Porcelain):
+
+        def wrapped(self, *arguments, attempt=runner.attempt, **keywords):
+            return around(arguments, lambda: attempt(self, *arguments, **keywords))
+
+        patch.setattr(runner, "attempt", wrapped)
+
+
 def git(patch, fault):
     """Each git command."""
-    attempt = Git.attempt
 
-    def faulty(self, *arguments, **keywords):
-        return fault.meet(
-            " ".join(arguments),
-            arguments[0] in GIT_WRITES,
-            lambda: attempt(self, *arguments, **keywords),
-            lambda: GitOutput(128, b"", "fatal: an injected fault"),
-        )
+    def faulty(arguments, perform):
+        failed = GitOutput(128, b"", "fatal: an injected fault")
+        return fault.meet(" ".join(arguments), arguments[0] in GIT_WRITES, perform, lambda: failed)
 
-    patch.setattr(Git, "attempt", faulty)
+    _wrap_git(patch, faulty)
 
 
 def objects(patch, fault):
@@ -97,12 +102,7 @@ def remote(path):
     """Each fetch and push, during which the remote's folder is really taken away."""
 
     def layer(patch, fault):
-        attempt = Git.attempt
-
-        def faulty(self, *arguments, **keywords):
-            def perform():
-                return attempt(self, *arguments, **keywords)
-
+        def faulty(arguments, perform):
             def vanish():
                 gone = path.rename(path.with_suffix(".gone"))
                 try:
@@ -114,7 +114,7 @@ def remote(path):
                 return perform()
             return fault.meet(" ".join(arguments), arguments[0] == "push", perform, vanish)
 
-        patch.setattr(Git, "attempt", faulty)
+        _wrap_git(patch, faulty)
 
     return layer
 

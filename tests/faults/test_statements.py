@@ -123,7 +123,7 @@ def test_a_process_killed_in_a_run_leaves_the_old_rows_and_no_lock(db):
     db.sql("insert into marts.t values (1)")
     program = f"""
 import os, pathlib, signal
-from reconciler.engines import open_engine
+from reconciler.engines.registry import open_engine
 from reconciler.model.tables import TableName
 from reconciler.model.operations import RunSql
 with open_engine({db.type!r}, {db.settings!r}, pathlib.Path({str(db.root)!r}), print) as engine:

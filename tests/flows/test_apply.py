@@ -4,6 +4,7 @@ import pytest
 
 from reconciler.git.commits import write_commit
 from reconciler.git.repository import Git
+from tests.support.seeds import seeds
 from tests.support.team import ANA, BEN, STARTING_FILES, Team, table, task
 from tests.support.warehouses import Change
 
@@ -219,7 +220,7 @@ def test_a_newer_ledger_is_refused(start):
     assert "upgrade reconcile" in team.run("apply", status=2).err
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(5, 10))
 def test_an_unblocked_plan_applies_and_then_nothing_is_left(start, seed):
     change = Change(seed)
     team = start(**change.prod_files())

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from tests.support.seeds import seeds
 from tests.support.team import ANA, CARLA, task
 
 
@@ -38,7 +39,7 @@ def test_each_row_of_the_three_way_table(start):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["merge", "squash", "rebase"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(2, 3))
 def test_states_hold_through_random_releases_and_hotfixes(start, method, seed):
     """The oracle is the list of who acted on each object since the two branches last agreed on it."""
     chance, names = random.Random(seed), "abcd"

@@ -161,7 +161,7 @@ def test_clones_that_write_at_once_lose_nothing(site, ana):
 def test_merged_as_starts_no_process_until_the_base_moves(ana, ben, pull, monkeypatch):
     assert ana.forge.merged_as(pull.head, "prod") is None
     with monkeypatch.context() as patch:
-        patch.delattr("reconciler.git.repository.Git.attempt")
+        patch.delattr("subprocess.Popen.__init__")
         assert [ana.forge.merged_as(pull.head, "prod") for _ in range(300)] == [None] * 300
     merged = ben.forge.merge(pull.number, "merge")
     assert ana.forge.merged_as(ana.refs.current("refs/heads/prod"), "prod") == merged

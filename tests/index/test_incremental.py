@@ -13,6 +13,7 @@ from reconciler.index.analysis import Graph
 from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace
 from tests.support.random_repos import first_files, random_files
+from tests.support.seeds import seeds
 from tests.support.team import STARTING_FILES, table, task
 
 
@@ -27,7 +28,9 @@ def contents(maps):
     return {name: {key: dict(each.parts(key)) for key in each.keys()} for name, each in maps._asdict().items()}  # noqa: SIM118
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 30))])
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in seeds(14, 30)[4:])]
+)
 def test_facts_after_any_edits_equal_those_built_from_nothing(seed):
     chance = random.Random(seed)
     files = STARTING_FILES | first_files(chance)

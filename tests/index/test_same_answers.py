@@ -10,6 +10,7 @@ from reconciler.index import analysis, index
 from reconciler.index.id_lists import backported_text
 from tests.support import index_damage as damage
 from tests.support.random_repos import first_files, random_files
+from tests.support.seeds import seeds
 from tests.support.team import Team, table, task
 
 pytestmark = [pytest.mark.usefixtures("eager_cache"), pytest.mark.slow]
@@ -66,7 +67,7 @@ def happen(team, chance):
             team.run("apply", "--rebaseline", team.git("rev-parse", "prod"), "--reason", "test", status=None)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(3, 6))
 def test_plans_and_the_pending_list_are_the_same_whatever_state_the_index_is_in(start, monkeypatch, seed):
     chance = random.Random(seed)
     team = start(first_files(chance), bootstrap=False)

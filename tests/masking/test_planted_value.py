@@ -3,16 +3,16 @@
 The oracle is a search for the value in everything that leaves. The marking project approves nothing here.
 """
 
-import os
 import random
 
 import pytest
 
 from tests.support.exports import STORE, customers, dataset, export
+from tests.support.seeds import seeds
 from tests.support.team import BEN, CARLA, document, task
 
 pytestmark = pytest.mark.slow
-SEEDS = range(60) if os.environ.get("RECONCILE_TESTS_WHOLE") else range(3)
+SEEDS = seeds(2, 60)
 STEPS = 9
 PLANTED = "zq7hiddenqq@xv9kw.example"
 PARTS = ("zq7h", "hiddenqq", "xv9kw")  # a rule that keeps four characters must not show them either

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 import subprocess
 import uuid
 from contextlib import contextmanager, suppress
@@ -33,6 +34,17 @@ DEFAULT_PAGING_NUM = 3
 ENABLED = false
 [cron.update_checker]
 ENABLED = false
+"""
+
+
+# Gitea's git hooks start the program again, which takes a tenth of a second each time. They go through this launcher,
+# which leaves at once where Gitea's hook would: on a push of Gitea's own.
+_LAUNCHER = """#!/bin/bash
+if [[ $1 == hook ]]; then
+    [[ $GITEA_INTERNAL_PUSH == true ]] && exit 0
+    export GOGC=off
+fi
+exec -a "$0" {program} "$@"
 """
 
 
@@ -74,7 +86,10 @@ def gitea_server():
             done = subprocess.run([*gitea, *command], cwd=home, env=env, capture_output=True, text=True, **owner)
             assert done.returncode == 0, done.stdout + done.stderr
         server = GiteaServer(api)
-        with running([*gitea, "web"], home, server.is_up, env):
+        launcher = home / "launcher"
+        launcher.write_text(_LAUNCHER.format(program=shlex.quote(str(gitea[0]))))
+        launcher.chmod(0o755)
+        with running([launcher, *gitea[1:], "web"], home, server.is_up, env):
             server.tokens["owner"] = server.new_token("owner", "all")
             for user in USERS:
                 account = {"username": user, "email": f"{user}@example.com", "password": _PASSWORD}

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from reconciler.ledger.ledger import Ledger
+from reconciler.operations.interpreter import Interpreter
 from reconciler.publishing import publisher
-from reconciler.running.job_executor import Attempt
 
 
 class Killed(BaseException):
@@ -35,5 +35,5 @@ def killed_at(moment, batch_seconds):
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
         patch.setattr(publisher, "_BATCH_SECONDS", batch_seconds)
         patch.setattr(Ledger, "save", mortal(Ledger.save))
-        patch.setattr(Attempt, "carry_out", mortal(Attempt.carry_out))
+        patch.setattr(Interpreter, "publish", mortal(Interpreter.publish))
         yield kills

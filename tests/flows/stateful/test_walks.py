@@ -1,13 +1,12 @@
 """Random walks through a team's life. `RECONCILE_TESTS_WHOLE=1` takes many more, and `-s` shows what each did."""
 
-import os
-
 import pytest
 
 from tests.flows.stateful.walk import METHODS, Walk
 from tests.flows.stateful.world import World
+from tests.support.seeds import seeds
 
-SEEDS = range(12 if os.environ.get("RECONCILE_TESTS_WHOLE") else 1)
+SEEDS = seeds(1, 12)
 STEPS = 30
 
 
