@@ -53,7 +53,7 @@ class Cluster:
         self._env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(home),
-            "PYTHONPATH": str(Path(reconciler.__file__).parents[2]),  # this checkout, whichever one is installed there
+            "PYTHONPATH": str(Path(reconciler.__file__).parents[1]),  # this checkout, whichever one is installed there
             "AIRFLOW_HOME": str(home),
             "OTEL_SDK_DISABLED": "true",
             "GIT_CONFIG_NOSYSTEM": "1",
