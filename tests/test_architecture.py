@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 
 from reconciler import kinds
+from reconciler.kinds import dimension
 from tests.support.kinds import define
 from tests.support.team import table
 
@@ -30,10 +31,20 @@ def test_the_files_that_it_names_are_there():
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in there)] == []
 
 
-def test_its_example_of_a_kind_is_published_and_runs(start, monkeypatch):
+def test_the_classes_and_functions_that_it_names_are_there():
+    source = "\n".join(path.read_text() for path in (ROOT / "reconciler").rglob("*.py"))
+    defined = set(re.findall(r"^(?:class |def )?(\w+)", source, re.MULTILINE)) | {"Site", "Warehouse"}
+    named = set(re.findall(r"`([A-Z]\w+)`", PAGE)) | set(re.findall(r"\| `(\w+)` in `", PAGE))
+    assert len(named) > 30
+    assert named - defined == set()
+
+
+def test_its_example_of_a_kind_is_published_and_runs(start, monkeypatch, request):
     module = {}
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], module)
-    monkeypatch.setitem(kinds._KINDS, "Dimension", module["KIND"])  # the schema that the page starts from
+    monkeypatch.setattr(dimension, "KIND", module["KIND"])  # for the schema that the page starts from
+    kinds.kind_called.cache_clear()
+    request.addfinalizer(kinds.kind_called.cache_clear)
     once = define("Dimension", "once", source="raw.orders", target="marts.once", key="id")
     team = start(orders=table("orders"), once=once)
     team.sql("insert into raw.orders values (1, 5, 'a'), (1, 5, 'a'), (1, 6, 'a')")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NotRequired
 
 from reconciler.expressions.periods import zone_named
-from reconciler.kinds.common import dimensional_models
+from reconciler.kinds.common import dimensional_models as models
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.common.sql_resolution import TypeRule
@@ -13,7 +13,7 @@ from reconciler.model.facts import Provision, join_key
 from reconciler.model.specs import spec_of
 
 
-class FactSpec(dimensional_models.ModelSpec):
+class FactSpec(models.ModelSpec):
     time: str
     timezone: NotRequired[str]
     measures: list[str]
@@ -22,36 +22,34 @@ class FactSpec(dimensional_models.ModelSpec):
 
 def _compile(context: CompileContext) -> CompiledQuery:
     builder, placement, spec = context.builder, context.placement, spec_of(context.builder.obj, FactSpec)
-    references: dimensional_models.ListedColumns = []
+    references: models.ListedColumns = []
     roles: list[str] = []
     for written, reference in spec["dimensions"].items():
         field, role = f"dimensions.{written}", written.rpartition("/")[2].lower()
         reference = reference if isinstance(reference, dict) else {"columns": reference}
         id = reference.get("dimension") or (written if "/" in written else f"{builder.obj.project}/{written}")
         if role in roles:
-            dimensional_models.report_error(
+            models.report_error(
                 builder, f"has two dimensions called {role}", "write one as `NAME: {dimension, columns}`", field
             )
         roles.append(role)
         references += [(column, field) for column in reference["columns"]]
         join = {"dimension": id, "columns": list(stored_names(reference["columns"], placement))}
         builder.provides[join_key(builder.obj.id, role)] = Provision(value=join)
-        if dimension := dimensional_models.linked_model(builder, placement, id, dimensional_models.DIMENSION, field):
-            dimensional_models.fits_key(context, builder.obj.id, join, dimension["key"], field)
+        if dimension := models.linked_model(builder, placement, id, models.DIMENSION, field):
+            models.fits_key(context, builder.obj.id, join, dimension["key"], field)
     zone = None
     with builder.checking("timezone"):
         zone = zone_named(spec["timezone"]).key if "timezone" in spec else None
     (time,) = stored_names([spec["time"]], placement)
-    dimensional_models.provide_model(
-        context, dimensional_models.FACT, time=time, timezone=zone, dimensions=sorted(roles)
-    )
-    columns = [*dimensional_models.listed_columns(spec, "key"), (spec["time"], "time"), *references]
-    query = dimensional_models.model_query(
+    models.provide_model(context, models.FACT, time=time, timezone=zone, dimensions=sorted(roles))
+    columns = [*models.listed_columns(spec, "key"), (spec["time"], "time"), *references]
+    query = models.model_query(
         context,
         [
             *columns,
-            *dimensional_models.listed_columns(spec, "attributes"),
-            *dimensional_models.listed_columns(spec, "measures"),
+            *models.listed_columns(spec, "attributes"),
+            *models.listed_columns(spec, "measures"),
         ],
     )
     return query._replace(type_rules=tuple(_time_rules(context, time, bool(zone))))
@@ -74,4 +72,4 @@ def _time_rules(context: CompileContext, time: str, has_zone: bool) -> Iterator[
         yield TypeRule(column, (("instant",),), Fault("schedule", message, fix, "warning", "time"))
 
 
-KIND = query_kind(_compile, FactSpec, (dimensional_models.SOURCE_CHECK,), "model", rank=4)
+KIND = query_kind(_compile, FactSpec, (models.SOURCE_CHECK,), "model", rank=4)

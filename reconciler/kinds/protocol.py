@@ -46,9 +46,7 @@ class RunContext(Struct, frozen=True):
     outputs: dict[str, dict[str, str]] = {}  # a direct parent's id -> output -> value; where absent, its default
     read: Callable[[str], bytes] = _no_files  # gives a file that this version includes, by its path from the root
     is_preview: bool = False  # no run is under way, so an output with no default is unknown, and not missing
-    host_variable: Callable[[str], str | None] = (
-        _no_variables  # only a real run may read the host's environment variables
-    )
+    host_variable: Callable[[str], str | None] = _no_variables  # only a real run reads the host's variables
     retained: Mapping[str, Retained] = {}  # what the ledger knows about the marks on old rows, by table
 
 
@@ -71,9 +69,7 @@ class Kind(NamedTuple):
     spec: type  # the TypedDict of its keys, which a test holds to its JSON Schema
     rank: int  # lower ranks are outlined first; no setting's value may depend on one of its own rank or above
     outline: Callable[[Object, Settings], Outline]
-    checks: tuple[
-        DefinitionCheck, ...
-    ] = ()  # the rules that span several keys, which a JSON Schema would explain badly
+    checks: tuple[DefinitionCheck, ...] = ()  # rules that span several keys, which a JSON Schema would explain badly
     resolve: Callable[[Outline, Upstream], Facts] = lambda outline, _: outline.facts
     publish: Callable[[Object, Settings, PublishContext], Publication] = lambda *_: Publication()
     # Gives the operations that undo what an old version set up, and its successor's Publication does not carry on.

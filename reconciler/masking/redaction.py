@@ -19,8 +19,10 @@ from reconciler.model.mask_propagation import marked_table
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.sql.dialects import PASSWORD_VARIABLES
 
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|WEBHOOK|CREDENTIALS?)(_|$)|PGPASSWORD|MYSQL_PWD")
+_SECRET_WORD = r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|WEBHOOK|CREDENTIALS?)(_|$)"
+_SECRET_NAME = re.compile("|".join((_SECRET_WORD, *PASSWORD_VARIABLES)))
 _PLACE_NAME = re.compile(r"_(FILE|PATH|DIR)$")
 _SHORTEST_GUESS = 6  # a variable that is secret only by its name may be a switch, such as USE_KEY=1
 _SHORTEST_CERTAIN = 12  # a value may equal a shorter secret by chance

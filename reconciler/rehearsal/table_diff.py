@@ -139,8 +139,7 @@ class TableComparison:
         if all(is_number(each.type) for each in pair) and any(_FLOAT.fullmatch(each.type) for each in pair):
             text = self._scratch.float_sql(value)
         elif _DECIMAL.fullmatch(column.type):
-            trimmed = f"trim(TRAILING '.' FROM trim(TRAILING '0' FROM {text}))"
-            text = f"CASE WHEN position('.' IN {text}) > 0 THEN {trimmed} ELSE {text} END"
+            text = self._scratch.decimal_sql(text)
         return f"coalesce({self._scratch.database.hash_sql(text)}, '-')"
 
 

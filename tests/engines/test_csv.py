@@ -82,7 +82,7 @@ def test_a_time_zone_is_kept_or_refused_but_never_dropped():
         read(content, TableSchema(columns("at TIMESTAMP")))
 
 
-def test_a_format_mends_what_is_doubtful_and_every_engine_reads_the_result_alike(db):
+def test_a_format_settles_what_is_doubtful_and_every_engine_reads_the_result_alike(db):
     content = b"id;paid;price;day;at\n1;Yes;1.234,5;31.01.2026;2026-01-31 16:00+01:00\n2;no;NA;NA;NA\n"
     format = {"thousands": ".", "date_format": "%d.%m.%Y", "null_text": "NA"}
     zoned = "timestamp" if db.type == "mysql" else "timestamptz"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from reconciler.engines.registry import engine_spec
 from tests.support.databases import PASSWORD
 from tests.support.team import Team, table, task
 
@@ -60,7 +61,7 @@ def test_drift_is_reported_and_repaired_where_that_loses_no_data(db, team_on):
 
 
 def test_a_revoked_privilege_is_drift(db, team_on):
-    if db.type == "duckdb":
+    if not engine_spec(db.type).capabilities.roles:
         assert team_on(t=table("t", privileges={"select": ["reader"]})).json("drift")["drift"] == []
         return
     team = team_on(t=table("t", privileges={"select": ["reader"]}))
@@ -78,7 +79,7 @@ def test_a_live_check_asks_the_approved_database_and_changes_nothing(db, team_on
         "kind": "Connection",
         "name": "warehouse",
         "type": db.type,
-        "prod": {"path" if db.type == "duckdb" else "database": "other"},
+        "prod": {"path" if "path" in db.settings else "database": "other"},
     }
     team.write(
         warehouse=json.dumps(elsewhere),

@@ -63,7 +63,7 @@ def start_on(start):
 
     def start_on(database, **definitions):
         settings = database.settings | (
-            {"path": str(database.path)} if database.type == "duckdb" else {"password": {"file": "data/login"}}
+            {"path": str(database.path)} if "path" in database.settings else {"password": {"file": "data/login"}}
         )
         connection = {"kind": "Connection", "name": "warehouse", "type": database.type, "prod": settings}
         return start({"defs/warehouse.yaml": json.dumps(connection), "data/login": PASSWORD}, **definitions)

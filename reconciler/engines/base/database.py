@@ -43,7 +43,7 @@ class Database(ABC):
 
     dialect: ClassVar[str]
     capabilities: ClassVar[Capabilities]
-    system_schemas: ClassVar[tuple[str, ...]] = ("pg_catalog",)
+    system_schemas: ClassVar[tuple[str, ...]] = ()  # beside information_schema
     key_type: ClassVar[str] = "text"  # for the reconciler's own tables
     text_type: ClassVar[str] = "text"
     cast_text_type: ClassVar[str] = "text"
@@ -84,7 +84,7 @@ class Database(ABC):
     def ddl_transaction(self, keep: bool = True) -> AbstractContextManager[None]:
         """Open a transaction for DDL: it holds the publishing lock, and takes effect whole or not at all."""
         if not self.capabilities.transactional_ddl:
-            raise NotImplementedError(f"a transaction does not undo DDL on {self.dialect}, so override `publishing`")
+            raise NotImplementedError(f"a transaction does not undo DDL on {self.dialect}, so override this method")
         return self.transaction(keep)
 
     def with_short_lock_waits(self) -> AbstractContextManager[None]:

@@ -77,7 +77,7 @@ class FileEngine(Engine, Protocol):
 class Capabilities(NamedTuple):
     """What the shared code may assume about a database."""
 
-    transactional_ddl: bool = False  # without it, the engine's `Database.publishing` must make DDL atomic by itself
+    transactional_ddl: bool = False  # without it, the engine's own `ddl_transaction` must make DDL atomic
     roles: bool = False  # it has roles, so `privileges` apply
     single_process: bool = False  # it is a file that one process opens at a time, and `connect` gives a FileEngine
 
@@ -92,14 +92,10 @@ class EngineSpec(NamedTuple):
     connect: Callable[[Mapping[str, Any], Path, Tell], AbstractContextManager[Engine]]
     capabilities: Capabilities = Capabilities()
     bulk_transfer: "Callable[[Any], BulkTransfer] | None" = None  # for Pipelines and Exports; it is given the Database
-    change_log: "Callable[[Any, str], ChangeLog] | None" = (
-        None  # for a Stream's source; it is given the BulkTransfer and an id
-    )
+    change_log: "Callable[[Any, str], ChangeLog] | None" = None  # for a Stream; it is given the BulkTransfer and an id
     # For rehearsals. It is given the arguments of `connect`, and a time-out in seconds.
     scratch: "Callable[[Mapping[str, Any], Path, Tell, int], AbstractContextManager[ScratchSpace]] | None" = None
-    embedded: "Callable[[Path], AbstractContextManager[ArrowNativeTransfer]] | None" = (
-        None  # a private database in a folder
-    )
+    embedded: "Callable[[Path], AbstractContextManager[ArrowNativeTransfer]] | None" = None  # a private database
 
 
 def lazily(engine: str, name: str) -> Callable[..., Any]:

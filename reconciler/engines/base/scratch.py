@@ -74,6 +74,11 @@ class ScratchSpace(ABC):
     def text_sql(self, value: str, type: str) -> str:
         return f"CAST({value} AS {self.database.cast_text_type})"
 
+    def decimal_sql(self, text: str) -> str:
+        """Return SQL for a decimal's text without trailing zeros."""
+        trimmed = f"trim(TRAILING '.' FROM trim(TRAILING '0' FROM {text}))"
+        return f"CASE WHEN position('.' IN {text}) > 0 THEN {trimmed} ELSE {text} END"
+
     @abstractmethod
     def float_sql(self, value: str) -> str:
         """Return SQL for a float as text of 12 digits. The order in which a sum is taken decides the later ones."""

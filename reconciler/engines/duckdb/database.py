@@ -123,6 +123,7 @@ class _DuckEngine(SqlEngine):
 class DuckDB(Database):
     dialect = "duckdb"
     capabilities = CAPABILITIES
+    system_schemas = ("pg_catalog",)
     identity_sql = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
 
     def __init__(

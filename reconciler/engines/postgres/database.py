@@ -66,6 +66,7 @@ def _parameters(settings: ConnectionSettings, root: Path) -> dict[str, Any]:
 class Postgres(base.Database):
     dialect = "postgres"
     capabilities = CAPABILITIES
+    system_schemas = ("pg_catalog",)
     identity_sql = "SELECT system_identifier, current_database() FROM pg_control_system()"
     widest_number_type = fraction_type = "numeric"
 

@@ -105,7 +105,7 @@ def uses_macro(node: DbtNode, name: str, manifest: DbtManifest) -> bool:
     return name in (node.raw_code or "") or any(id.endswith(f".{name}") for id in seen)
 
 
-class Unsupported(ValueError):
+class NotImportable(ValueError):
     """No mode would leave the rows that dbt does."""
 
 
@@ -122,7 +122,7 @@ def mode_of(model: DbtNode, adapter: str) -> tuple[str, tuple[str, ...]]:
         return _KEYED_MODES[strategy] if key else "append", key
     if strategy == "append":
         return "append", ()
-    raise Unsupported(f"its incremental strategy is {strategy}")
+    raise NotImportable(f"its incremental strategy is {strategy}")
 
 
 def _columns(entries: list[object], setting: str) -> tuple[str, ...]:
@@ -133,7 +133,7 @@ def _columns(entries: list[object], setting: str) -> tuple[str, ...]:
             entry = entry.get("field")
         names += [name.strip() for name in str(entry).split(",")]
     if not all(map(_COLUMN.fullmatch, names)):
-        raise Unsupported(f"its `{setting}` is an expression, and rows are matched on columns here")
+        raise NotImportable(f"its `{setting}` is an expression, and rows are matched on columns here")
     return tuple(dict.fromkeys(names))
 
 
@@ -209,7 +209,7 @@ def why_dbt_keeps(node: DbtNode, adapter: str) -> str | None:
     if node.materialized == "incremental":
         try:
             mode_of(node, adapter)
-        except Unsupported as reason:
+        except NotImportable as reason:
             return str(reason)
     return None
 

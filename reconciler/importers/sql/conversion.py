@@ -18,6 +18,7 @@ from reconciler.importers.sql.scripts import PlayedStatement, SearchPath, label_
 from reconciler.importers.sql.structure import Structure
 from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects import SYSTEM_PREFIX
 from reconciler.sql.lineage.reduce_statements import QUERIES
 from reconciler.sql.names import default_schema, quote_name, table_name
 from reconciler.sql.parsing import UnreadableSql
@@ -174,7 +175,7 @@ class _Conversion:
 
         def schema_of(name: str) -> str | None:
             schema = self._schema_of(name, query.step.path, reader=draft.table)
-            if schema is None and query.step.path and not name.startswith("pg_"):
+            if schema is None and query.step.path and not name.startswith(SYSTEM_PREFIX):
                 schema = query.step.path[0]
                 if len(query.step.path) > 1:
                     notes.append(f"nothing defines {name}, so it is taken to be in {schema}, the first on the path")

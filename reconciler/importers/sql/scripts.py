@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from sqlglot.tokenizer_core import TokenType
 
 from reconciler.importers.sql.translation import Translation
-from reconciler.sql.dialects import EMBEDDED_DIALECT
+from reconciler.sql.dialects import EMBEDDED_DIALECT, SYSTEM_PREFIX
 from reconciler.sql.dialects.quoting import spans
 from reconciler.sql.parsing import UnreadableSql
 
@@ -21,7 +21,7 @@ Role = Literal["client", "create", "select", "amend", "drop", "other"]
 
 _CREATES = re.compile(r"create\s+(?:(?!(?:function|procedure|for|as|on)\b)[^\s(]+\s+){0,9}?(?:table|view)\s", re.I)
 _SELECTS = re.compile(r"\(|(?:select|with|from|values|pivot|unpivot)\b", re.I)
-_HAS_EFFECTS = re.compile(r"select\s+(?:pg_catalog\.)?(?:set_config|setval)\s*\(", re.I)
+_HAS_EFFECTS = re.compile(rf"select\s+(?:{SYSTEM_PREFIX}catalog\.)?(?:set_config|setval)\s*\(", re.I)
 _AMENDS = re.compile(r"alter\s+table\s|create\s+(?:\w+\s+){0,2}index\s|comment\s+on\s+(?:table|view|mat|column)", re.I)
 _DROPS = re.compile(r"drop\s+(?:table|view|materialized|index)\s", re.I)
 _LABEL = re.compile(r"[\\.]\S\w*|/\*!|[a-z]+(?:\s+or\s+replace)?(?:\s+[a-z_]+\b)?", re.I)
@@ -40,7 +40,7 @@ _SETS_PATH = re.compile(
     re.IGNORECASE,
 )
 _INCLUDES = re.compile(r"""(?:\\(?:ir?|include|include_relative)|\.read|source)\s+['"]?([^'";]+)""", re.IGNORECASE)
-_NO_SCHEMAS = {"", "$user", "pg_catalog", "pg_temp"}
+_NO_SCHEMAS = {"", "$user", f"{SYSTEM_PREFIX}catalog", f"{SYSTEM_PREFIX}temp"}
 
 
 class ScriptStatement(NamedTuple):

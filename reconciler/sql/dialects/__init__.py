@@ -7,6 +7,9 @@ are those in which a definition lists a file's columns, and it is a new repo's d
 STANDARD_DIALECT = "postgres"
 """The dialect in which to read SQL whose Connection is not known. Its quoting rules cover those of most others."""
 
+TEMPORARY_SCHEMAS = ("temp", "pg_temp")
+SYSTEM_PREFIX = "pg_"  # of the catalog's own tables and schemas, which a dump names without a search path
+PASSWORD_VARIABLES = ("PGPASSWORD", "MYSQL_PWD")
 _OTHER_NAMES = {
     "postgresql": "postgres",
     "alloydb": "postgres",

@@ -35,7 +35,8 @@ _MYSQL_TEXT_BYTES = {
 }
 _TIMES = {Type.TIME, Type.TIMETZ, Type.TIMESTAMP, Type.TIMESTAMPTZ, Type.TIMESTAMPNTZ, Type.DATETIME}
 _DUCKDB_TIMESTAMPS = (Type.TIMESTAMP_S, Type.TIMESTAMP_MS, Type.TIMESTAMPNTZ, Type.TIMESTAMP_NS)  # by precision
-_MISREAD = {"mysql": {"int8": "bigint", "int3": "mediumint", "real": "double"}}  # by sqlglot
+# By sqlglot.
+_MISREAD = {"mysql": {"int8": "bigint", "int3": "mediumint", "real": "double"}, "sqlite": {"integer": "bigint"}}
 # Types that sqlglot does not parse. With its schema, a user's own cannot be taken for a typing mistake.
 _OWN_TYPE = r"[a-z_]\w*\.[a-z_]\w*"
 _MORE_TYPES = {

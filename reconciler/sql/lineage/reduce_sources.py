@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects import TEMPORARY_SCHEMAS
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import is_named
@@ -35,7 +36,7 @@ class SourceReducer:
         self.coverage.add(node)
         parts = node.parts if isinstance(node, exp.Table) else [node]
         names = [self.rules.fold_table(part.name, bool(part.args.get("quoted"))) for part in parts]
-        reaches_temporary = len(names) == 1 or names[-2].lower() in ("temp", "pg_temp", "_session")
+        reaches_temporary = len(names) == 1 or names[-2].lower() in (*TEMPORARY_SCHEMAS, "_session")
         if temporary or (reaches_temporary and names[-1] in self.temporary):
             return temporary_table(names[-1])
         return table_of_parts(names, self.default_schema)

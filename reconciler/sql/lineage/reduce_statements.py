@@ -6,6 +6,7 @@ from contextlib import suppress
 from sqlglot import exp
 
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects import TEMPORARY_SCHEMAS
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.ir import Branch, Expr, FromItem, Insert, JoinClause, Joins, Modify, SelectQuery, Table
@@ -289,7 +290,7 @@ class ScriptReducer:
         tokens = tokens_of_code(f"{verb} {node.text('expression')}", self.rules)
         guessed = guess_tables(tokens, self.rules, sources.default_schema)
         own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
-        own = {table for table in own if table.schema in (sources.default_schema, "temp", "pg_temp")}
+        own = {table for table in own if table.schema in (sources.default_schema, *TEMPORARY_SCHEMAS)}
         sources.reads |= guessed.reads - own
         sources.writes |= guessed.writes - own
         self.creates |= guessed.creates - own
