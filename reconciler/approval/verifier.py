@@ -79,27 +79,27 @@ class ApprovalVerifier:
                 if self._reuses_an_id(commit):
                     yield
                     self._renames.clear()
-                self._take(commit, review)
+                self._verify_commit(commit, review)
                 if asked != (self.forge, self.branch("prod")):
                     break  # the rest is to be looked up where the newly approved settings say
 
     def assume_merged(self, pull: PullRequest, commit: Commit) -> None:
         """Take in a pull request that is still in a merge queue, as `verify` will once prod is at `commit`."""
-        self._take(commit, self.review_of(pull))
+        self._verify_commit(commit, self.review_of(pull))
 
     def review_of(self, pull: PullRequest) -> Review:
         if pull.branch == self.branch("dev") and not pull.from_fork:  # dev may have been reset since
             return Review(self._workspace, self.forge, pull, lambda: pull.head)
         return Review(self._workspace, self.forge, pull, lambda: self._dev_before(pull.merge_commit))
 
-    def judge(self, step: MergeDiff, review: Review | None) -> tuple[list[Edit], Judgement, Evidence | None]:
+    def judge(self, diff: MergeDiff, review: Review | None) -> tuple[list[Edit], Judgement, Evidence | None]:
         """Return the edits that a merge makes to the approved versions, and whether its review approves them."""
-        ledger, adopted = self.ledger, {entry.id for entry in step.adopted}
-        asked = {id for id, edit in step.edits.items() if is_reviewable(edit)} - step.hidden | adopted
+        ledger, adopted = self.ledger, {entry.id for entry in diff.adopted}
+        asked = {id for id, edit in diff.edits.items() if is_reviewable(edit)} - diff.hidden | adopted
         edits = {}
         for id in sorted(asked):
-            approved, after = ledger.approved(id), step.after.object(id)
-            before = step.before.object(id)
+            approved, after = ledger.approved(id), diff.after.object(id)
+            before = diff.before.object(id)
             # Directives may differ between versions of one digest, and the reviewer saw prod's.
             edit = Edit(before if digest_of(before) == digest_of(approved) else approved, after)
             if releasable({id: edit}) or (after and ledger.waiting.get(id) and is_reviewable(edit)):
@@ -110,7 +110,7 @@ class ApprovalVerifier:
         unapproved = {id: record for id in edits if (record := ledger.unapproved.get(id))}
         tainted = {id for id, record in unapproved.items() if not record.hidden and id not in adopted}
         authors = {author for id in adopted & unapproved.keys() for author in unapproved[id].authors}
-        evidence = review.evidence(step, authors) if review else None
+        evidence = review.evidence(diff, authors) if review else None
         judgement = judge_approval(self.policy, judged, tainted, evidence, self._unmasking.marking_projects(judged))
         return judged, judgement, evidence
 
@@ -160,19 +160,19 @@ class ApprovalVerifier:
         users = ((after.object(old), new) for old, new in self._renames.items() if old != new)
         return any(user and (user.directives.renamed_from != new or after.object(new)) for user, new in users)
 
-    def _take(self, commit: Commit, review: Review | None) -> None:
-        step = diff_to(self.merged, commit.id)
-        edits, judgement, evidence = self.judge(step, review)
+    def _verify_commit(self, commit: Commit, review: Review | None) -> None:
+        diff = diff_to(self.merged, commit.id)
+        edits, judgement, evidence = self.judge(diff, review)
         release = _release(commit, review, judgement)
         if judgement.refusal:
-            step = diff_to(self.merged, commit.id, keep_paths=True)
+            diff = diff_to(self.merged, commit.id, keep_paths=True)
         if edits:
             people = {p for people in review.commit_authors.values() for p in people} if review else {commit.author}
             release = self._numbered(replace(release, authors=tuple(sorted(people))))
             verdicts = tuple(evidence.verdicts) if evidence else ()
             self._record(ReleaseRecord(release, (), verdicts, judgement.refusal), edits)
-        self._note_unapproved(step, release, judgement.refusal, commit, review)
-        self.merged = step.after
+        self._note_unapproved(diff, release, judgement.refusal, commit, review)
+        self.merged = diff.after
         self.ledger.header = replace(self.ledger.header, examined=commit.id, paths=self.merged.paths)
 
     def _numbered(self, release: Release) -> Release:
@@ -205,19 +205,19 @@ class ApprovalVerifier:
             self._unmasking.note_approved(id)
 
     def _note_unapproved(
-        self, step: MergeDiff, release: Release, why: str, commit: Commit, review: Review | None
+        self, diff: MergeDiff, release: Release, why: str, commit: Commit, review: Review | None
     ) -> None:
         ledger, authors = self.ledger, None
-        for id in sorted({*meaningful(step.edits), *(entry.id for entry in step.adopted)}):
-            edit, earlier = Edit(ledger.approved(id), step.after.object(id)), ledger.unapproved.get(id)
+        for id in sorted({*meaningful(diff.edits), *(entry.id for entry in diff.adopted)}):
+            edit, earlier = Edit(ledger.approved(id), diff.after.object(id)), ledger.unapproved.get(id)
             if digest_of(edit.before) == digest_of(edit.after):
                 if earlier:
                     ledger.unapproved.put(id, None)
                     self.has_changes = True
                 continue
             if authors is None:
-                authors = review.authors(step.before) if review else self._authors_of_push(commit, step.before)
-            hidden = id in step.hidden and not earlier
+                authors = review.authors(diff.before) if review else self._authors_of_push(commit, diff.before)
+            hidden = id in diff.hidden and not earlier
             reason = "it seems deleted, but may be in a file that cannot be read" if hidden else why
             result = _unapproved(edit, release, reason or "the folders under `paths` changed without approval")
             everyone = tuple(sorted({*authors, *(earlier.authors if earlier else ())}))

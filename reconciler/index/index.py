@@ -36,7 +36,7 @@ _STAMP = "stamp.json"
 _ANALYSIS = ("model", "sql", "expressions", "environments", "kinds", "definitions", "git", "index")
 
 
-class _About(Struct):
+class _CacheMetadata(Struct):
     commit: str  # of the sources
     paths: tuple[str, ...]
     differing: tuple[str, ...] = ()  # ids whose facts are those of another version than the sources have
@@ -44,7 +44,7 @@ class _About(Struct):
 
 
 class IndexedTree(NamedTuple):
-    """A tree's definitions, and their analysis."""
+    """A tree's definitions, and its RepoState, which `Graph` implements."""
 
     sources: Sources
     state: Graph
@@ -59,24 +59,24 @@ def state_at(workspace: Workspace, commit: str | None, known: IndexedTree | None
     if known and known.sources.history.commit == commit:
         return known
     git, target = workspace.git, workspace.tree(commit)
-    stored = [each for each in entries(workspace, _NAME, _About) if commit and git.resolve(each[0].commit)]
+    stored = [each for each in entries(workspace, _NAME, _CacheMetadata) if commit and git.resolve(each[0].commit)]
     if len(stored) > 1:
         stored.sort(key=lambda each: len(each[0].differing) + len(target.changes_since(workspace.tree(each[0].commit))))
-    sources, maps, stale = no_sources(workspace), GraphMaps.stored_in(), set[str]()
+    sources, maps, differing_ids = no_sources(workspace), GraphMaps.stored_in(), set[str]()
     if stored:
         about, tree = stored[0]
         source_maps = SourceMaps.stored_in(git, subtree(git, tree, "sources"))
         sources = Sources(source_maps, workspace.tree(about.commit), about.paths)
-        maps, stale = GraphMaps.stored_in(git, subtree(git, tree, "graph")), set(about.differing)
+        maps, differing_ids = GraphMaps.stored_in(git, subtree(git, tree, "graph")), set(about.differing)
     versions = {id: edit.after for id, edit in meaningful(sources.move_to(target)).items()}
-    versions |= {id: sources.object(id) for id in sorted(stale - versions.keys())}
+    versions |= {id: sources.object(id) for id in sorted(differing_ids - versions.keys())}
     state = Graph(maps, sources.object).with_edits(versions)
     if commit and (not stored or len(state.touched) > _WORTH_KEEPING):
-        keep_here(workspace, _NAME, _About(commit, sources.paths), _files(sources, state))
+        keep_here(workspace, _NAME, _CacheMetadata(commit, sources.paths), _files(sources, state))
     return IndexedTree(sources, state)
 
 
-def moved(indexed: IndexedTree, tree: CommitTree | WorkingTree) -> IndexedTree:
+def state_of_tree(indexed: IndexedTree, tree: CommitTree | WorkingTree) -> IndexedTree:
     """Return the state of another tree, reading and analysing only what differs."""
     sources, edits = indexed.sources.moved(tree)
     return IndexedTree(sources, indexed.state.with_edits({id: edit.after for id, edit in meaningful(edits).items()}))
@@ -84,13 +84,13 @@ def moved(indexed: IndexedTree, tree: CommitTree | WorkingTree) -> IndexedTree:
 
 def working_state(workspace: Workspace) -> IndexedTree:
     tree = workspace.working_tree()
-    return moved(state_at(workspace, tree.commit), tree)
+    return state_of_tree(state_at(workspace, tree.commit), tree)
 
 
 def live_state(workspace: Workspace, ledger: Ledger) -> Graph:
     """Return what is live. The objects come from the ledger's own records; the index only saves analysing them."""
     git = workspace.git
-    for about, tree in entries(workspace, _NAME, _About):
+    for about, tree in entries(workspace, _NAME, _CacheMetadata):
         if about.of_live and ledger.commit:
             maps = GraphMaps.stored_in(git, subtree(git, tree, "graph"))
             changed = ledger.heads.keys_changed_since(subtree(git, tree, "live"))
@@ -101,7 +101,7 @@ def live_state(workspace: Workspace, ledger: Ledger) -> Graph:
 def index_for_ledger(
     workspace: Workspace, ledger: Ledger, merged: Sources, live: Graph, differing: Collection[str]
 ) -> dict[str, TreeEntry]:
-    about = _About(ledger.header.examined, merged.paths, tuple(sorted(differing)), of_live=True)
+    about = _CacheMetadata(ledger.header.examined, merged.paths, tuple(sorted(differing)), of_live=True)
     files = {**_files(merged, live), **ledger.heads.file_edits("live")}
     return {f"{LEDGER_FOLDER}/{_NAME}": pack(workspace, about, files)}
 

@@ -34,7 +34,9 @@ def _compile(context: CompileContext) -> CompiledQuery:
     key = tuple(spec["key"] or spec["partition_by"])
     using = (spec["template"],) if "template" in spec else ()
     text = text and context.with_values(text, field)
-    return CompiledQuery(text, field, spec["mode"], key, covers=("template", "with"), using=using, in_repo_zone=True)
+    return CompiledQuery(
+        text, field, spec["mode"], key, inlined_keys=("template", "with"), using=using, in_repo_zone=True
+    )
 
 
 def _one_source_of_sql(data: Data) -> Iterator[Violation]:

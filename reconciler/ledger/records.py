@@ -27,7 +27,7 @@ class Header(Struct, frozen=True):
     # The projects of the objects whose approved versions name a masking rule, by id. None until they are looked for.
     masking: dict[str, str] | None = None
     databases: dict[str, str] = {}  # by Connection, a hash of the identity that its database last gave to an apply
-    unrun: dict[str, str] = {}  # objects that run once and have yet to, each with a token of its publishing
+    unrun: dict[str, str] = {}  # the owed runs: ids that run once and have yet to, each with its publish token
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -35,7 +35,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
     version: int
     live: bool
-    holds: tuple[Relation, ...] = ()
+    holds: tuple[Relation, ...] = ()  # the tables and views that this version owns
     former_ids: tuple[str, ...] = ()
 
 

@@ -212,7 +212,7 @@ class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
     masks: dict[str, Mark] = {}  # those that its own definition sets, by column in lower case
     marks: Marks = ()  # those that may reach the columns that are not listed
     retained: dict[str, Marks] = {}  # the marks of its old rows, by column in lower case. No definition sets this
-    is_alias: bool = False  # it repeats another Offer of its object, under another name of the same table
+    is_alias: bool = False  # it repeats another Provision of its object, under another name of the same table
     is_delivery: bool = False  # its values are masked before they are written
     mask_override: str = ""  # the rule that a delivery uses for every marked column
     exit: str = ""  # the field by which its values leave lineage unmasked, so that no mark may reach it

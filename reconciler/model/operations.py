@@ -1,6 +1,6 @@
 """What kinds ask of a database, as values: DDL to publish, work to run, and the load modes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
@@ -161,7 +161,7 @@ class RunSql(RunWork, frozen=True):
     query: str
     key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
     tests: tuple[DataTest, ...] = ()
-    replaces: str = ""  # for `partition`, a condition on the rows that go even where the query gives none
+    delete_condition: str = ""  # for `partition`: the rows that are deleted even where the query gives none
     timezone: str = "UTC"  # of the session
     has_star: bool = False  # then a column that a source has gained since publishing is left out
     why_not_rehearsed: ClassVar[str] = "it is a script"
@@ -192,9 +192,11 @@ class LoadOptions(Struct, frozen=True):
     """What a run records and asks in the transaction that writes its rows."""
 
     name: str | None = None  # recorded with the rows; a load whose name is there already is not done again
-    again: bool = False  # do it even then
+    again: bool = False  # do it even then, unless an earlier attempt of this very run did it
     outputs: dict[str, str] = {}  # name -> a query of one value, which sees the new rows
     period: Period | None = None
+    run_id: str = ""  # the same for all attempts of one run
+    check_outputs: Callable[[dict[str, str]], None] = lambda _: None  # raises, to undo the load
     marks: dict[TableName, StoredMarks] = {}  # those of the rows that are written to each table
 
 
@@ -206,6 +208,7 @@ class LoadResult(Struct, frozen=True):
     earlier: bool = False  # nothing was done: this is what the recorded load gave
     warnings: tuple[str, ...] = ()  # the tests that failed, and only warn
     notes: tuple[str, ...] = ()  # sentences for the run's message
+    run_id: str = ""  # of the run that wrote the rows
 
 
 class RunScript(RunWork, frozen=True):

@@ -140,6 +140,8 @@ class Interpreter:
 def _as_check(work: ops.DatabaseOperation) -> ops.DatabaseOperation | None:
     if isinstance(work, ops.EnsureTable | ops.EnsureView):
         # An incremental query may read a target that only publishing will create.
-        is_whole = not work.relation.accumulates or work.relation.table.name.lower() not in (work.query or "").lower()
-        return ops.VerifyQuery(work.query) if work.query and is_whole else None
+        needs_no_target = (
+            not work.relation.accumulates or work.relation.table.name.lower() not in (work.query or "").lower()
+        )
+        return ops.VerifyQuery(work.query) if work.query and needs_no_target else None
     return work if isinstance(work, ops.VerifyQuery | ops.VerifyScript | ops.VerifyTable) else None

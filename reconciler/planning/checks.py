@@ -49,7 +49,7 @@ class ReleaseStates(NamedTuple):
 
     base: RepoState
     candidate: RepoState
-    full: RepoState
+    with_offered: RepoState
     edits: Mapping[str, Edit]
     people: Callable[[str], Collection[str]]
     dev: Callable[[], RepoState | None]
@@ -64,7 +64,7 @@ def _absent(trial: ReleaseStates, lost: Difference, id: str, gap: UnmetDependenc
     if causes := lost.of_key(id, key, need):
         message = f"{id} still needs {what}, which goes away with the change to {_listed(causes)}"
         return Fault("still-in-use", message, f"change or delete {id} too", field=gap.field, near=near), causes
-    elsewhere = trial.full if trial.full.providers(key) else trial.dev()
+    elsewhere = trial.with_offered if trial.with_offered.providers(key) else trial.dev()
     if elsewhere and (providers := set(elsewhere.providers(key)) - {id}):
         return _not_released(id, what, providers, gap.field, near)
     if need.unmet:
@@ -168,7 +168,9 @@ EXPLAIN: dict[str, Callable[[ReleaseStates, Difference, str, UnmetDependency], E
 }
 
 
-def findings_of(trial: ReleaseStates, requires: Requirements, stale: Mapping[str, Collection[str]]) -> list[Finding]:
+def findings_of(
+    trial: ReleaseStates, requires: Requirements, unshipped: Mapping[str, Collection[str]]
+) -> list[Finding]:
     base, candidate, edits = trial.base, trial.candidate, trial.edits
     findings: list[Finding] = []
     incomplete = set()
@@ -179,7 +181,7 @@ def findings_of(trial: ReleaseStates, requires: Requirements, stale: Mapping[str
             message = f"{id} cannot ship without {other}: {requires[id][other].why}"
             fault = Fault("missing-dependency", message, f"select {other} too, or use `--scope required`")
             findings.append(edit.latest.report(fault))
-    for other, users in stale.items():
+    for other, users in unshipped.items():
         for id in users:
             message = f"{id} will run on the old logic of {other}, whose change is not in this release"
             fault = Fault("stale-upstream", message, f"select {other} too, or use `--scope all`", "warning")
@@ -238,7 +240,7 @@ def _new_gaps(trial: ReleaseStates, id: str, is_incomplete: bool) -> list[UnmetD
         people = trial.people(id) if any(gap.type == "grant" for gap in gaps) else ()
         gaps = list(unmet_dependencies(trial.candidate, id, people))
         # What the missing dependencies would fix has been said already.
-        known = set(gaps) - set(unmet_dependencies(trial.full, id, people)) if is_incomplete else set()
+        known = set(gaps) - set(unmet_dependencies(trial.with_offered, id, people)) if is_incomplete else set()
     return [gap for gap in gaps if gap not in known]
 
 

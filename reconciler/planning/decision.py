@@ -1,4 +1,4 @@
-"""What a release would do, and in what order. `plan` describes this value, and `apply` carries it out."""
+"""What a release would do, and in what order. `plan` decides against prod; `apply` decides again, against live."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -19,32 +19,32 @@ Edges = dict[str, set[str]]
 class PublishOrder(NamedTuple):
     steps: list[tuple[str, ...]]  # each is published whole or not at all; refreshed objects are among them
     waves: dict[str, int]
-    following: Edges
+    successors: Edges
 
 
 def publish_order(
     base: RepoState, candidate: RepoState, edits: Mapping[str, Edit], refreshed: Collection[str], requires: Requirements
 ) -> PublishOrder:
     active = {*edits, *refreshed}
-    flow: Edges = defaultdict(set, downstream_graph(candidate, active) if len(active) > 1 else {})
-    firm: Edges = defaultdict(set)  # these give way to nothing: a cycle of them is a group
+    data_edges: Edges = defaultdict(set, downstream_graph(candidate, active) if len(active) > 1 else {})
+    hard_edges: Edges = defaultdict(set)  # never dropped to break a cycle; a cycle of them is one step
     for id in active:
         for key, need in facts_in(candidate, id).needs.items():
             for supplier in active.intersection(providers_for(candidate, id, key, need)):
-                flow[supplier].add(id)
-                if _shapes_it(base, candidate, key, need):
-                    firm[supplier].add(id)
+                data_edges[supplier].add(id)
+                if _must_follow_provider(base, candidate, key, need):
+                    hard_edges[supplier].add(id)
         for other, requirement in requires.get(id, {}).items():
             if other in active:
-                firm[other].add(id)
+                hard_edges[other].add(id)
                 if requirement.provides:
-                    flow[other].add(id)
+                    data_edges[other].add(id)
 
-    following = _yielding(flow, firm)
-    groups = list(strong_components(sorted(active), lambda id: sorted(following[id])))[::-1]
+    successors = _break_cycles(data_edges, hard_edges)
+    groups = list(strong_components(sorted(active), lambda id: sorted(successors[id])))[::-1]
     deletes = {id for id, edit in edits.items() if edit.type == "delete"}
     # Deletes that wait for nothing else come first, so that the room they free is there for the rest.
-    early = deletes - reachable(active - deletes, lambda id: following[id])
+    early = deletes - reachable(active - deletes, lambda id: successors[id])
     waves: dict[str, int] = {}
     ready: dict[str, int] = defaultdict(int)
     steps = []
@@ -52,16 +52,16 @@ def publish_order(
         floor = max(waves.values(), default=0)
         for position, group in enumerate(groups):
             if (group[0] in early) == is_early:
-                members = _within_group(group, flow, deletes)
-                last = _number(members, max(floor, *(ready[id] for id in group)), flow, edits, waves)
-                for successor in (successor for id in group for successor in following[id]):
+                members = _within_group(group, data_edges, deletes)
+                last = _assign_waves(members, max(floor, *(ready[id] for id in group)), data_edges, edits, waves)
+                for successor in (successor for id in group for successor in successors[id]):
                     ready[successor] = max(ready[successor], last)
                 rank = (0, min(group)) if edits.keys() & group else (1, position)
                 steps.append((last, rank, tuple(id for id in members if id in active)))
-    return PublishOrder([members for _, _, members in sorted(steps) if members], waves, following)
+    return PublishOrder([members for _, _, members in sorted(steps) if members], waves, successors)
 
 
-def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency) -> bool:
+def _must_follow_provider(base: RepoState, candidate: RepoState, key: str, need: Dependency) -> bool:
     """Whether the dependent object would come out differently if it were published before the key's provider."""
     old, new = provision_of(base, key), provision_of(candidate, key)
     if old is None or new is None or need.star or new.value is not None:
@@ -70,13 +70,13 @@ def _shapes_it(base: RepoState, candidate: RepoState, key: str, need: Dependency
     return any(old_types.get(column) != new_types.get(column) for column in need.columns)
 
 
-def _yielding(flow: Edges, firm: Edges) -> Edges:
-    """Return all edges but the data-flow ones that contradict `firm` ones: a reader drops a column before it goes."""
-    edges: Edges = defaultdict(set, {id: flow[id] | firm[id] for id in {*flow, *firm}})
+def _break_cycles(data_edges: Edges, hard_edges: Edges) -> Edges:
+    """Merge both sets of edges, and drop each data edge that would close a cycle."""
+    edges: Edges = defaultdict(set, {id: data_edges[id] | hard_edges[id] for id in {*data_edges, *hard_edges}})
     for members in list(strong_components(list(edges), lambda id: edges[id])):
         if len(members) > 1:
             inside = set(members)
-            doubtful = sorted((id, user) for id in members for user in (flow[id] - firm[id]) & inside)
+            doubtful = sorted((id, user) for id in members for user in (data_edges[id] - hard_edges[id]) & inside)
             for id, user in doubtful:
                 edges[id].discard(user)
             for id, user in doubtful:
@@ -85,16 +85,18 @@ def _yielding(flow: Edges, firm: Edges) -> Edges:
     return edges
 
 
-def _within_group(group: list[str], flow: Edges, deletes: set[str]) -> list[str]:
+def _within_group(group: list[str], data_edges: Edges, deletes: set[str]) -> list[str]:
     """Order a group so that providers are added first, then readers switch, and deletes come last."""
     if len(group) == 1:
         return group
     inside = set(group)
-    ordered = strong_components(sorted(inside, reverse=True), lambda id: sorted(flow[id] & inside, reverse=True))
+    ordered = strong_components(sorted(inside, reverse=True), lambda id: sorted(data_edges[id] & inside, reverse=True))
     return sorted((id for members in list(ordered)[::-1] for id in sorted(members)), key=deletes.__contains__)
 
 
-def _number(members: list[str], start: int, flow: Edges, edits: Mapping[str, Edit], waves: dict[str, int]) -> int:
+def _assign_waves(
+    members: list[str], start: int, data_edges: Edges, edits: Mapping[str, Edit], waves: dict[str, int]
+) -> int:
     """Give a group's edits their waves, and return the last. An unchanged object takes up no wave."""
     reached = dict.fromkeys(members, start)
     last = start
@@ -103,7 +105,7 @@ def _number(members: list[str], start: int, flow: Edges, edits: Mapping[str, Edi
         if id in edits:
             wave = waves[id] = (last if edits[id].type == "delete" else wave) + 1
         last = max(last, wave)
-        for user in flow[id] & reached.keys():
+        for user in data_edges[id] & reached.keys():
             reached[user] = max(reached[user], wave)
     return last
 
@@ -121,7 +123,7 @@ class ReleaseRequest(NamedTuple):
 class Decision(NamedTuple):
     base: RepoState
     candidate: RepoState
-    full: RepoState  # with all that was offered
+    with_offered: RepoState  # the base with every offered edit, selected or not
     edits: dict[str, Edit]
     requires: Requirements
     choice: Selection
@@ -133,24 +135,26 @@ class Decision(NamedTuple):
         return sorted(self.edits.values(), key=lambda edit: (self.order.waves[edit.id], edit.id))
 
 
-class Prospect(NamedTuple):
+class OfferedChanges(NamedTuple):
     """What follows from all the edits on offer, whichever of them are selected."""
 
-    full: RepoState
+    with_offered: RepoState
     requires: Requirements
 
 
-def prospect_of(base: RepoState, offered: Mapping[str, Edit]) -> Prospect:
-    full = with_edits_applied(base, offered.values())
-    return Prospect(full, requirements(base, full, offered))
+def analyse_offered(base: RepoState, offered: Mapping[str, Edit]) -> OfferedChanges:
+    with_offered = with_edits_applied(base, offered.values())
+    return OfferedChanges(with_offered, requirements(base, with_offered, offered))
 
 
-def decide(base: RepoState, request: ReleaseRequest, prospect: Prospect | None = None) -> Decision:
+def decide(base: RepoState, request: ReleaseRequest, analysis: OfferedChanges | None = None) -> Decision:
     offered = request.offered
-    full, requires = prospect or prospect_of(base, offered)
-    choice = select_with_requirements(base, full, offered, requires, request.selected, request.scope, request.barred)
+    with_offered, requires = analysis or analyse_offered(base, offered)
+    choice = select_with_requirements(
+        base, with_offered, offered, requires, request.selected, request.scope, request.barred
+    )
     edits = {id: offered[id] for id in sorted(choice.reasons)}
-    candidate = full if len(edits) == len(offered) else with_edits_applied(base, edits.values())
+    candidate = with_offered if len(edits) == len(offered) else with_edits_applied(base, edits.values())
     edited = {id for edit in edits.values() for id in (edit.id, edit.old_id)}
     refreshed = {id: "its last refresh did not finish" for id in request.stale if candidate.facts(id)}
     for id in candidate.touched:
@@ -158,10 +162,10 @@ def decide(base: RepoState, request: ReleaseRequest, prospect: Prospect | None =
             refreshed[id] = f"{' and '.join(map(describe_key, inputs_that_differ(base, candidate, id)))} changed"
     refreshed = {id: refreshed[id] for id in sorted(refreshed.keys() - edited)}
     findings = findings_of(
-        ReleaseStates(base, candidate, full, edits, request.people, request.dev), requires, choice.stale
+        ReleaseStates(base, candidate, with_offered, edits, request.people, request.dev), requires, choice.unshipped
     )
     order = publish_order(base, candidate, edits, refreshed, requires)
-    return Decision(base, candidate, full, edits, requires, choice, refreshed, order, findings)
+    return Decision(base, candidate, with_offered, edits, requires, choice, refreshed, order, findings)
 
 
 def with_edits_applied(base: RepoState, edits: Iterable[Edit]) -> RepoState:

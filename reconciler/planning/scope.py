@@ -110,7 +110,7 @@ class Difference:
         }
 
 
-def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) -> Requirements:
+def requirements(base: RepoState, with_offered: RepoState, edits: Mapping[str, Edit]) -> Requirements:
     """Return, for each edit, those that it cannot ship without. `full` is `base` with all the edits."""
     found: Requirements = {id: {} for id in edits}
 
@@ -118,12 +118,12 @@ def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) ->
         if other != id:
             found[id].setdefault(other, Requirement(why, provides))
 
-    gained, lost = Difference(full, base, edits), Difference(base, full, edits)
+    gained, lost = Difference(with_offered, base, edits), Difference(base, with_offered, edits)
     by_old_id = {edit.old_id: id for id, edit in edits.items()}
     for id, edit in edits.items():
         if edit.after and edit.after.problems:
             continue
-        now = facts_in(full, id)
+        now = facts_in(with_offered, id)
         for _, _, what, causes in gained.of_needs(id):
             for cause in causes:
                 require(id, cause, f"it needs {what}", provides=True)
@@ -138,9 +138,9 @@ def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) ->
                     require(cause, id, f"{what} is in use until then", provides=False)
         for key in (key for key, provision in now.provides.items() if provision.owns):
             for former in (former for former, owns in base.providers(key).items() if owns and former in by_old_id):
-                if not full.providers(key).get(by_old_id[former]):
+                if not with_offered.providers(key).get(by_old_id[former]):
                     require(id, by_old_id[former], f"it takes over {describe_key(key)}", provides=True)
-                    if full.users(key):
+                    if with_offered.users(key):
                         require(by_old_id[former], id, f"{describe_key(key)} is still in use", provides=False)
     return found
 
@@ -148,13 +148,13 @@ def requirements(base: RepoState, full: RepoState, edits: Mapping[str, Edit]) ->
 class Selection(NamedTuple):
     reasons: dict[str, Reason]
     left_out: tuple[ObjectReason, ...]
-    stale: dict[str, set[str]]  # an optional edit that stays behind -> the chosen ones that will run on its old logic
+    unshipped: dict[str, set[str]]  # an optional edit that stays behind -> the chosen ones that run on its old logic
     needed_by: dict[str, set[str]]
 
 
 def select_with_requirements(
     base: RepoState,
-    full: RepoState,
+    with_offered: RepoState,
     offered: Mapping[str, Edit],
     requires: Requirements,
     selected: Collection[str],
@@ -173,16 +173,19 @@ def select_with_requirements(
 
     def is_optional(id: str) -> bool:
         edit = offered.get(id)
-        return bool(edit and edit.after) and facts_in(base, offered[id].old_id).meaning != facts_in(full, id).meaning
+        return (
+            bool(edit and edit.after)
+            and facts_in(base, offered[id].old_id).meaning != facts_in(with_offered, id).meaning
+        )
 
     @cache
     def is_set_anew(key: str) -> bool:
-        return bool(value_of(base, key) != value_of(full, key))
+        return bool(value_of(base, key) != value_of(with_offered, key))
 
     def above(id: str) -> Iterator[str]:
-        for key, need in facts_in(full, id).needs.items():
+        for key, need in facts_in(with_offered, id).needs.items():
             if need.flows or is_set_anew(key):
-                yield from providers_for(full, id, key, need)
+                yield from providers_for(with_offered, id, key, need)
 
     core = with_required(wanted)
     chosen, fresh = set(core), core
@@ -216,13 +219,13 @@ def select_with_requirements(
     }
     needed_by = {id: required_by[id] & chosen for id in chosen}
     needed_by |= {id: needed_by[id] | nearest_chosen(id) for id in chosen if reasons[id] == "optional"}
-    stale = {id: {user for user in nearest_chosen(id) if id not in requires[user]} for id in optional - chosen}
+    unshipped = {id: {user for user in nearest_chosen(id) if id not in requires[user]} for id in optional - chosen}
     missed = excluded & {*selected, *(optional if scope == "all" else ())}
     left_out = [
         ObjectReason(id, barred.get(id) or _held_back_by(requires, id, excluded))
         for id in sorted(reachable(missed, lambda id: requires[id].keys() & excluded))
     ]
-    return Selection(reasons, tuple(left_out), stale, needed_by)
+    return Selection(reasons, tuple(left_out), unshipped, needed_by)
 
 
 def _held_back_by(requires: Requirements, id: str, excluded: set[str]) -> str:

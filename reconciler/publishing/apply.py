@@ -43,7 +43,7 @@ class ApplyOutcome(NamedTuple):
     findings: Sequence[Finding] = ()  # of prod's unreadable files
     runs: Sequence[Run] = ()
     repairs: DriftReport | None = None
-    to_run: Collection[str] = ()  # the published objects whose next run may give other rows
+    needs_run: Collection[str] = ()  # the published objects whose next run may give other rows
 
     @property
     def is_fine(self) -> bool:
@@ -113,7 +113,7 @@ def _publish(
         names = sorted({result.release.name for result in publisher.results.values()})
         writer.save(f"Apply {', '.join(names[:5]) or ledger.header.examined[:10]}", publisher.unsettled, publisher.live)
     outcome = _outcome(options, verifier, list(publisher.results.values()))
-    return outcome._replace(repairs=repairs, to_run=publisher.with_new_rows), ledger, publisher.live
+    return outcome._replace(repairs=repairs, needs_run=publisher.needs_run), ledger, publisher.live
 
 
 def _verify_approvals(
@@ -136,8 +136,10 @@ def _verify_approvals(
 def _run(
     workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph
 ) -> ApplyOutcome:
-    """Run what runs once when it is published and, with `--run`, what was published or repaired. No lease is held."""
-    published = [result.id for result in outcome.results if result.id in outcome.to_run and result.change != "delete"]
+    """Run the owed run-once tasks and, with `--run`, those that were published or repaired. No lease is held."""
+    published = [
+        result.id for result in outcome.results if result.id in outcome.needs_run and result.change != "delete"
+    ]
     published += [each.id for each in outcome.repairs.drifted if each.repaired] if outcome.repairs else []
     # A run waits for its object's overdue refresh.
     owed = {id: token for id, token in ledger.header.unrun.items() if not ledger.stale.get(id)}

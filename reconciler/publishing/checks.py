@@ -17,10 +17,10 @@ Notes = dict[str, dict[StageName, str]]
 
 
 def rule_failures(
-    decision: Decision, governing: RepoState, release_of: Callable[[str], Release], at: datetime, notes: Notes
+    decision: Decision, policy_state: RepoState, release_of: Callable[[str], Release], at: datetime, notes: Notes
 ) -> dict[str, Failure]:
     failures = {}
-    for breach in breaches(decision.base, decision.candidate, decision.in_order(), governing, at):
+    for breach in breaches(decision.base, decision.candidate, decision.in_order(), policy_state, at):
         id, finding = breach.edit.id, breach.finding(publishing=True)
         if exempt := breach.exempt.intersection(release_of(id).approvers):
             notes[id]["rules"] = f"{finding.message}; passed, since its approver {min(exempt)} is exempt"
@@ -43,15 +43,15 @@ def plan_failures(decision: Decision) -> dict[str, Failure]:
 
 
 def release_failures(
-    decision: Decision, governing: RepoState, release_of: Callable[[str], Release]
+    decision: Decision, policy_state: RepoState, release_of: Callable[[str], Release]
 ) -> dict[str, Failure]:
     """Check the limits on a release as a whole. Stop at the first that breaks one, as later totals then differ."""
     releases: dict[int, list[Edit]] = defaultdict(list)
     for edit in decision.in_order():
         releases[release_of(edit.id).number].append(edit)
-    meter = QuotaMeter(decision.base.usage(), governing)
+    meter = QuotaMeter(decision.base.usage(), policy_state)
     for number, edits in sorted(releases.items()):
-        for finding in too_many_deletes(edits, governing, decision.candidate, decision.base):
+        for finding in too_many_deletes(edits, policy_state, decision.candidate, decision.base):
             return dict.fromkeys(finding.caused_by, _failure(finding, "conditions"))
         moved = [(edit.old_id, edit.id) for edit in edits]
         moved += [(id, id) for id in decision.refreshed] if number == max(releases) else []
@@ -66,8 +66,8 @@ def release_failures(
 class QuotaGate:
     """Checks each step as it is published, since the deletes that were to make room for it may have failed."""
 
-    def __init__(self, decision: Decision, governing: RepoState) -> None:
-        self._meter = QuotaMeter(decision.base.usage(), governing)
+    def __init__(self, decision: Decision, policy_state: RepoState) -> None:
+        self._meter = QuotaMeter(decision.base.usage(), policy_state)
         old_ids = {id: edit.old_id for id, edit in decision.edits.items()}
         self._moves: dict[str, QuotaChange] = {
             id: quota_change(decision.base, decision.candidate, old_ids.get(id, id), id)

@@ -47,10 +47,10 @@ class Publisher:
         self.live = live_state(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
         self._held_back: dict[str, str] = {}  # id -> why it takes no further part
-        self._begun = set(ledger.header.intent)  # an earlier apply may have published these, and none has asked yet
+        self._begun = set(ledger.header.intent)  # an interrupted apply may have committed these ids
         self._in_doubt: set[str] = set()  # ids whose database could not say whether it had committed
         self.results: dict[str, Result] = {}
-        self.with_new_rows: set[str] = set()  # the published objects whose next run may give other rows
+        self.needs_run: set[str] = set()  # the published objects whose next run may give other rows
 
     @property
     def unsettled(self) -> set[str]:
@@ -68,13 +68,13 @@ class Publisher:
             others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
             self._held_back = dict.fromkeys(others, "it is not being retried")
         while (checked := self._decide_and_check(was_checked)) and checked[0].order.steps:
-            decision, governing = checked
+            decision, policy_state = checked
             marks = MarkRecorder(self._ledger, self.live)
             marks.before_publishing(decision.candidate, decision.edits.values())
             if self._in_ci:
                 _refuse_throwaway_databases(self._workspace, decision)
             self._record_intent(decision)
-            published = self._carry_out(decision, QuotaGate(decision, governing))
+            published = self._carry_out(decision, QuotaGate(decision, policy_state))
             marks.after_publishing(self.live, published)
         for old, new in backlog.ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
@@ -89,7 +89,8 @@ class Publisher:
         if not (waiting.keys() | set(ledger.stale.keys())) - self._held_back.keys():
             return None
         unapproved = backlog.unapproved_edits(ledger)
-        governing = with_edits_applied(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
+        # The rules that count are the live ones, with the waiting edits of the objects that belong to no project.
+        policy_state = with_edits_applied(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
             barred |= {id: why for id, why in self._held_back.items() if id in waiting}
@@ -102,12 +103,12 @@ class Publisher:
                 if left.id not in barred
             }
             if not was_checked:
-                failures |= rule_failures(decision, governing, self._release, datetime.now(UTC), self._notes)
+                failures |= rule_failures(decision, policy_state, self._release, datetime.now(UTC), self._notes)
             failures = failures or plan_failures(decision)
             if not (failures or was_checked):
-                failures = release_failures(decision, governing, self._release)
+                failures = release_failures(decision, policy_state, self._release)
             if not failures:
-                return decision, governing
+                return decision, policy_state
             if failures.keys() <= self._held_back.keys():
                 return None
             for id in sorted(failures.keys() - self._held_back.keys()):
@@ -119,16 +120,13 @@ class Publisher:
         self._writer.save("Record what is about to be published", ids | self.unsettled)
 
     def _star_readers(self, id: str) -> list[str]:
-        """Return the objects that take columns from this one by `*`.
-
-        While its refresh was overdue, they took old ones.
-        """
+        """Return the objects that read this one by `*`. They took its old columns while it was stale."""
         readers = (self.live.users(key).items() for key in facts_in(self.live, id).provides)
         return [user for each in readers for user, need in each if need.star and user not in self._held_back]
 
     def _carry_out(self, decision: Decision, quota: QuotaGate) -> list[Edit]:
         """Make one pass, and return the edits that it published. What requires a failed step waits for the next."""
-        following, deferred, marked = decision.order.following, set[str](), set[str]()
+        following, deferred, marked = decision.order.successors, set[str](), set[str]()
         done: list[Edit] = []
         saved_at = time.monotonic()
 
@@ -191,7 +189,7 @@ class Publisher:
                 self._record(edit, None, operations.owned_after[edit.id])
                 owe_run(ledger, decision, edit)
                 if changes_rows(decision, edit):
-                    self.with_new_rows.add(edit.id)
+                    self.needs_run.add(edit.id)
             elif edit.id == culprit:
                 self._record(edit, failure)
             else:

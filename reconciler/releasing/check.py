@@ -15,7 +15,7 @@ from reconciler.environments import PROD
 from reconciler.git.commits import user_identity
 from reconciler.git.refs import HEADS, complete_history, find_branch, revision, shared_branch
 from reconciler.index.id_lists import FOLDER
-from reconciler.index.index import IndexedTree, moved, state_at
+from reconciler.index.index import IndexedTree, state_at, state_of_tree
 from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused, sorted_findings
 from reconciler.model.facts import TABLE, Provision, connection_key, name_in, split_table_key
@@ -129,7 +129,7 @@ def check(
     if live:
         more += live_findings(workspace, decision)
     elif prod and offered:
-        more += _against_prod(decision, moved(start, workspace.tree(prod.commit)))
+        more += _against_prod(decision, state_of_tree(start, workspace.tree(prod.commit)))
     if title and len(title) > LONGEST_REMARK:
         message = f"the title has {len(title)} characters, and becomes the remark in the pending list"
         more.append(Finding("remark", message, f"keep it to {LONGEST_REMARK}", "warning"))

@@ -9,7 +9,7 @@ from reconciler.approval.merge_history import MergeDiff, diff_to
 from reconciler.git.commits import Commit, commits_between, merge_commit
 from reconciler.git.refs import complete_history, find_branch, shared_branch
 from reconciler.index.id_lists import ADOPTED, read_listed
-from reconciler.index.index import IndexedTree, moved, state_at
+from reconciler.index.index import IndexedTree, state_at, state_of_tree
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import CannotRun, Fault, Finding
 from reconciler.model.objects import digest_of
@@ -67,7 +67,7 @@ class MergePlanner:
 
         @cache
         def dev_state() -> RepoState | None:
-            return moved(self.prod, workspace.tree(dev.commit)).state if dev else None
+            return state_of_tree(self.prod, workspace.tree(dev.commit)).state if dev else None
 
         @cache
         def people() -> set[str]:

@@ -12,7 +12,7 @@ from reconciler.index.workspace import Workspace
 from reconciler.ledger.records import to_store
 from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused
 from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit, Scope
-from reconciler.planning.decision import Decision, Prospect, ReleaseRequest, decide, prospect_of
+from reconciler.planning.decision import Decision, OfferedChanges, ReleaseRequest, analyse_offered, decide
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
 from reconciler.planning.selectors import NO_FILTERS, Filters, id_named, select
@@ -46,14 +46,14 @@ class PendingPlanner:
         self.prod: IndexedTree = state_at(workspace, prod.commit, known)
         self.comparison = BranchComparison(workspace, self.prod, tree if worktree else workspace.tree(dev.commit))
         self.status = LedgerStatus(workspace, self.prod, online=online)
-        self._prospects: dict[frozenset[str], Prospect] = {}
+        self._analyses: dict[frozenset[str], OfferedChanges] = {}
 
-    def prospect(self, kept: Iterable[str] = ()) -> Prospect:
+    def analysis(self, kept: Iterable[str] = ()) -> OfferedChanges:
         """Return what follows from all pending edits. It is made once, however many selections are planned."""
         offered = self._offered(kept)
-        if (key := frozenset(offered)) not in self._prospects:
-            self._prospects[key] = prospect_of(self.prod.state, offered)
-        return self._prospects[key]
+        if (key := frozenset(offered)) not in self._analyses:
+            self._analyses[key] = analyse_offered(self.prod.state, offered)
+        return self._analyses[key]
 
     def plan(self, options: PlanOptions, *, with_reach: bool = True) -> tuple[Plan, Decision]:
         comparison, edits = self.comparison, self.comparison.edits
@@ -71,7 +71,7 @@ class PendingPlanner:
             return {comparison.submission(id).submitter, options.publisher or ""}
 
         request = ReleaseRequest(offered, selected, options.scope, barred, people=people)
-        decision = decide(self.prod.state, request, self.prospect(kept))
+        decision = decide(self.prod.state, request, self.analysis(kept))
         findings = [*unreadable, *self.status.findings(decision)]
         findings += conflicts(edits[id] for id in decision.edits.keys() - kept if comparison.states[id] == "conflict")
         approvers = None if options.exempting else ()

@@ -43,7 +43,7 @@ class DevTasks(TaskSet):
     def included(self, id: str, path: str) -> bytes:
         return self._tree.read(path) or b""
 
-    def preparation(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
+    def setup_ddl(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
         if not (job.work and (job.connection or job.work.connections())):
             return ()
         self._refuse_prods_files(job.work)

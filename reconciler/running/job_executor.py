@@ -88,7 +88,7 @@ class JobExecutor:
             attempt += 1
             note(f"attempt {attempt} of {run.job.retries + 1}")
             try:
-                return replace(_outcome_of(run, self._attempt(run, work, log), attempt), attempts=attempt)
+                return replace(_outcome_of(run, self._attempt(run, work, log)), attempts=attempt)
             except Stopped:
                 return replace(STOPPED, attempts=attempt)
             except CannotRun as error:  # the host is not set up for it, so a retry would not help
@@ -105,17 +105,17 @@ class JobExecutor:
 
     def _attempt(self, run: PreparedRun, work: RunWork, log: Callable[[str], None]) -> LoadResult:
         def prepare(engines: dict[str, Engine]) -> None:
-            for operations in run.preparation:
+            for operations in run.setup_ddl:
                 Interpreter(engines.__getitem__).publish(operations.listed)
 
         attempt = Attempt(run, self._workspace, self.pool, self.watchdog, log)
-        if run.preparation:
+        if run.setup_ddl:
             attempt.with_databases(prepare)
         execute: Callable[[RunWork, Attempt], LoadResult] = resolve_name(run.executor)
         return execute(work, attempt)
 
 
-def _outcome_of(run: PreparedRun, loaded: LoadResult, attempt: int) -> RunOutcome:
+def _outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
     given = {name: loaded.outputs.get(name) for name in run.job.outputs}
     chosen = {name: run.job.outputs[name].default if value is None else value for name, value in given.items()}
     outputs = {name: value for name, value in chosen.items() if value is not None}
@@ -123,7 +123,7 @@ def _outcome_of(run: PreparedRun, loaded: LoadResult, attempt: int) -> RunOutcom
         warned = f"Data tests warn: {'; '.join(loaded.warnings)}." if loaded.warnings else ""
         return RunOutcome("succeeded", loaded.rows, " ".join([warned, *loaded.notes]).strip(), outputs)
     message = f"It has already loaded {run.period}"
-    if run.trigger == "schedule" or attempt > 1:  # an attempt may commit, and then lose its connection
+    if run.trigger == "schedule" or loaded.run_id == run.load.run_id:  # an attempt may commit, and lose the reply
         return RunOutcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)
     if run.trigger == "manual":
         return RunOutcome("failed", message=f"{message}, and would double its rows. To append anyway, give --again.")

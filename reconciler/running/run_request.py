@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
+from uuid import uuid4
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -41,7 +42,7 @@ class PreparedRun(Struct, frozen=True):
     period: str  # in words
     load: LoadOptions
     addresses: dict[str, Address]  # of the connections that it uses
-    preparation: Sequence[Operations]  # to publish just before it, one after another
+    setup_ddl: Sequence[Operations]  # to publish just before it, one after another
     secrets: Secrets
     redactor: ErrorRedactor
     executor: str  # as its kind names it
@@ -68,7 +69,9 @@ def prepare_run(
         # A scheduler that is killed after the commit will ask again.
         name = f"{first_id}, scheduled for {iso(instance.at)}"
     load = LoadOptions(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
-    load = replace(load, marks=_marks_by_table(tasks, instance.id))
+    secrets = tasks.secrets(instance.id, job)
+    load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=uuid4().hex)
+    load = replace(load, check_outputs=secrets.refuse_in) if job.secrets else load
     if any(mode.tracks_periods for mode in modes):
         # A run with other values from `--param` is no rerun of this period.
         overrides = sorted((name, value) for name, value in request.overrides.items() if name in job.params)
@@ -76,12 +79,11 @@ def prepare_run(
     uses_tables = any(key.startswith(TABLE) for key in facts_in(tasks.state, instance.id).needs)
     names = (job.work and job.work.connections()) or ([job.connection] if job.connection and uses_tables else [])
     addresses = {each: address_of(tasks.state.object, each, tasks.environment) for each in names}
-    preparation = tasks.preparation(instance.id, job, instance.at) if job.work else ()
+    setup_ddl = tasks.setup_ddl(instance.id, job, instance.at) if job.work else ()
     redactor, obj = redactor_for(tasks.state, instance.id), tasks.state.object(instance.id)
     assert obj is not None
-    secrets = tasks.secrets(instance.id, job)
     return PreparedRun(
-        job, request.trigger, period, load, addresses, preparation, secrets, redactor, kind_of(obj).executor
+        job, request.trigger, period, load, addresses, setup_ddl, secrets, redactor, kind_of(obj).executor
     )
 
 

@@ -124,7 +124,7 @@ class TaskSet(ABC):
         """Return the ids that an object had before it was renamed, the latest first."""
         return ()
 
-    def preparation(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
+    def setup_ddl(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
         """Return what must be published just before the job. It raises WorkFailed if the job may not run."""
         return ()
 

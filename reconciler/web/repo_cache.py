@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from reconciler.forges.address import edit_url
 from reconciler.git.refs import HEADS, find_branch
-from reconciler.index.index import IndexedTree, moved, state_at
+from reconciler.index.index import IndexedTree, state_at, state_of_tree
 from reconciler.index.workspace import Workspace
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
@@ -68,7 +68,7 @@ class Branches:
     @cached_property
     def dev(self) -> IndexedTree | None:
         if self.planner:
-            return moved(self.planner.prod, self.workspace.tree(self.readings["dev"].commit))
+            return state_of_tree(self.planner.prod, self.workspace.tree(self.readings["dev"].commit))
         return self._state("dev")
 
     @cached_property
@@ -102,7 +102,7 @@ class Branches:
         plan, decision = self.planner.plan(options, with_reach=with_reach)
         missing = {other for id in decision.edits for other in decision.requires[id]} - decision.edits.keys()
         return PlanPreview(
-            plan, {"required": sorted(missing), "optional": sorted(decision.choice.stale.keys() - missing)}
+            plan, {"required": sorted(missing), "optional": sorted(decision.choice.unshipped.keys() - missing)}
         )
 
     def _state(self, role: str) -> IndexedTree | None:
@@ -221,7 +221,7 @@ def _preparations(moment: CachedRepo) -> Iterator[object]:
     if ledger_view:
         yield ledger_view.releases, ledger_view.due, ledger_view.outcomes, ledger_view.choices, ledger_view.stream_ids
     if branches.planner and len(branches.pending) <= _PER_STEP:
-        yield branches.planner.prospect()
+        yield branches.planner.analysis()
     # A change near the top of a warehouse reaches much of it, and reading that is most of its plan's time.
     if branches.prod and ledger_view and len(ids := sorted(ledger_view.live_ids)) <= _MOST_PRELOADED:
         state = branches.prod.state

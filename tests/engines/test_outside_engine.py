@@ -18,7 +18,7 @@ def test_a_change_is_rehearsed_on_it_and_prod_stays_as_it_is(sqlite, start_on):
 
     [found] = team.json("rehearse")["tables"]
 
-    assert (found["id"], found["added"], found["removed"]) == ("default/big", 1, 1)
+    assert (found["table"], found["added"], found["removed"]) == ("marts.big", 1, 1)
     assert sqlite.contents() == before
 
 

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
+from reconciler.engines.base.sql_engine import SqlEngine
+from reconciler.model.operations import WorkFailed
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.tasks import output_of, script
@@ -181,3 +183,44 @@ def test_dev_runs_the_working_tree_and_never_writes_to_prod(start):
     team.run("run", "--env", "dev")
     assert (team.sql("from mine.top"), team.sql("from marts.top")) == ([(2, 3)], [])
     assert team.json("runs", "--env", "prod")["runs"] == []
+
+
+def failing_once(monkeypatch, *, after_commit):
+    """The session is lost just before the first load, or just after it."""
+    load, failures = SqlEngine.load, [WorkFailed("database-error", "The connection was lost.")]
+
+    def faulty(*arguments):
+        loaded = load(*arguments) if after_commit or not failures else None
+        if failures:
+            raise failures.pop()
+        return loaded
+
+    monkeypatch.setattr(SqlEngine, "load", faulty)
+
+
+@pytest.mark.parametrize(
+    ("after_commit", "again", "status", "rows"),
+    [(True, True, "succeeded", 2), (False, True, "succeeded", 2), (False, False, "failed", 1)],
+)
+def test_a_retry_appends_once_and_tells_its_own_load_from_an_older_one(
+    start, monkeypatch, after_commit, again, status, rows
+):
+    team = start(log=task("log", "select 1 as n", mode="append", schedule=daily(retries=1)))
+    team.run("run", "--at", "2026-01-02")
+    failing_once(monkeypatch, after_commit=after_commit)
+
+    [ran] = team.json("run", "--at", "2026-01-02", *["--again"] * again, status=None)["runs"]
+
+    assert (ran["status"], ran["attempts"], len(team.sql("from marts.log"))) == (status, 2, rows)
+
+
+def test_an_output_that_holds_a_secret_undoes_the_load_and_is_stored_nowhere(start):
+    outputs = {"key": {"sql": "select '${glb_key}'"}}
+    team = start(
+        key="{kind: Variable, name: glb_key, value: {env: PARTNER_KEY}}",
+        log=task("log", "select 1 as n", mode="append", outputs=outputs),
+    )
+    team.env = {"PARTNER_KEY": "s3cret-of-the-partner"}
+
+    assert "holds a secret" in team.run("run", status=1).text
+    assert team.sql("from marts.log") == team.sql("from _reconcile.loads") == []

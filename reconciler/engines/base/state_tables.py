@@ -27,7 +27,7 @@ class RelationRecord(Struct, frozen=True, omit_defaults=True):
     """How a relation was last published. This is a stored format."""
 
     columns: tuple[ColumnSpec, ...] = ()  # as last published, to tell them from those added by hand
-    # Constraints that old rows break; they are added when the rows are next replaced.
+    # The deferred constraints: old rows break them, so they are added when the rows are next replaced.
     waiting: Constraints = Constraints()
     query: str | None = None  # of a view, as it was written
     stored_query: str | None = None  # the same query, as the database then stored it

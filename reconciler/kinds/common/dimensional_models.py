@@ -103,7 +103,7 @@ def model_query(context: CompileContext, listed: ListedColumns) -> CompiledQuery
     select = f"select {', '.join(quote_name(name, placement.dialect) for name in origins)}"
     key = stored_names(spec["key"], placement)
     guards = (unique_test(f"unique key {', '.join(key)}", "key", key, target, placement),) if key and target else ()
-    query = CompiledQuery(None, covers=("source", "attributes", "measures"), guards=guards)
+    query = CompiledQuery(None, inlined_keys=("source", "attributes", "measures"), guards=guards)
     if "sql" in spec:
         text = context.with_values(spec["sql"], "sql")
         inner = outline_sql(text, placement.dialect, placement.default_schema)

@@ -34,13 +34,13 @@ _OWNERS_KEYS = ("primary_key", "indexes", "privileges", "grants")
 class CompiledQuery(NamedTuple):
     """What a definition compiles to."""
 
-    text: str | None  # with its values; None where a fault, which is reported, leaves it unknown
+    text: str | None  # the SQL with parameters substituted; None after a reported fault
     field: str = "sql"  # where faults in it are reported
     mode: Mode = "table"
     key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
-    covers: tuple[str, ...] = ()  # the keys that mean nothing beyond what the text says
-    row_logic: str = ""  # what decides its rows, and may not show in the text of one day
-    replaces: str = ""  # as `RunSql.replaces`
+    inlined_keys: tuple[str, ...] = ()  # spec keys that are expanded into `text`, so the hash leaves them out
+    row_logic: str = ""  # logic that decides its rows, and may not show in the SQL rendered for one date
+    delete_condition: str = ""  # as in RunSql
     guards: tuple[CompiledTest, ...] = ()  # tests that every run has, before those of the definition
     origins: tuple[tuple[str, str], ...] = ()  # as `SqlDetail.origins`
     type_rules: tuple[TypeRule, ...] = ()
@@ -49,13 +49,13 @@ class CompiledQuery(NamedTuple):
 
 
 class CompileContext(NamedTuple):
-    """What a compiler is given to turn one definition into a Query."""
+    """What a compiler is given to turn one definition into a CompiledQuery."""
 
     builder: FactsBuilder
     placement: Placement
     renderer: SqlRenderer
     target: TableName | None
-    with_values: Callable[[str, str], str]  # of SQL and its field
+    with_values: Callable[[str, str], str]  # (sql, field) -> the SQL with parameters substituted
 
 
 Compiler = Callable[[CompileContext], CompiledQuery]
@@ -87,22 +87,22 @@ class _Task(NamedTuple):
     query: CompiledQuery
     target: TableName | None
     storage: Storage
-    fills: bool  # its target is declared by a Table, which owns it
+    target_is_declared: bool  # its target is declared by a Table, which owns it
     body: RenderedSql
     tests: list[tuple[CompiledTest, RenderedSql]]
     outputs: dict[str, RenderedSql]
-    unseen_reads: list[TableName]
-    unseen_writes: list[TableName]
+    declared_reads: list[TableName]
+    declared_writes: list[TableName]
 
     @property
     def sql(self) -> SqlOutline:
         return self.body.outline
 
-    def later_queries(self) -> list[RenderedSql]:
+    def test_and_output_queries(self) -> list[RenderedSql]:
         return [*(sql for _, sql in self.tests), *self.outputs.values()]
 
 
-def _read(compiler: Compiler, builder: FactsBuilder, placement: Placement, renderer: SqlRenderer) -> _Task:
+def _compile_task(compiler: Compiler, builder: FactsBuilder, placement: Placement, renderer: SqlRenderer) -> _Task:
     def rendered(text: str, field: str) -> RenderedSql:
         return renderer.sql(renderer.with_values(text, field), field)
 
@@ -133,7 +133,7 @@ def _begin(obj: Object, settings: Settings, context: RunContext) -> tuple[FactsB
 
 def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings) -> Outline:
     builder, placement, renderer = _begin(obj, settings, PLAN_CONTEXT)
-    task, spec = _read(compiler, builder, placement, renderer), obj.spec
+    task, spec = _compile_task(compiler, builder, placement, renderer), obj.spec
     query = task.query
     _link_tables(builder, task)
     filters = _link_filters(builder, task, renderer.filters)
@@ -143,9 +143,11 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
     notes = owned_relations.meaningful_notes(spec.get("columns", ()))
     given = renderer.values.known, sorted(renderer.filters.items())
     facts = builder.facts(
-        dict.fromkeys(query.covers) | {"sql": task.sql.fingerprint, "columns": notes},
+        dict.fromkeys(query.inlined_keys) | {"sql": task.sql.fingerprint, "columns": notes},
         shape=("sql",) if task.target else (),
-        rendered=short_hash(placement._replace(timezone=""), task.target, task.fills, task.sql.fingerprint, given),
+        rendered=short_hash(
+            placement._replace(timezone=""), task.target, task.target_is_declared, task.sql.fingerprint, given
+        ),
         loading=query.row_logic + (short_hash(query.mode, query.key) if task.storage == "accumulates" else ""),
         using=query.using,
         replaces=task.storage != "accumulates",
@@ -154,7 +156,7 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
         unseen_marks=unseen_marks(builder) if task.sql.hides_reads and not spec.get("reads") else (),
         **running,
     )
-    later = tuple((sql.field, sql.outline) for sql in task.later_queries())
+    later = tuple((sql.field, sql.outline) for sql in task.test_and_output_queries())
     named = tuple(_named_columns(spec, placement))
     about_sql = task.sql, query.field, later, filters, named, query.origins, query.type_rules
     zone = ZoneUse(_zone_of(task), mentions_clock(task.body.text))
@@ -167,8 +169,8 @@ def _zone_of(task: _Task) -> str:
 
 def _link_tables(builder: FactsBuilder, task: _Task) -> None:
     writes = [(table, task.body.field) for table in task.sql.writes]
-    writes += [(table, "writes") for table in task.unseen_writes]
-    if task.target and task.fills:
+    writes += [(table, "writes") for table in task.declared_writes]
+    if task.target and task.target_is_declared:
         writes.append((task.target, "target"))
     elif task.target:
         owned_relations.provide_table(builder, task.placement, task.target, task.storage)
@@ -176,7 +178,7 @@ def _link_tables(builder: FactsBuilder, task: _Task) -> None:
     if task.target:
         owned_relations.record_load_mode(builder, task.placement, task.target, task.query.mode, task.query.key)
     reads = [(table, task.body.field, True) for table in task.sql.reads]
-    reads += [(table, "reads", True) for table in task.unseen_reads]
+    reads += [(table, "reads", True) for table in task.declared_reads]
     reads += [(table, sql.field, test.orders_runs) for test, sql in task.tests for table in sql.outline.reads]
     # An output orders nothing: a watermark is read from the very table that its child goes on to fill.
     reads += [(table, sql.field, False) for sql in task.outputs.values() for table in sql.outline.reads]
@@ -199,7 +201,7 @@ def _link_filters(builder: FactsBuilder, task: _Task, conditions: dict[TableName
 
 def _faults(obj: Object, task: _Task) -> Iterator[Fault]:
     mode = task.query.mode
-    for field, sql, text in (*([] if task.query.text is None else [task.body]), *task.later_queries()):
+    for field, sql, text in (*([] if task.query.text is None else [task.body]), *task.test_and_output_queries()):
         if sql.error:
             message = f"the SQL of {obj.id} cannot be parsed, so its impact is unknown: {sql.error}"
             fix = "correct it or, if the database accepts it, list its tables under `reads` and `writes`"
@@ -213,10 +215,10 @@ def _faults(obj: Object, task: _Task) -> Iterator[Fault]:
         message = f"the analysis cannot follow {task.sql.untraced}, so the impact on {obj.id} is unknown"
         fix = "list the tables that it reads under `reads`, and those that it writes under `writes`"
         yield Fault("unparsed-sql", message, fix, "warning", task.body.field)
-    if task.fills and task.storage == "view":
+    if task.target_is_declared and task.storage == "view":
         message = f"{obj.id} is a view, but a Table declares {task.target}"
         yield Fault("duplicate-target", message, "remove the Table, or choose another target", field="target")
-    elif task.fills:
+    elif task.target_is_declared:
         for key in (key for key in _OWNERS_KEYS if obj.spec.get(key)):
             message = f"{obj.id} sets `{key}`, but a Table owns {task.target}"
             yield Fault("invalid-definition", message, f"move `{key}` to that Table", field=key)
@@ -235,13 +237,13 @@ def _named_columns(spec: dict[str, Any], placement: Placement) -> Iterator[tuple
 
 def _publish(compiler: Compiler, obj: Object, settings: Settings, context: PublishContext) -> Publication:
     builder, placement, renderer = _begin(obj, settings, context.run_context())
-    task = _read(compiler, builder, placement, renderer)
+    task = _compile_task(compiler, builder, placement, renderer)
     builder.raise_errors()
     if task.target is None:
         reads = tuple(renderer.located(table) for table in task.sql.reads if table not in task.sql.creates)
         return Publication(placement.connection, (VerifyScript(task.body.text, reads),))
     target = renderer.located(task.target)
-    if task.fills:
+    if task.target_is_declared:
         return Publication(placement.connection, (VerifyQuery(task.body.text, target),))
     relation = owned_relations.relation_of(obj.spec, placement, target, task.storage)
 
@@ -255,10 +257,11 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, context: Publi
     work = owned_relations.ensure_relation(relation, context, query=task.body.text)
     if isinstance(work, EnsureTable):
         values, dialect = renderer.values, placement.dialect
-        roomy = query_with(lambda sql: with_room(sql, values.known, limits.LOCAL_VALUE_CHARACTERS, dialect))
+        # These queries size the columns for any value of a parameter, and not only today's.
+        padded_query = query_with(lambda sql: with_room(sql, values.known, limits.LOCAL_VALUE_CHARACTERS, dialect))
         others = (query_with(partial(with_fraction, name=name, dialect=dialect)) for name in values.numeric_names())
         fractions = tuple(query for query in others if query != task.body.text)
-        work = replace(work, query=roomy, queries_with_fractions=fractions).with_exact_keys()
+        work = replace(work, query=padded_query, queries_with_fractions=fractions).with_exact_keys()
     return Publication(placement.connection, (work,), (relation,))
 
 
@@ -266,7 +269,7 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContex
     builder, placement, renderer = _begin(obj, settings, context)
     if skip := tasks.reason_to_skip(builder, renderer.values):
         return tasks.job_of(builder, placement, renderer.values, None, skip=skip)
-    task = _read(compiler, builder, placement, renderer)
+    task = _compile_task(compiler, builder, placement, renderer)
     builder.faults += _faults(obj, task)
     target = task.target and renderer.located(task.target)
     work = RunSql(
@@ -276,11 +279,11 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContex
         task.body.text,
         owned_relations.stored_names(task.query.key, placement),
         tuple(DataTest(test.name, sql.text, test.only_warns) for test, sql in task.tests),
-        task.query.replaces,
+        task.query.delete_condition,
         _zone_of(task),
         task.sql.has_star,
     )
     # No `schema_map` reaches a write that no parser can see.
-    writes = [*filter(None, [target]), *map(renderer.located, task.sql.writes), *task.unseen_writes]
+    writes = [*filter(None, [target]), *map(renderer.located, task.sql.writes), *task.declared_writes]
     queries = {name: sql.text for name, sql in task.outputs.items()}
     return tasks.job_of(builder, placement, renderer.values, work, writes=writes, output_sql=queries)

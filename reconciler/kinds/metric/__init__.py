@@ -45,7 +45,7 @@ def compile_derived(context: CompileContext) -> CompiledQuery:
     )
     query = _derived_query(context, day, by) or CompiledQuery(None, "metric")
     # Facts are worked out for one day, on which two periods may well be the same.
-    query = query._replace(covers=("by", "filter"), using=(spec["metric"],), row_logic=spec["period"])
+    query = query._replace(inlined_keys=("by", "filter"), using=(spec["metric"],), row_logic=spec["period"])
     return star_schema.with_history(context, day, query)
 
 
@@ -112,7 +112,7 @@ def compile_composite(context: CompileContext) -> CompiledQuery:
     formula = formula_of(context, builder.spec[_FIELD], _FIELD)
     inputs = _inputs(context, formula, day) if formula else None
     query = _query(context, formula, inputs, day) if formula and inputs else CompiledQuery(None, _FIELD)
-    return star_schema.with_history(context, day, query._replace(covers=(_FIELD,)))
+    return star_schema.with_history(context, day, query._replace(inlined_keys=(_FIELD,)))
 
 
 def _id_of(context: CompileContext, name: FormulaName) -> str:
@@ -204,7 +204,7 @@ def _atomic(context: CompileContext) -> CompiledQuery:
     formula = formula_of(context, spec["expression"], "expression")
     star = StarSchema.around(context, spec["fact"], "fact")
     value = formula and star and star.aggregate(formula, "expression")
-    return star.query([value])._replace(covers=("expression",)) if star and value else CompiledQuery(None)
+    return star.query([value])._replace(inlined_keys=("expression",)) if star and value else CompiledQuery(None)
 
 
 def _registered(context: CompileContext) -> CompiledQuery:
@@ -231,7 +231,7 @@ def _outline(compiler: Callable[[CompileContext], CompiledQuery], obj: Object, s
     sql = outline_sql(query.text or "select 1", placement.dialect, placement.default_schema)
     for table in sql.reads:
         tasks.link_read(builder, placement, table, query.field)
-    facts = builder.facts(dict.fromkeys(query.covers, sql.fingerprint))
+    facts = builder.facts(dict.fromkeys(query.inlined_keys, sql.fingerprint))
     return Outline(
         facts, SqlDetail(placement.connection, None, sql, query.field, (), (), (), query.origins, query.type_rules)
     )

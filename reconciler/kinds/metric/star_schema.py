@@ -221,4 +221,6 @@ def with_history(context: CompileContext, day: date, query: CompiledQuery) -> Co
     if not context.builder.spec["history"]:
         return query
     undated = f"{quote_name(DAY_COLUMN, context.placement.dialect)} is null"  # from before it had `history`
-    return query._replace(mode="partition", key=(DAY_COLUMN,), replaces=f"{day_condition(day, context)} or {undated}")
+    return query._replace(
+        mode="partition", key=(DAY_COLUMN,), delete_condition=f"{day_condition(day, context)} or {undated}"
+    )

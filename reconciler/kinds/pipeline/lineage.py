@@ -37,7 +37,7 @@ class TracedStep(NamedTuple):
     open: bool = False
     stars: frozenset[str] = frozenset()  # the keys of the tables all of whose columns are among them
     rows: str = ""
-    inputs: frozenset[tuple[str, str]] = frozenset()  # as in Offer
+    inputs: frozenset[tuple[str, str]] = frozenset()  # as in Provision
 
     def column(self, name: str) -> Column:
         unknown = Column(name, None, "", tuple((key, name) for key in sorted(self.stars)), is_copy=True)

@@ -5,7 +5,4 @@ from reconciler.running.job_executor import Attempt
 
 
 def execute(work: RunSql, attempt: Attempt) -> LoadResult:
-    run = attempt.run
-    loaded = attempt.with_databases(lambda engines: engines[work.connection].load(work, run.load))
-    run.secrets.refuse_in({name: value for name, value in loaded.outputs.items() if value and run.job.secrets})
-    return loaded
+    return attempt.with_databases(lambda engines: engines[work.connection].load(work, attempt.run.load))

@@ -51,20 +51,12 @@ def run_copy(
         bad_rows = BadRows(copy, output, endpoints)
         step_reader = StepReader(copy.steps, output.of, endpoints, bad_rows.add, _target_columns(output, endpoints))
         if isinstance(output, transfers.WriteTable):
-            own = LoadOptions(
-                load.name if MODES[output.mode].rerun_adds_rows else None,
-                load.again,
-                period=load.period,
-                marks=load.marks,
-            )
+            own = replace(load, name=load.name if MODES[output.mode].rerun_adds_rows else None, outputs={})
             asking = replace(own, outputs=load.outputs) if place == tables[-1] else own
             if left_out := undeclared_columns(copy, output, step_reader, endpoints):
                 step_reader = step_reader.without(left_out)
-            done.append(
-                replace(
-                    _write_table(step_reader, output, endpoints, bad_rows, asking), notes=new_column_notes(left_out)
-                )
-            )
+            written = _write_table(step_reader, output, endpoints, bad_rows, asking)
+            done.append(replace(written, notes=new_column_notes(left_out)))
         else:
             done.append(_write_file(step_reader, output, endpoints, bad_rows))
         count = len(bad_rows.rows)
@@ -74,9 +66,9 @@ def run_copy(
     outputs = {name: value for each in done for name, value in each.outputs.items()}
     warnings = tuple(warning for each in done for warning in each.warnings)
     notes = tuple(dict.fromkeys(note for each in done for note in each.notes))
-    return LoadResult(
-        sum(each.rows or 0 for each in done), outputs, all(each.earlier for each in done), warnings, notes
-    )
+    rows = sum(each.rows or 0 for each in done)
+    run_id = load.run_id if load.run_id in {each.run_id for each in done} else ""
+    return LoadResult(rows, outputs, all(each.earlier for each in done), warnings, notes, run_id)
 
 
 class BadRows:

@@ -49,13 +49,19 @@ class Materialization(ABC):
                 self.state.set_up()
         return self.database.in_time_zone(self.work.timezone)
 
-    def _tested(self, rows: int | None) -> LoadResult:
+    def _run_tests_and_outputs(self, rows: int | None) -> LoadResult:
         """Run the data tests and the queries of the outputs, which see the new rows before they are committed."""
         tests = self.work.tests
         if failures := self._failures([test for test in tests if not test.only_warns]):
             raise WorkFailed("test-failed", f"Data tests failed, so the old rows stay: {'; '.join(failures)}.")
         outputs = {name: self._output(name, query) for name, query in self.load.outputs.items()}
-        return LoadResult(rows, outputs, warnings=self._failures([test for test in tests if test.only_warns]))
+        self.load.check_outputs({name: value for name, value in outputs.items() if value})
+        warnings = self._failures([test for test in tests if test.only_warns])
+        return LoadResult(rows, outputs, warnings=warnings, run_id=self.load.run_id)
+
+    def _is_done_by(self, earlier: LoadResult) -> bool:
+        """Whether a recorded load of this name stands for this one. Even `--again` loads once, whatever is retried."""
+        return not self.load.again or bool(earlier.run_id and earlier.run_id == self.load.run_id)
 
     def _failures(self, tests: Sequence[DataTest]) -> tuple[str, ...]:
         failures = []
@@ -108,13 +114,13 @@ class TableMaterialization(Materialization):
         database, state, load, table = self.database, self.state, self.load, self.target
         with database.write_transaction(table):
             earlier = state.loaded(table, load.name) if load.name else None
-            if earlier and not load.again:
+            if earlier and self._is_done_by(earlier):
                 return replace(earlier, earlier=True)
             record = state.record_of(table) if state.is_set_up() else RelationRecord()
             if self.work.target and self.work.target in load.marks:
                 self._store_marks(load.marks[self.work.target])
             rows, left_out = write(record)
-            loaded = replace(self._tested(rows), notes=new_column_notes(left_out))
+            loaded = replace(self._run_tests_and_outputs(rows), notes=new_column_notes(left_out))
             if record.waiting:
                 constraints.refuse_if_broken(table, constraints.broken_by_rows(database, table, record.waiting))
             if load.name:

@@ -14,7 +14,7 @@ from reconciler.model.tables import TableName
 class PartitionOverwrite(TableMaterialization):
     def apply_staged(self, table: TableName, columns: Sequence[str]) -> int:
         database, target, key = self.database, self.database.table(table), self._key(table, columns)
-        if condition := self.work.replaces:
+        if condition := self.work.delete_condition:
             return self._replace_rows(table, columns, {condition: f"DELETE FROM {target} WHERE {condition}"})
         match = self._same_key_sql(table, key)
         deletes = {

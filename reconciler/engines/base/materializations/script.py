@@ -10,10 +10,10 @@ class Script(Materialization):
     def _materialize(self) -> LoadResult:
         name = self.load.name
         earlier = self.state.loaded(None, name) if name else None
-        if earlier and not self.load.again:
+        if earlier and self._is_done_by(earlier):
             return replace(earlier, earlier=True)
         with self.database.script(self.work.query):
-            loaded = self._tested(None)
+            loaded = self._run_tests_and_outputs(None)
             if name:
                 self.state.put_load(None, name, loaded, bool(earlier))
         return loaded

@@ -25,7 +25,7 @@ class View(Materialization):
         with database.transaction():
             kind, record = database.kind(view), self.state.record_of(view)
             if kind == "view" and is_unchanged(database, view, record, query):
-                return self._tested(self._count(database.table(view)))
+                return self._run_tests_and_outputs(self._count(database.table(view)))
         with database.ddl_transaction():
             if database.kind(view) == "table":
                 raise target_exists(view, "it is a table")
@@ -36,7 +36,9 @@ class View(Materialization):
                 kept = database.names(name for name in given if name not in left_out)
                 query = f"SELECT {kept} FROM (\n{query}\n) AS published"
             self.state.put_record(view, replace(put_view(database, view, query, published), query=self.work.query))
-            return replace(self._tested(self._count(database.table(view))), notes=new_column_notes(left_out))
+            return replace(
+                self._run_tests_and_outputs(self._count(database.table(view))), notes=new_column_notes(left_out)
+            )
 
 
 def is_unchanged(database: Database, view: TableName, record: RelationRecord, query: str) -> bool:
