@@ -184,10 +184,7 @@ class _History:
         return [id for id in commit.parents if id == self._first or id in self.commits]
 
     def _before_fast_forward(self, last: Commit, review: Review) -> str:
-        """Return the newest commit that the pull request did not bring.
-
-        After "update branch", it is no first parent.
-        """
+        """Return the newest commit that the pull request did not bring, even after "update branch"."""
 
         def came_with_it(id: str) -> bool:
             return id == last.id or (id in self.commits and id in review.commit_authors and not self.review_at(id))

@@ -122,10 +122,7 @@ class Includer:
         self._room = limits.INCLUDED_CHARACTERS
 
     def include(self, key: str, written: str, how: str) -> Included:
-        """Read the file that `key` names, as trimmed `text`, `whole` text or a `hash`.
-
-        Line ends and a BOM do not count.
-        """
+        """Read the file that `key` names, as trimmed `text`, `whole` text or a `hash`, ignoring line ends and a BOM."""
         written = written.replace("\\", "/")
         path = posixpath.normpath(posixpath.join(self._folder, written))
         if _NO_FILE_NAME.search(written):

@@ -174,10 +174,7 @@ class ParsedFile(Struct, frozen=True):
 
 
 def read_file(path: str, read: FileReader) -> ParsedFile:
-    """Return the objects in one YAML file, or none if there is no such file.
-
-    Bad input is reported, and never raises.
-    """
+    """Return the objects in one YAML file, or none if there is no such file. Bad input is reported, not raised."""
     objects, problems = [], []
     includer = Includer(path, read)
 

@@ -71,10 +71,7 @@ class Api:
         return self._decode(self._request("GET", self._url(path, query)), shape)
 
     def pages(self, path: str, shape: type[T], query: UrlQuery) -> Iterator[T]:
-        """Yield each page.
-
-        It follows `Link`, but takes only the query from it, so that it cannot lead to another host.
-        """
+        """Yield each page. Only the query of a `Link` is followed, so that it cannot lead to another host."""
         url = self._url(path, query)
         for _ in range(_MOST_PAGES):
             response = self._request("GET", url)

@@ -103,10 +103,7 @@ class Gitea(HubLikeForge):
         return self._api.get("/settings/api", _Limits).max_response_items
 
     def _timeline(self, pull: PullRequest) -> list[_Event]:
-        """Return the events up to the merge.
-
-        Code comments are taken out after paging, so a short page is not the end.
-        """
+        """Return the events up to the merge. Gitea drops code comments after paging, so a short page is not the end."""
         gap = _GAP_BEFORE_MERGE if pull.state == "merged" else _GAP_WHILE_OPEN
         events = []
         for event in self._api.uncounted(f"{self._repo}/issues/{pull.number}/timeline", _Event, self._page_size, gap):

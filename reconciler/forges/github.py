@@ -151,10 +151,7 @@ class GitHub(HubLikeForge):
         return [pull.shown() for pull in self._api.get(f"{self._repo}/pulls", list[ApiPull], query)]
 
     def _wait_for_merge_queue(self, base: str) -> None:
-        """Wait for queued pull requests to show as merged.
-
-        The base moves first, which would look like a direct push.
-        """
+        """Wait for queued pull requests to show as merged. The base moves first, which looks like a direct push."""
         tip = self._refs.last_seen(HEADS + base)
         if tip is None or tip == self._settled_tip:
             return

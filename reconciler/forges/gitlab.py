@@ -212,10 +212,7 @@ class GitLab(HostedForge):
                     raise
 
     def _author(self, name: str, address: str) -> frozenset[str]:
-        """Return the logins of a commit's author.
-
-        GitLab names no account and hides most addresses, so names count too.
-        """
+        """Return the logins of a commit's author. GitLab hides most addresses, so names count too."""
         members = self._api.linked(f"{self._project}/users", GitLabUser, {"search": name}) if name else []
         namesakes = (user.login for user in members if name.lower() in (user.name.lower(), user.login))
         return frozenset({address.lower(), *self._logins_with(address.lower()), *namesakes} - {""})

@@ -168,10 +168,7 @@ def describe_key(key: str) -> str:
 
 
 class Mark(NamedTuple):
-    """The tag of a masked column.
-
-    A definition's `mask` sets it, and lineage carries it to the columns derived from it.
-    """
+    """The tag of a masked column. A definition's `mask` sets it, and lineage carries it to derived columns."""
 
     rule: str
     project: str  # which must approve of its clearing
@@ -278,10 +275,7 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
     cycle: str = ""  # the first id of the cycle that it is on
 
     def has_errors(self) -> bool:
-        """Whether the outline found an error.
-
-        If so, `resolve` reports nothing more, since that would only repeat it.
-        """
+        """Whether the outline found an error. If so, `resolve` reports nothing, since it would only repeat that."""
         return any(fault.severity == "error" for fault in self.faults)
 
     def without_aliases(self) -> dict[str, Provision]:

@@ -84,9 +84,7 @@ class Difference:
         return {self._edits[id].id for id in (*deniers, *(source[:1] if source else ())) if id in self._edits}
 
     def of_needs(self, user: str) -> Iterator[tuple[str, str, str, set[str]]]:
-        """Yield each dependency that only edits meet: its key, its column if it has one, its description, and the
-        edits.
-        """
+        """Yield each dependency that only edits meet: its key, its column if any, its description, and the edits."""
         facts = facts_in(self.having, user)
         for key, need in facts.needs.items():
             if key.startswith(LISTING):  # the tables in it that matter are needs of their own

@@ -59,10 +59,7 @@ class Publisher:
         return {id for id in ids if self._ledger.waiting.get(id)}
 
     def publish(self, only: Collection[str] | None = None, *, was_checked: bool = False) -> None:
-        """Publish `only` these ids, or all.
-
-        With `was_checked`, a killed apply had passed them, so no rule is checked.
-        """
+        """Publish `only` these ids, or all. `was_checked` skips the rules, which an interrupted apply has passed."""
         self._held_back.clear()
         if only is not None:
             others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)

@@ -98,10 +98,7 @@ class Build:
         return self.tables.get(table) or self._connection.in_prod(table)
 
     def query(self, text: str) -> CheckedQuery:
-        """Check a query and point it at the built tables.
-
-        NotRehearsed means that it must not run, WorkFailed cannot.
-        """
+        """Check a query and point it at the built tables. Raises NotRehearsed if unsafe, and WorkFailed if invalid."""
         dialect, sql, read = self._database.dialect, self._screened(text), {}
         for table in sql.outline.reads:
             if (readable := self.readable(table)) is None:
@@ -133,10 +130,7 @@ class Build:
             return int(self._scratch.ask(f"SELECT count(*) FROM (\n{query.text}\n) AS counted")[0][0])
 
     def value(self, text: str) -> str | None:
-        """Return a task's output.
-
-        One from a masked column is refused: it goes into other SQL, where no mask follows.
-        """
+        """Return a task's output. One from a masked column is refused, since no mask follows it into other SQL."""
         query = self.query(f"WITH asked (answer) AS (\n{text}\n) SELECT answer FROM asked")
         if any(disclosure.of_query(query.facts, None, names_of(query.columns), {}, query.read).values()):
             raise NotRehearsed("it comes from a masked column")

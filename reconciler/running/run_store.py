@@ -139,10 +139,7 @@ class RunStore:
         return msgspec.json.decode(rows[0][0], type=dict[str, str]) if rows else {}
 
     def verdicts(self, id: str, periods: Sequence[datetime]) -> dict[datetime, bool]:
-        """Say for each period that has run in prod whether it succeeded.
-
-        A manual run can fix one, and never fails one.
-        """
+        """Say whether each period that has run in prod succeeded. A manual run can fix one, and never fails one."""
         counts = f"(trigger = 'schedule' AND ended IS NOT NULL OR {_FINE})"
         query = f"SELECT period, {_FINE} {_OF_TASK} AND period BETWEEN ? AND ? AND {counts} ORDER BY number"
         return {_time(period): bool(fine) for period, fine in self._ask(query, id, "prod", periods[0], periods[-1])}

@@ -145,9 +145,7 @@ class _SharedFile:
             self._changed.notify_all()
 
     def _open_and_share(self) -> None:
-        """Hold the file in a frame of its own, which is gone before `close_idle` returns: DuckDB aborts if freed at
-        exit.
-        """
+        """Hold the file in a frame that ends before `close_idle` returns: a driver may abort if it is freed at exit."""
         with self._opener() as engine:
             self._share(cast(FileEngine, engine))
 

@@ -61,10 +61,7 @@ class Watchdog:
 
     @contextmanager
     def timed(self, cancel: Callable[[], None], timeout: float | None) -> Iterator[Deadline]:
-        """Watch the block.
-
-        Past its time-out, `cancel` is called until the block ends. Work that still succeeds counts.
-        """
+        """Call `cancel` from the block's time-out until it ends. Work that still succeeds counts."""
         self.check()
         deadline = Deadline(cancel, time.monotonic() + (timeout or math.inf))
         with self._lock:

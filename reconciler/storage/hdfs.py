@@ -94,10 +94,7 @@ class _Hdfs:
             _checked(self._client.put(url, content=file, headers={"content-type": "application/octet-stream"}))
 
     def _at_data_node(self, location: str, path: str) -> httpx.URL:
-        """Return the URL to use at a data node.
-
-        Some Hadoop releases decode a path twice there, so %2e%2e means `..`.
-        """
+        """Return the URL for a data node. Some Hadoop releases decode a path twice there, so %2e%2e means `..`."""
         url = httpx.URL(location)
         if not set(path) & set("%+"):
             return url

@@ -78,10 +78,7 @@ class BulkTransfer(ABC):
 
     @abstractmethod
     def insert(self, table: str, columns: Sequence[ColumnSpec], batches: Iterable[pa.RecordBatch]) -> None:
-        """Insert batches that `fitted` has converted to `columns`, in the session's transaction.
-
-        `table` is quoted SQL.
-        """
+        """Insert batches, already `fitted` to `columns`, in the session's transaction. `table` is quoted SQL."""
 
     @abstractmethod
     def cancel(self) -> None:

@@ -108,10 +108,7 @@ class StateTables:
         self.put_load(table, _MARKS, LoadResult(outputs={"marks": text}), replacing=True)
 
     def partitions_of(self, table: TableName, period: str) -> set[str]:
-        """Return the ids of the partitions that a period wrote last.
-
-        They are stored as loads, to move with the table.
-        """
+        """Return the ids of the partitions that a period wrote last. Stored as loads, they move with the table."""
         database = self.database
         where = f"relation = '{self._table_key(table)}' AND name = '{_PARTITION}{_key(period)}'"
         return {id for (id,) in database.execute(f"SELECT id FROM {database.table(_LOADS)} WHERE {where}")}

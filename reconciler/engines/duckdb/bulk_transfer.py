@@ -84,10 +84,7 @@ class DuckDBTransfer(ArrowNativeTransfer):
             return write_query(self.database.connection, query, path, format, guard)
 
     def with_capped_memory(self, write: Callable[[], T]) -> T:
-        """Cap the memory, or DuckDB would cache all that `write` reads.
-
-        If that is too little, call it again uncapped.
-        """
+        """Cap the memory, or DuckDB would cache all that `write` reads. If that is too little, retry uncapped."""
         [(threads,)] = self.database.execute("SELECT current_setting('threads')")
         try:
             with self.database.coordinator.while_alone(self._limited(f"{_MB_PER_THREAD * max(threads, 2)}MB")):

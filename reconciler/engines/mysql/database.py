@@ -119,10 +119,7 @@ class MySQL(base.Database):
             yield
 
     def _zone_sql(self, zone: str) -> str:
-        """Return a zone as this server can be told it.
-
-        It knows zones by name only if its time zone tables are loaded.
-        """
+        """Return a zone in a form that this server takes. It knows names only if its time zone tables are loaded."""
         if self.execute(f"SELECT CONVERT_TZ('2000-01-01', {_UTC}, {self.text(zone)})") != [(None,)]:
             return self.text(zone)
         if clocks_agree(self, zone):

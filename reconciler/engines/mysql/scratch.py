@@ -68,10 +68,7 @@ def _clear(keeper: Session, schema: str, tell: Callable[[str], None]) -> None:
 
 class _MysqlScratch(ScratchSpace):
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
-        """Refuse every stored function too, since its body may read any table.
-
-        An account sees those that it can call.
-        """
+        """Refuse every stored function that this account can see and call, since its body may read any table."""
         stored = self.database.execute(
             "SELECT routine_name FROM information_schema.routines WHERE routine_type = 'FUNCTION'"
         )

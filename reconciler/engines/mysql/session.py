@@ -69,10 +69,7 @@ class Session:
                 self.send(_set_modes(self._modes))
 
     def send(self, text: str) -> list[tuple[Any, ...]]:
-        """Run one statement.
-
-        A session for scripts accepts several at once, so there it is prepared, which takes one.
-        """
+        """Run one statement. A session for scripts would accept several, so there the statement is prepared."""
         if self._has_run_script:
             self._send(f"PREPARE reconcile_statement FROM {quote_text(text, 'mysql')}")
             text = "EXECUTE reconcile_statement"

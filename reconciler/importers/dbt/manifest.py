@@ -149,10 +149,7 @@ class Relations:
         return dedent("\n".join(kept)).strip()
 
     def _without_database(self, text: str) -> str:
-        """Take the database out of each name.
-
-        It goes by tokens, so strings and comments stay, and SQL need not parse.
-        """
+        """Take the database out of each name, by tokens: strings and comments stay, and the SQL need not parse."""
         try:
             tokens = tokenize(text, rules_of(self.dialect))
         except UnreadableSql as error:

@@ -251,10 +251,7 @@ class _Conversion:
         return self._placed(self._table(name, self._schema_of(self._translation.part(name.this), path) or ""))
 
     def _schema_of(self, name: str, path: SearchPath, reader: TableName | None = None) -> str | None:
-        """Return the schema in which a bare name is defined.
-
-        It is "" for the default schema, which need not be said.
-        """
+        """Return the schema in which a bare name is defined, or "" for the default schema."""
         for schema in (*path, "", default_schema(self._translation.source.name) or ""):
             table = self._placed(TableName(schema, name))
             if table != reader and (table in self.drafts or self._destination.owner_of(table)):

@@ -148,10 +148,7 @@ class ExportParser:
         return str(next(filter(None, [entity.get("sample_probability"), *wider]), DEFAULT_PROBABILITY))
 
     def _format(self, name: str, own: dict[str, Any]) -> dict[str, Any]:
-        """Merge the formats of the store, the Export and the entity.
-
-        A new `type` drops the options of the one before.
-        """
+        """Merge the formats of the store, the Export and the entity. A new `type` drops the earlier options."""
         layers = [self.connection["format"], self._spec.get("format", {}), own.get("format", {})]
         format: dict[str, Any] = {}
         for layer in layers:

@@ -49,10 +49,7 @@ class ChangeResolver:
         return target
 
     def _upsert_scope(self, target: BoundRelation, query: ir.Query, given: BoundRelation) -> Scope:
-        """Return what an upsert may name.
-
-        By dialect, that is `excluded`, the query's tables, or an alias of its row.
-        """
+        """Return what an upsert may name: by dialect, `excluded`, the query's tables, or an alias of its row."""
         row = self._scope_of([Member(None, unknown_relation(given.whole()))])
         while isinstance(query, ir.With):
             query = query.body

@@ -173,10 +173,7 @@ class EntityReader:
         return self._among(loads)
 
     def _sampled(self) -> str:
-        """Return the condition for a sample, by a hash of the row.
-
-        With masks it is keyed, or it would reveal values.
-        """
+        """Return the condition for a sample, by a hash of the row. With masks it is keyed, to reveal no value."""
         bound = int(Decimal(self.entity.probability) * 16**12)
         if bound >= 16**12:
             return ALL_ROWS

@@ -64,10 +64,7 @@ class StreamTarget:
         self._state.put_load(table, _LOAD, LoadResult(outputs=outputs), replacing=True)
 
     def writing(self, tables: Iterable[TableName]) -> AbstractContextManager[None]:
-        """Open one transaction for all the tables.
-
-        A publish locks them in order, so the first one's lock keeps it off.
-        """
+        """Open one transaction for all the tables. A publish locks them in order, so the first lock keeps it off."""
         return self._database.write_transaction(min(map(self._database.resolve, tables)))
 
     def add_columns(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:
@@ -107,10 +104,7 @@ class StreamTarget:
         keys: Sequence[Key],
         rows: Iterable[pa.RecordBatch],
     ) -> bool:
-        """Replace the rows with these keys.
-
-        `key` has the key columns' positions. False means that a key does not fit.
-        """
+        """Replace the rows with these keys, whose column positions are in `key`. Return False if a key does not fit."""
         database, name, key_columns = self._database, self._database.table(table), [columns[place] for place in key]
         names, misfits = [column.name for column in key_columns], list[bulk_transfer.RejectedRow]()
         asked = pa.record_batch([pa.array(values) for values in zip(*keys, strict=True)], names)
