@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -13,6 +14,8 @@ pytest_plugins = [
     "tests.support.pgbouncer",
     "tests.support.stores",
 ]
+
+gc.set_threshold(100_000, 100, 1)  # as the command does
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,9 +34,13 @@ def pytest_configure():
             os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
 
 
-def pytest_xdist_auto_num_workers():
-    """One more than the processors, since tests also wait for servers and for clocks."""
-    return (os.cpu_count() or 1) + 1
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the collected tests stay to the end, so the collector need not walk them again
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One more than the processors, since the slow tests also wait for servers and for clocks."""
+    return (os.cpu_count() or 1) + (config.option.markexpr != "not slow")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from reconciler.approval.verifier import MERGED_FOLDER, ApprovalVerifier
 from reconciler.git.commits import FileEdits
 from reconciler.git.refs import HEADS
-from reconciler.index import index as cache
+from reconciler.index import index
 from reconciler.index.analysis import Graph
 from reconciler.index.index import index_for_ledger, live_state
 from reconciler.index.sources import SourceMaps
@@ -39,23 +39,23 @@ class LedgerWriter:
         self.guard: Callable[[], None] = lease.confirm if lease else lambda: None
 
     def save(self, message: str, intent: Collection[str], live: Graph | None = None) -> None:
-        """`intent` has the ids that may be published and not yet recorded. With `live`, the index is saved too."""
+        """`intent` has the ids that may be published and not yet recorded. With `live`, the index_files is saved too."""
         ledger, merged = self.ledger, self._verifier.merged
         if self.is_dry_run:
             return
-        index = self._index(live) if live else {}
+        index_files = self._index(live) if live else {}
         ledger.header = replace(ledger.header, intent=tuple(sorted(intent)))
         self.guard()
-        ledger.save(message, {**cache.files_of(MERGED_FOLDER, merged.maps), **index})
+        ledger.save(message, {**index.files_of(MERGED_FOLDER, merged.maps), **index_files})
         merged.maps = SourceMaps.stored_in(self._workspace.git, ledger.folder(MERGED_FOLDER))
 
     def _index(self, live: Graph) -> FileEdits:
         workspace, ledger, merged = self._workspace, self.ledger, self._verifier.merged
-        index = index_for_ledger(workspace, ledger, merged, live, {*ledger.waiting.keys(), *ledger.unapproved.keys()})
+        files = index_for_ledger(workspace, ledger, merged, live, {*ledger.waiting.keys(), *ledger.unapproved.keys()})
         if dev := workspace.refs.last_seen(HEADS + self._verifier.branch("dev")):
             with suppress(CannotRun):  # whatever is wrong with dev is no reason to lose these results
-                index |= Timeline(workspace, merged, dev, ledger.header.examined).for_ledger()
-        return index
+                files |= Timeline(workspace, merged, dev, ledger.header.examined).for_ledger()
+        return files
 
 
 def changes_rows(decision: Decision, edit: Edit) -> bool:

@@ -11,8 +11,7 @@ from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.query_columns import without_target
 from reconciler.engines.base.scratch import PREFIX, NotRehearsed, ScratchSpace
 from reconciler.engines.base.staging import ColumnPair, pair_columns
-from reconciler.engines.base.table_schema import TableSchema as Structure
-from reconciler.engines.base.table_schema import names_of
+from reconciler.engines.base.table_schema import TableSchema, names_of
 from reconciler.environments import REHEARSAL
 from reconciler.model.facts import connection_key, table_key
 from reconciler.model.operations import MODES, EnsureTable, LoadRows, RunSql, WorkFailed
@@ -228,7 +227,7 @@ class Build:
         declared = steps.shape.columns if isinstance(steps.shape, EnsureTable) else ()
         optional = [column.name for column in declared if column.default is not None]
         with hiding_row_errors(new.visibility):
-            rows = read_rows(seed, Structure(new.columns), self._database.dialect, optional)
+            rows = read_rows(seed, TableSchema(new.columns), self._database.dialect, optional)
             for statement in self._database.replace_rows_sql(new.place, rows.columns, rows.values):
                 self._database.execute(statement)
         return new

@@ -8,9 +8,8 @@ from collections import Counter
 import pytest
 
 from reconciler.git import repository
-from reconciler.git import repository as batch_reader
-from reconciler.index import analysis
-from reconciler.sql import parsing
+from reconciler.git.commands import Porcelain
+from reconciler.index import analysis, sources
 from tests.support import index_damage as damage
 from tests.support.team import Team, table, task
 
@@ -33,10 +32,11 @@ def work_of(monkeypatch):
 
         monkeypatch.setattr(owner, name, counted)
 
-    count(parsing, "read_file", "files")
+    count(sources, "read_file", "files")
     count(analysis, "outline_all", "outlines", lambda objects, *_: len(objects))
-    count(batch_reader.BatchReader, "ask", "git objects", lambda _, __, names: len(names))
+    count(repository.BatchReader, "ask", "git objects", lambda _, __, names: len(names))
     count(repository, "_start", "git processes")
+    count(Porcelain, "attempt", "git processes")
 
     def run(team, *arguments):
         counts.clear()

@@ -8,7 +8,6 @@ import pytest
 
 from reconciler.definitions import read_file
 from reconciler.index import workers
-from reconciler.index import workers as progress
 from reconciler.index.analysis import Graph
 from reconciler.index.index import state_at
 from reconciler.index.workspace import Workspace
@@ -129,7 +128,7 @@ def test_where_no_worker_can_start_the_work_is_done_all_the_same(built, monkeypa
 
 @pytest.mark.parametrize("at_a_terminal", [False, True])
 def test_a_long_rebuild_shows_progress_on_standard_error_only(built, monkeypatch, capsys, at_a_terminal):
-    monkeypatch.setattr(progress, "_LONG", 3)
+    monkeypatch.setattr(workers, "_LONG", 3)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: at_a_terminal)
     monkeypatch.setenv("TERM", "xterm")
 

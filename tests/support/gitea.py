@@ -38,10 +38,10 @@ ENABLED = false
 
 
 # Gitea's git hooks start the program again, which takes a tenth of a second each time. They go through this launcher,
-# which leaves at once where Gitea's hook would: on a push of Gitea's own.
+# which leaves at once where Gitea's hook would: on a push of Gitea's own, and in the update hook for a branch.
 _LAUNCHER = """#!/bin/bash
 if [[ $1 == hook ]]; then
-    [[ $GITEA_INTERNAL_PUSH == true ]] && exit 0
+    [[ $GITEA_INTERNAL_PUSH == true || $* == *" update refs/heads/"* ]] && exit 0
     export GOGC=off
 fi
 exec -a "$0" {program} "$@"

@@ -19,7 +19,6 @@ from reconciler.engines.base.table_schema import SchemaChange, TableSchema
 from reconciler.engines.mysql import CAPABILITIES, journal
 from reconciler.engines.mysql import alter as mysql_alter
 from reconciler.engines.mysql import catalog as mysql_catalog
-from reconciler.engines.mysql import catalog as mysql_keys
 from reconciler.engines.mysql.journal import JOURNAL, DryRun, Journal, JournalEntry
 from reconciler.engines.mysql.session import KEYS, Session
 from reconciler.model.operations import WorkFailed
@@ -147,7 +146,7 @@ class MySQL(base.Database):
             yield
         except WorkFailed as failure:
             if failure.message.startswith("Duplicate entry"):
-                failure.message += mysql_keys.collation_advice(
+                failure.message += mysql_catalog.collation_advice(
                     self.shape(table), mysql_catalog.read_collations(self, table)
                 )
             raise
@@ -233,7 +232,7 @@ class MySQL(base.Database):
         with self.temporary_table(_PROBE, definition):
             rows = self.execute(f"SHOW COLUMNS FROM {_PROBE}")
         return tuple(
-            ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows if name != mysql_keys.ROW_ID
+            ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows if name != mysql_catalog.ROW_ID
         )
 
     @contextmanager
@@ -249,8 +248,8 @@ class MySQL(base.Database):
         if not self.session.demands_primary_keys:
             return definition
         if not definition.startswith("("):
-            return f"({mysql_keys.ROW_ID_SQL}) {definition}"
-        return definition if "PRIMARY KEY" in definition else f"({mysql_keys.ROW_ID_SQL}, {definition[1:]}"
+            return f"({mysql_catalog.ROW_ID_SQL}) {definition}"
+        return definition if "PRIMARY KEY" in definition else f"({mysql_catalog.ROW_ID_SQL}, {definition[1:]}"
 
     def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
         super().check_insert(self._dry_run.place_of(table), columns, self._dry_run.redirected(query))
@@ -314,7 +313,9 @@ class MySQL(base.Database):
         self._try_and_plan(table, copy, mysql_alter.statements(self, copy, change, self.session.demands_primary_keys))
 
     def apply_collations(self, table: TableName, columns: Sequence[ColumnSpec]) -> None:
-        wanted = {self.fold(column.name): each for column in columns if (each := mysql_keys.stated_collation(column))}
+        wanted = {
+            self.fold(column.name): each for column in columns if (each := mysql_catalog.stated_collation(column))
+        }
         actual = mysql_catalog.read_collations(self, self._dry_run.place_of(table)) if wanted else {}
         if differing := {name for name in wanted if actual[name] != wanted[name]}:
             differing -= mysql_catalog.read_foreign_key_columns(self, table)  # both sides must keep one collation
@@ -363,7 +364,7 @@ class MySQL(base.Database):
 
     def structure_sql(self, shape: TableSchema) -> list[str]:
         needs_key = not shape.primary_key and self.session.demands_primary_keys
-        return [*super().structure_sql(shape), *([mysql_keys.ROW_ID_SQL] if needs_key else [])]
+        return [*super().structure_sql(shape), *([mysql_catalog.ROW_ID_SQL] if needs_key else [])]
 
     def hash_sql(self, text: str) -> str:
         return super().hash_sql(text) if self.session.is_mariadb else f"left(sha2({text}, 256), 32)"  # 9.6 has no MD5
@@ -383,7 +384,7 @@ class MySQL(base.Database):
         return f"{given} <> {stored}"
 
     def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
-        return mysql_keys.as_key(column, is_primary, self.session.is_mariadb)
+        return mysql_catalog.as_key(column, is_primary, self.session.is_mariadb)
 
     def key_terms(self, value: str) -> list[str]:
         # Most collations ignore case, accents and trailing spaces. The plain value stays, so that an index is used.

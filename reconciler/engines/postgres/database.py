@@ -21,7 +21,6 @@ from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema
 from reconciler.engines.postgres import CAPABILITIES, catalog, scripts
-from reconciler.engines.postgres import alter as dependent_views
 from reconciler.engines.postgres import alter as postgres_alter
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
@@ -314,10 +313,10 @@ class Postgres(base.Database):
 
     def put_view(self, view: TableName, query: str) -> None:
         self.create_schema(view)
-        dependent_views.put_view(self, view, query)
+        postgres_alter.put_view(self, view, query)
 
     def replacing(self, table: TableName) -> AbstractContextManager[None]:
-        return dependent_views.readers_set_aside(self, table)
+        return postgres_alter.readers_set_aside(self, table)
 
     def drop(self, table: TableName, kind: base.RelationKind) -> None:
         with self.replacing(table):
