@@ -39,7 +39,7 @@ class LedgerWriter:
         self.guard: Callable[[], None] = lease.confirm if lease else lambda: None
 
     def save(self, message: str, intent: Collection[str], live: Graph | None = None) -> None:
-        """`intent` has the ids that may be published and not yet recorded. With `live`, the index_files is saved too."""
+        """`intent` has the ids that may be published and not yet recorded. With `live`, the index is saved too."""
         ledger, merged = self.ledger, self._verifier.merged
         if self.is_dry_run:
             return
