@@ -70,7 +70,7 @@ def prepare_run(
         name = f"{first_id}, scheduled for {iso(instance.at)}"
     load = LoadOptions(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
     secrets = tasks.secrets(instance.id, job)
-    load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=uuid4().hex)
+    load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=uuid4().hex if name else "")
     load = replace(load, check_outputs=secrets.refuse_in) if job.secrets else load
     if any(mode.tracks_periods for mode in modes):
         # A run with other values from `--param` is no rerun of this period.

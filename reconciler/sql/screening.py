@@ -24,7 +24,8 @@ _REFUSED_NODES = {
 }
 _EXECUTABLE_COMMENT = re.compile(r"/\*M?!")
 _ZONED = re.compile(
-    r"\b(now|today|age|sysdate|cur(date|time)|(get_)?current_(date|\w*time\w*)|localtime\w*|time(stamp)?(tz|_ltz)\w*"
+    r"\b(?=[acfglmnstu])"  # their first letters, which spares most words the rest
+    r"(now|today|age|sysdate|cur(date|time)|(get_)?current_(date|\w*time\w*)|localtime\w*|time(stamp)?(tz|_ltz)\w*"
     r"|time\s*zone|(to|unix|transaction|statement|clock)_timestamp|from_unixtime|make_timestamptz)\b|%[zZ]",
     re.IGNORECASE,
 )
