@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,12 @@ WORK = {
 ENGINE_WORDS = {"duckdb": "duck", "postgres": r"postgres|psycopg|(?<![a-z])pg_", "mysql": "mysql|mariadb"}
 
 
+@cache
 def names_in(tree):
     """Identifiers, imports, and the strings that are no sentence: what code could branch on."""
-    for node in ast.walk(tree):
-        values = [getattr(node, field, None) for field in ("id", "attr", "name", "arg", "module", "value")]
-        yield from (value for value in values if isinstance(value, str) and " " not in value)
+    fields = ("id", "attr", "name", "arg", "module", "value")
+    values = (getattr(node, field, None) for node in ast.walk(tree) for field in fields)
+    return {value for value in values if isinstance(value, str) and " " not in value}
 
 
 def kind_tests_in(tree):

@@ -1,6 +1,7 @@
 """The README and docs/ point only at what exists."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import click
@@ -26,6 +27,7 @@ def links(page):
     return [link for link in found if link and "://" not in link]
 
 
+@cache
 def anchors(page):
     found = list(tokens(page))
     headings = (found[at + 1].content for at, token in enumerate(found) if token.type == "heading_open")

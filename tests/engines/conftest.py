@@ -29,7 +29,7 @@ def sqlite(request, tmp_path, tmp_path_factory, monkeypatch):
     return SqliteWarehouse(tmp_path)
 
 
-@pytest.fixture(params=["duck", "sqlite", *ENGINE_SERVERS])
+@pytest.fixture(params=["duck", pytest.param("sqlite", marks=pytest.mark.slow), *ENGINE_SERVERS])
 def db(request):
     return request.getfixturevalue(request.param)
 

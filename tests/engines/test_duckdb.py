@@ -109,7 +109,9 @@ def test_the_catalog_is_not_listed_again_for_each_object(duck):
     def listings(batches):
         with duck.session() as engine:
             send, sent = engine.database._send, []
-            engine.database._send = lambda statement: sent.append(statement.query) or send(statement)
+            engine.database._send = lambda statement: (
+                sent.append(getattr(statement, "query", statement)) or send(statement)
+            )
             for work in batches:
                 engine.publish([work], repr(work), lambda: None)
         return sum("duckdb_tables" in query for query in sent)

@@ -164,7 +164,7 @@ def database(patch, fault):
 
     wrap(psycopg.Connection, "execute", lambda sql: sql if isinstance(sql, str) else sql.decode(), fail_postgres)
     wrap(pymysql.cursors.Cursor, "execute", str, fail_mysql)
-    wrap(DuckDB, "_send", lambda statement: statement.query, fail_duckdb)
+    wrap(DuckDB, "_send", lambda statement: getattr(statement, "query", statement), fail_duckdb)
 
 
 def everything(patch, fault):

@@ -179,7 +179,9 @@ class DuckDB(Database):
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
         return self._send(self._only_statement(statement))
 
-    def _only_statement(self, text: str) -> duckdb.Statement:
+    def _only_statement(self, text: str) -> duckdb.Statement | str:
+        if ";" not in text:  # then it cannot be several, and need not be parsed twice
+            return text
         statements = self._split(text)
         if len(statements) != 1:
             raise database_error("A query must be one statement. Use `mode: script` for several.")
@@ -191,7 +193,7 @@ class DuckDB(Database):
         except duckdb.Error as error:
             raise database_error(str(error)) from None
 
-    def _send(self, statement: duckdb.Statement) -> list[tuple[Any, ...]]:
+    def _send(self, statement: duckdb.Statement | str) -> list[tuple[Any, ...]]:
         try:
             with self.coordinator.querying():
                 return self.connection.execute(statement).fetchall()
