@@ -50,8 +50,8 @@ def in_prod(live: RepoState, proposed: RepoState, key: str, names: Sequence[str]
 
 def of_source(read: Mapping[TableName, Visibilities], source: tuple[TableName, str]) -> Visibility:
     """Return how much may be shown of a column that a query reads. An unknown one takes its table's strictest."""
-    veils = read.get(source[0], {"": Visibility.HIDDEN})
-    return veils.get(source[1].lower(), max(veils.values(), default=Visibility.PLAIN))
+    visibilities = read.get(source[0], {"": Visibility.HIDDEN})
+    return visibilities.get(source[1].lower(), max(visibilities.values(), default=Visibility.PLAIN))
 
 
 def of_query(
@@ -65,7 +65,7 @@ def of_query(
     visibility_of = partial(of_source, read)
     output, was = sql.outputs.get(None), reviewed and reviewed.outputs.get(None)
     if output is None or output.open or sql.opaque or sql.problems or len(output.columns) != len(names):
-        is_exposed = any(visibility for veils in (own, *read.values()) for visibility in veils.values())
+        is_exposed = any(visibility for table in (own, *read.values()) for visibility in table.values())
         return strictest_by_column((name, Visibility.HIDDEN if is_exposed else Visibility.PLAIN) for name in names)
 
     # A join on a masked column makes the other side's values equal to it.
@@ -160,15 +160,15 @@ def _any_altered(sources: Collection[TableColumn], altered: Collection[TableColu
 
 
 def _has_masked_columns(read: Mapping[TableName, Visibilities]) -> bool:
-    return any(visibility for veils in read.values() for visibility in veils.values())
+    return any(visibility for table in read.values() for visibility in table.values())
 
 
 def _masked_among(sources: Collection[TableColumn], read: Mapping[TableName, Visibilities]) -> str:
     return ", ".join(sorted(f"{table}.{name}" for table, name in sources if of_source(read, (table, name))))
 
 
-def refuse_masked_change(columns: Collection[str], veils: Visibilities, what: str) -> None:
-    if masked := sorted(name for name in columns if veils.get(name.lower())):
+def refuse_masked_change(columns: Collection[str], visibilities: Visibilities, what: str) -> None:
+    if masked := sorted(name for name in columns if visibilities.get(name.lower())):
         raise _refusal(f"{what} the masked {', '.join(masked)}, which would show in its counts")
 
 
