@@ -44,12 +44,15 @@ def pytest_xdist_auto_num_workers(config):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def plain_environment():
+def plain_environment(tmp_path_factory):
     """No test sees the machine's git settings, or the CI job that it runs in."""
+    # No repo here is large enough to need git's housekeeping, and each commit and push would start a process for it.
+    git_settings = tmp_path_factory.mktemp("git") / "config"
+    git_settings.write_text("[maintenance]\nauto = false\n[receive]\nautogc = false\n[core]\nfsync = none\n")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name == "CI" or name.startswith(("GIT_", "GITHUB_", "GITLAB_", "GITEA_", "CI_")):
                 patch.delenv(name)
-        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        patch.setenv("GIT_CONFIG_GLOBAL", str(git_settings))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         yield
