@@ -6,8 +6,8 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from reconciler.approval.backlog import directives_from_live, ids_being_renamed, timestamp
+from reconciler.approval.consulted_projects import ConsultedProjects
 from reconciler.approval.merge_history import MergeDiff, Review, diff_to, is_own_edit, is_reviewable, merges_since
-from reconciler.approval.unmasking import UnmaskingCheck
 from reconciler.forges import open_forge
 from reconciler.forges.protocol import Forge
 from reconciler.git.commits import Commit, commits_between, descending_line
@@ -36,7 +36,7 @@ class ApprovalVerifier:
         self._workspace = workspace
         self.ledger = ledger
         self._forges: dict[str, Forge] = {}
-        self._unmasking = UnmaskingCheck(ledger)
+        self._consulted = ConsultedProjects(ledger)
         self._renames: dict[str, str] = {}  # old id -> new, of those approved since the last publishing
         self.has_changes = False
         self.merged = no_sources(workspace)  # prod's definitions at the last examined commit
@@ -111,7 +111,7 @@ class ApprovalVerifier:
         tainted = {id for id, record in unapproved.items() if not record.hidden and id not in adopted}
         authors = {author for id in adopted & unapproved.keys() for author in unapproved[id].authors}
         evidence = review.evidence(diff, authors) if review else None
-        judgement = judge_approval(self.policy, judged, tainted, evidence, self._unmasking.marking_projects(judged))
+        judgement = judge_approval(self.policy, judged, tainted, evidence, self._consulted.of(judged))
         return judged, judgement, evidence
 
     def approve_baseline(self, commit: str, name: str, publisher: str, reason: str) -> None:
@@ -202,7 +202,7 @@ class ApprovalVerifier:
             is_live = digest_of(ledger.live(id)) == digest_of(version) and id not in ids_being_renamed(ledger)
             renames_columns = any(to != was for to, was in waiting.directives.column_renames.items())
             ledger.waiting.put(id, None if is_live and not renames_columns else waiting)
-            self._unmasking.note_approved(id)
+            self._consulted.note_approved(id)
 
     def _note_unapproved(
         self, diff: MergeDiff, release: Release, why: str, commit: Commit, review: Review | None

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import asdict
 
 from reconciler.cli import common
 from reconciler.cli.common import exit_code
@@ -12,7 +13,9 @@ from reconciler.cli.common import exit_code
 if TYPE_CHECKING:
     from reconciler.index.workspace import Workspace
 
-_run = click.option("--run", is_flag=True, help="Then run what was published, and what it affects.")
+_run = click.option(
+    "--run", is_flag=True, help="Then run what a release does not build: scripts, Exports, and the tasks that wait."
+)
 
 
 @click.command()
@@ -22,6 +25,9 @@ _run = click.option("--run", is_flag=True, help="Then run what was published, an
 @click.option("--bootstrap", metavar="COMMIT", help="Start the ledger: take this commit id of prod as approved.")
 @click.option("--rebaseline", metavar="COMMIT", help="Take this commit id of prod as approved, whatever came before.")
 @click.option("--reason", metavar="TEXT", help="Why, for the ledger. Required with --rebaseline.")
+@click.option(
+    "--skip-failed-builds", is_flag=True, help="Repeat a failed build only if its version or its inputs have changed."
+)
 @common.format_option()
 @common.pass_workspace
 def apply(
@@ -32,8 +38,9 @@ def apply(
     bootstrap: str | None,
     rebaseline: str | None,
     reason: str | None,
+    skip_failed_builds: bool,
 ) -> None:
-    """Publish what was reviewed and merged into prod.
+    """Publish what was reviewed and merged into prod, with its rows.
 
     It retries what failed before, and may be run again after any interruption. It exits with 1 unless live equals prod.
     """
@@ -47,7 +54,14 @@ def apply(
         raise click.UsageError("--rebaseline needs `--reason TEXT`, which the ledger keeps")
     commit = rebaseline if bootstrap is None else bootstrap
     baseline = None if commit is None else Baseline(commit, reason or "", is_first=bootstrap is not None)
-    _apply(workspace, run=run, dry_run=dry_run, repair=repair, baseline=baseline)
+    _apply(
+        workspace,
+        run=run,
+        dry_run=dry_run,
+        repair=repair,
+        baseline=baseline,
+        repeats_failed_builds=not skip_failed_builds,
+    )
 
 
 @click.command()
@@ -71,17 +85,28 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
 
     options = applying.ApplyOptions(in_ci=ci_job(os.environ) is not None, **given)
     outcome = applying.apply(workspace, options)
-    results, unreadable, runs, repairs, _ = outcome
+    results, unreadable, later_runs, repairs, builds, build_runs = outcome
     findings = [*unreadable, *(repairs.findings if repairs else ())]
 
     def text() -> str:
-        parts = [repairs and drift_text(repairs.drifted), results_text(results, runs, dry_run=options.dry_run)]
+        parts = [
+            repairs and drift_text(repairs.drifted),
+            results_text(results, later_runs, builds, dry_run=options.dry_run),
+        ]
         kept = unreadable and "Files on prod that cannot be read keep their last readable versions."
         return "\n\n".join(part for part in (*parts, kept, findings_text(findings)) if part)
 
     def json() -> dict[str, Any]:
-        more = {"findings": list(map(finding_json, findings)), "dry_run": options.dry_run}
-        return results_json(results, runs) | more | ({"drift": drift_json(repairs.drifted)} if repairs else {})
+        more = {
+            "findings": list(map(finding_json, findings)),
+            "dry_run": options.dry_run,
+            "builds": list(map(asdict, builds)),
+        }
+        return (
+            results_json(results, [*build_runs, *later_runs])
+            | more
+            | ({"drift": drift_json(repairs.drifted)} if repairs else {})
+        )
 
     common.report(0 if outcome.is_fine else 1, text=text, json=json)
 

@@ -34,6 +34,10 @@ _run_options = common.together(
 @click.command()
 @common.selectors_argument
 @common.at_option
+@click.option(
+    "--full-refresh", is_flag=True, help="Compute all the rows of accumulating tables again, aside, and switch."
+)
+@click.option("--allow-data-loss", is_flag=True, help="Let --full-refresh lose rows that the sources no longer give.")
 @_run_options
 @common.pass_workspace
 def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **given: Any) -> None:
@@ -44,13 +48,26 @@ def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **gi
     from reconciler.running.previews import unbuilt_inputs
     from reconciler.running.run_request import RunRequest
     from reconciler.running.runner import DEFAULT_JOBS, run_once
+    from reconciler.running.task_set import LiveTasks
 
+    if given["allow_data_loss"] and not given["full_refresh"]:
+        raise click.UsageError("--allow-data-loss is for --full-refresh")
     tasks = tasks_in(workspace, given["env"])
     named, ids = _chosen(tasks, selectors, given)
     moment = moment_in(tasks, at, named & ids or ids)
     check_params(tasks, ids, given["param"], moment)
     request = RunRequest("manual", given["param"], given["again"])
-    found = run_once(tasks, ids, moment, request, given["jobs"] or DEFAULT_JOBS, named)
+    jobs = given["jobs"] or DEFAULT_JOBS
+    if not given["full_refresh"]:
+        found = run_once(tasks, ids, moment, request, jobs, named)
+    elif isinstance(tasks, LiveTasks):
+        from reconciler.running.builds.full_refresh import run_with_full_refresh
+
+        found = run_with_full_refresh(tasks, ids, moment, request, jobs, named, may_lose_rows=given["allow_data_loss"])
+    else:
+        raise click.UsageError(
+            "--full-refresh is for prod, whose runs are recorded; in dev, drop the table and run again"
+        )
     _report(found, unbuilt_inputs(tasks, ids, found))
 
 

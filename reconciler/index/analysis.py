@@ -13,7 +13,9 @@ from reconciler.git.repository import Git
 from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.index.workers import in_chunks, tracked, worker_count
 from reconciler.kinds import kind_of
+from reconciler.kinds.common.facts_builder import PLAN_CONTEXT
 from reconciler.kinds.protocol import Outline, Settings
+from reconciler.model.builds import DateUse
 from reconciler.model.facts import LISTING, Dependency, Facts, Marks, Provision, connection_key
 from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.mask_propagation import with_marks, with_old_rows, with_other_writers
@@ -84,6 +86,10 @@ class Graph:
 
     def with_edits(self, edits: Edits) -> "Graph":
         return self._analysed(edits, self._retained)
+
+    def date_use(self, id: str) -> DateUse:
+        obj = self.object(id)
+        return kind_of(obj).date_use(obj, partial(value_of, self), PLAN_CONTEXT) if obj else DateUse()
 
     def retained(self, key: str) -> Mapping[str, Marks]:
         return self._retained.get(key, {})

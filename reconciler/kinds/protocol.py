@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from reconciler.environments import PROD, Environment
+from reconciler.model.builds import DateUse
 from reconciler.model.diagnostics import DefinitionCheck
 from reconciler.model.facts import Facts, Provision
 from reconciler.model.masks import Retained
@@ -76,6 +77,7 @@ class Kind(NamedTuple):
     retire: Callable[[Object, Settings, Environment, Publication], Sequence[Operation]] = lambda *_: ()
     timing: Callable[[Object, Settings], Timing | None] = lambda *_: None
     run: Callable[[Object, Settings, RunContext], Job | None] = lambda *_: None
+    date_use: Callable[[Object, Settings, RunContext], DateUse] = lambda *_: DateUse()
     # MODULE:FUNCTION, which carries out a Job's work. It is a name because it does I/O, which a plan must not load.
     executor: str = ""
     replication: Callable[[Object, Settings], Replication] | None = None  # for a kind that runs `always`

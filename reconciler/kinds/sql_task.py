@@ -7,6 +7,7 @@ from reconciler.expressions.templates import fill_sql
 from reconciler.kinds.common.checks import Data, key_fits_mode, with_has_a_template
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery, query_kind
 from reconciler.kinds.template import use_template
+from reconciler.model.builds import RestateRange
 from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.operations import MODES, Mode
 from reconciler.model.specs import QuerySpec, TemplateValues, spec_of
@@ -21,6 +22,7 @@ class SqlTaskSpec(QuerySpec, TemplateValues):
     template: NotRequired[str]
     key: list[str]
     partition_by: list[str]
+    restate: NotRequired[RestateRange]
     reads: list[str]
     writes: list[str]
 

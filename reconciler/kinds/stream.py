@@ -13,14 +13,25 @@ from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, pl
 from reconciler.kinds.common.masking import set_masks
 from reconciler.kinds.common.owned_relations import ensure_tables, meaningful_notes, provide_table, relation_of
 from reconciler.kinds.common.rendering import SqlRenderer
+from reconciler.kinds.common.tasks import reason_given_to_wait
 from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, first_of_each
 from reconciler.kinds.pipeline.parser import row_step
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings, Upstream
 from reconciler.kinds.template import filled_steps, use_template
+from reconciler.model.builds import BuildFacts
 from reconciler.model.diagnostics import DefinitionCheck, Violation
 from reconciler.model.facts import Facts, table_key
 from reconciler.model.objects import Object, short_hash
-from reconciler.model.specs import ColumnNote, IndexSpec, Mapped, ObjectSpec, OwnerSpec, TemplateValues, spec_of
+from reconciler.model.specs import (
+    ColumnNote,
+    FilledSpec,
+    IndexSpec,
+    Mapped,
+    ObjectSpec,
+    OwnerSpec,
+    TemplateValues,
+    spec_of,
+)
 from reconciler.model.tables import TableName
 from reconciler.model.transfers import (
     Derive,
@@ -49,7 +60,7 @@ class StreamedTableSpec(TemplateValues):
     indexes: list[IndexSpec]
 
 
-class StreamSpec(ObjectSpec, OwnerSpec):
+class StreamSpec(ObjectSpec, OwnerSpec, FilledSpec):
     connection: NotRequired[str]
     source: str
     tables: list[StreamedTableSpec]
@@ -160,6 +171,10 @@ class _StreamParser:
         return Replication(self._builder.obj.id, *ends, tuple(self.tables), spec["interval"], spec["state"] == "paused")
 
 
+def _wait_reason(builder: FactsBuilder) -> str:
+    return "it is paused" if builder.spec["state"] == "paused" else reason_given_to_wait(builder)
+
+
 def _outline(obj: Object, settings: Settings) -> Outline:
     builder = FactsBuilder(obj, settings)
     parser = _StreamParser(builder, PLAN_CONTEXT)
@@ -171,6 +186,7 @@ def _outline(obj: Object, settings: Settings) -> Outline:
         shape=("tables", "state", "interval"),
         rendered=short_hash(source.connection, target.connection, target.address, target.owner, logic),
         runs="always",
+        build=BuildFacts("first load", wait_reason=_wait_reason(builder)),
         category="processing" if any(table.steps for table in parser.tables) else "integration",
     )
     return Outline(facts, _Detail(source.connection, SqlSettings(source.dialect, source.default_schema), parser.chains))

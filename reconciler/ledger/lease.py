@@ -45,8 +45,9 @@ class _Version(msgspec.Struct):
 
 
 class Lease:
-    def __init__(self, refs: SharedRefs, pulse: Path) -> None:
-        self._refs = refs
+    def __init__(self, refs: SharedRefs, pulse: Path, ref: str = REF) -> None:
+        self._refs, self._ref = refs, ref
+        self._is_held = False
         self._pulse = pulse
         self._commit: str | None = None
         self._renewed = 0.0
@@ -61,20 +62,22 @@ class Lease:
             if 0 <= now - self._confirmed < _TRUSTED_FOR:
                 return
             is_recent = 0 <= now - self._renewed < TERM / _RENEWALS_PER_TERM  # then a read is enough
-            if not (self._refs.current(REF) == self._commit if is_recent else self._take_from(self._commit)):
+            if not (self._refs.current(self._ref) == self._commit if is_recent else self._take_from(self._commit)):
                 raise CannotRun("another apply took over the lease", "run `reconcile apply` again; nothing is lost")
             self._confirmed = now
 
     def acquire(self, tell: Callable[[str], None]) -> None:
         told, seen, seen_at = False, None, 0.0
         while True:
-            current = self._refs.current(REF)
+            current = self._refs.current(self._ref)
             if current != seen:
                 seen, seen_at = current, time.monotonic()
             holder = self._holder(current)
             # Watching it stand still covers a holder whose clock runs ahead.
             if not holder or time.time() > holder.expires or _has_died(holder) or time.monotonic() - seen_at > TERM:
-                if self._take_from(current):
+                with self._turn:
+                    is_won = self._take_from(current)
+                if is_won:
                     if holder and _has_died(holder):
                         with suppress(OSError):
                             Path(holder.pulse).unlink()
@@ -84,23 +87,33 @@ class Lease:
                 tell(f"Waiting for the apply on {holder.host} to finish; if it died, its lease ends within a minute.")
             time.sleep(0.3)
 
+    def is_taken(self) -> bool:
+        """Whether someone holds the lease, and seems alive."""
+        holder = self._holder(self._refs.current(self._ref))
+        return bool(holder and time.time() <= holder.expires and not _has_died(holder))
+
     def keep_until(self, done: threading.Event) -> None:
         while not done.wait(TERM / _RENEWALS_PER_TERM):
             with self._turn, suppress(CannotRun):  # if the lease is lost, the next `confirm` stops the apply
-                if not done.is_set():
+                if self._is_held and not done.is_set():
                     self._take_from(self._commit)
 
     def release(self) -> None:
         with self._turn, suppress(CannotRun):  # it expires by itself
-            self.may_be_held = not self._refs.swap(REF, self._commit, self._write(self._commit, _RELEASED, "Release"))
+            if not self._is_held:
+                return
+            self._is_held = False
+            self.may_be_held = not self._refs.swap(
+                self._ref, self._commit, self._write(self._commit, _RELEASED, "Release")
+            )
 
     def _take_from(self, old: str | None) -> bool:
         now = time.time()
         commit = self._write(old, _Holder(socket.gethostname(), str(self._pulse), now + TERM), "Hold")
         self.may_be_held = True
-        won = self._refs.swap(REF, old, commit)
+        won = self._refs.swap(self._ref, old, commit)
         if won:
-            self._commit, self._renewed, self._confirmed = commit, now, now
+            self._commit, self._renewed, self._confirmed, self._is_held = commit, now, now, True
         return won
 
     def _write(self, parent: str | None, holder: _Holder, verb: str) -> str:
@@ -120,6 +133,15 @@ class Lease:
             return _Holder("an unknown host", "", time.time() + TERM)
 
 
+def build_lease_ref(number: int) -> str:
+    """Name a further lease. An apply holds one to show that it is alive, while it builds without the main one."""
+    return f"{REF}-{number}"
+
+
+def is_taken(refs: SharedRefs, ref: str) -> bool:
+    return Lease(refs, Path(), ref).is_taken()
+
+
 def _has_died(holder: _Holder) -> bool:
     pulse = Path(holder.pulse)
     if holder.host != socket.gethostname() or not pulse.name.startswith(_PULSE):
@@ -132,10 +154,10 @@ def _has_died(holder: _Holder) -> bool:
 
 
 @contextmanager
-def hold_lease(directory: Path, tell: Callable[[str], None]) -> Iterator[Lease]:
+def hold_lease(directory: Path, tell: Callable[[str], None], ref: str = REF) -> Iterator[Lease]:
     git = Git(directory)  # its own, since a thread renews it
     pulse = Path(tempfile.gettempdir(), _PULSE + uuid4().hex)
-    lease, done = Lease(SharedRefs(git), pulse), threading.Event()
+    lease, done = Lease(SharedRefs(git), pulse, ref), threading.Event()
     try:
         with FileLock(pulse):
             lease.acquire(tell)

@@ -10,7 +10,18 @@ from msgspec.structs import replace
 from reconciler.git.commits import FileEdits, write_shared_commit
 from reconciler.git.refs import HEADS, SharedRefs
 from reconciler.git.sharded_map import DamagedData, ShardedMap, subtree
-from reconciler.ledger.records import FORMAT, Head, Header, Published, ReleaseRecord, Unapproved, Waiting, from_store
+from reconciler.ledger.records import (
+    FIRST_FORMAT,
+    FORMAT,
+    MARKS_FORMAT,
+    Head,
+    Header,
+    Published,
+    ReleaseRecord,
+    Unapproved,
+    Waiting,
+    from_store,
+)
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.masks import Retained
 from reconciler.model.objects import Object
@@ -99,6 +110,10 @@ class Ledger:
         """Return the marks of old rows, by their table's key."""
         return dict(self.marks.items())
 
+    def version_for(self, id: str) -> int:
+        """Return the newest version of a table that a task may write to, by this ledger's definition of the task."""
+        return self.header.settled if id in self.header.intent else self.header.switch
+
     def approving_release(self, id: str) -> Release | None:
         waiting, published = self.waiting.get(id), self.published(id)
         return waiting.release if waiting else published.result.release if published else None
@@ -116,8 +131,8 @@ class Ledger:
         edits = dict(more)
         for name, each in self._maps.items():
             edits |= each.file_edits(name)
-        if self.marks.keys():
-            self.header = replace(self.header, format=FORMAT)
+        needed = FORMAT if self.header.switch else MARKS_FORMAT if self.marks.keys() else FIRST_FORMAT
+        self.header = replace(self.header, format=max(self.header.format, needed))
         if self.new_results:
             self.header = replace(self.header, batches=self.header.batches + 1)
             lines = b",\n".join(map(msgspec.json.encode, self.new_results))

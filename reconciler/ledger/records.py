@@ -10,7 +10,16 @@ from reconciler.model.results import Release, Result
 from reconciler.model.tables import Relation
 
 FIRST_FORMAT = 1
-FORMAT = 2  # adds the folder `marks`. A reader that passed over it would export old rows unmasked
+MARKS_FORMAT = 2  # adds the folder `marks`. A reader that passed over it would export old rows unmasked
+FORMAT = 3  # counts switches. A writer that dropped the count would make every run seem outdated
+
+
+class FailedBuild(Struct, frozen=True):
+    """A build that failed. `serve` does not repeat it while its version and its inputs are the same."""
+
+    code: str
+    message: str
+    fails_live_too: bool = False
 
 
 class Header(Struct, frozen=True):
@@ -28,6 +37,20 @@ class Header(Struct, frozen=True):
     masking: dict[str, str] | None = None
     databases: dict[str, str] = {}  # by Connection, a hash of the identity that its database last gave to an apply
     unrun: dict[str, str] = {}  # the owed runs: ids that run once and have yet to, each with its publish token
+    restating: dict[str, str] = {}  # the approved objects whose `restate` computes old rows again, with their projects
+    switch: int = 0  # counts the switches. Each stores its number with the tables that it changes, as their version
+    settled: int = 0  # the last switch before the one that `intent` is about
+    first_loads: tuple[str, ...] = ()  # the new Pipelines and Streams that have yet to make theirs
+    requested_runs: tuple[str, ...] = ()  # those that an `apply --run` has yet to start
+    staging: tuple[str, ...] = ()  # the Connections that may have staged tables
+    kept_until: dict[str, float] = {}  # by Connection, when its next kept table expires, in seconds since 1970
+    failed_builds: dict[str, FailedBuild] = {}  # by a hash of the version and the inputs
+    claims: dict[str, dict[str, str]] = {}  # by lease, the ids and tokens that an apply is building while others go on
+
+    def is_unfinished(self, now: float) -> bool:
+        """Whether an apply has something to do here, even with no version waiting."""
+        has_expired = any(until <= now for until in self.kept_until.values())
+        return bool(self.intent or self.unrun or self.first_loads or self.requested_runs or self.staging or has_expired)
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +60,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     live: bool
     holds: tuple[Relation, ...] = ()  # the tables and views that this version owns
     former_ids: tuple[str, ...] = ()
+    switch: int = 0  # the one that made it live
 
 
 class Published(Struct, frozen=True):

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from reconciler.model.builds import BuildFacts
 from reconciler.model.diagnostics import Fault
 from reconciler.model.tables import TableName
 
@@ -265,6 +266,7 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
     runs: Literal["never", "by hand", "once", "by itself", "always"] = "never"
     replaces: bool = False  # each run takes away the rows of the one before, in some table
     reads_own_target: bool = False  # as an incremental query does
+    build: BuildFacts | None = None  # None unless a release can fill its tables
     category: str = ""  # for quota; only what runs by itself has one
     traits: tuple[str, ...] = ()  # what Rules can require or forbid
     using: tuple[str, ...] = ()  # the objects with no table that hold part of its logic, for lineage to name

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from reconciler.model.builds import RunRecord, TableStatus
 from reconciler.model.facts import Storage
 from reconciler.model.masks import StoredMarks
 from reconciler.model.tables import ColumnSpec, Relation, TableName
@@ -57,6 +58,8 @@ class EnsureTable(Struct, frozen=True):
     may_lose: frozenset[str] = frozenset()
     # The query again for each numeric parameter, with a fraction there. A column that this retypes gets decimals.
     queries_with_fractions: tuple[str, ...] = ()
+    # No run replaces the rows now, so none of their values may go: a drop or a narrowing waits for the next run.
+    keeps_rows: bool = False
     exact_columns: tuple[str, ...] = ()  # these tell all different texts apart, whatever the default collation is
 
     def with_exact_keys(self, merge_key: Sequence[str] = ()) -> "EnsureTable":
@@ -72,6 +75,31 @@ class EnsureView(Struct, frozen=True):
     query: str
     previous: Relation | None = None
     may_lose: frozenset[str] = frozenset()
+    run: RunRecord | None = None  # of the build that tested it
+
+
+class SwitchTable(Struct, frozen=True):
+    """Put a staged table's rows in the place of a live table's. All that belongs to the live table stays with it."""
+
+    relation: Relation
+    staged: TableName
+    shape: EnsureTable | None  # None where the live table keeps the shape that it has
+    live: TableName | None  # where the old rows are before the batch; None if the name is still another table's
+    expected: TableStatus  # of that table. If it has changed since, this fails with ROWS_CHANGED
+    keep_as: TableName | None = None  # where the replaced rows go
+    in_place: bool = False  # it must stay the very same table, so the rows are copied
+    is_locked: bool = False  # another session of the caller's is keeping runs off the table
+
+    @property
+    def previous(self) -> Relation | None:
+        return self.shape.previous if self.shape else self.relation
+
+
+class BeginStep(Struct, frozen=True):
+    """Start a step of a batch. The operations up to the next step are done at most once for this token."""
+
+    token: str
+    version: int = 0  # to store with each table that they change
 
 
 class VerifyTable(Struct, frozen=True):
@@ -110,7 +138,17 @@ class DropRelation(Struct, frozen=True):
     relation: Relation
 
 
-DatabaseOperation = EnsureTable | EnsureView | VerifyTable | VerifyQuery | VerifyScript | LoadRows | DropRelation
+DatabaseOperation = (
+    BeginStep
+    | EnsureTable
+    | EnsureView
+    | SwitchTable
+    | VerifyTable
+    | VerifyQuery
+    | VerifyScript
+    | LoadRows
+    | DropRelation
+)
 """An operation that an engine carries out by itself, within one database."""
 
 
@@ -120,6 +158,7 @@ class DataTest(Struct, frozen=True):
     name: str
     query: str
     only_warns: bool = False
+    is_custom: bool = False  # it was written in SQL
 
 
 class RunWork(Struct, frozen=True):
@@ -161,7 +200,7 @@ class RunSql(RunWork, frozen=True):
     query: str
     key: tuple[str, ...] = ()  # what `merge` matches on, or `partition` replaces by
     tests: tuple[DataTest, ...] = ()
-    delete_condition: str = ""  # for `partition`: the rows that are deleted even where the query gives none
+    delete_condition: str = ""  # the rows that are deleted even where the query gives none
     timezone: str = "UTC"  # of the session
     has_star: bool = False  # then a column that a source has gained since publishing is left out
     why_not_rehearsed: ClassVar[str] = "it is a script"
@@ -198,6 +237,8 @@ class LoadOptions(Struct, frozen=True):
     run_id: str = ""  # the same for all attempts of one run
     check_outputs: Callable[[dict[str, str]], None] = lambda _: None  # raises, to undo the load
     marks: dict[TableName, StoredMarks] = {}  # those of the rows that are written to each table
+    record: RunRecord | None = None  # to store with the rows. A table of a newer version than it refuses the run
+    is_staged: bool = False  # the target is a staged table, which nobody reads yet
 
 
 class LoadResult(Struct, frozen=True):
@@ -245,3 +286,29 @@ class WorkFailed(Exception):
 
 class Unreachable(WorkFailed):
     """A database server takes no connection, or has dropped one. The same work may succeed once it is back."""
+
+
+class OutdatedRun(WorkFailed):
+    """A run comes from a ledger that is older than its table. It has written nothing."""
+
+    def __init__(self, table: TableName) -> None:
+        message = (
+            f"{table} has a newer version than the ledger that this run came from, so nothing was written. "
+            "If an apply was interrupted, run `reconcile apply` to finish it."
+        )
+        super().__init__("outdated", message, "conditions")
+
+
+ROWS_CHANGED = "rows-changed"  # the code of a switch that finds rows which its build has not seen
+
+
+def redirected_run(
+    work: RunSql, load: LoadOptions, staged: TableName, redirect: Callable[[str], str], query: str
+) -> tuple[RunSql, LoadOptions]:
+    """Return a run that fills a staged table from `query`. `redirect` points its tests and outputs at staged tables."""
+    tests = tuple(replace(test, query=redirect(test.query)) for test in work.tests)
+    outputs = {name: redirect(sql) for name, sql in load.outputs.items()}
+    marks = {staged: load.marks[work.target]} if work.target and work.target in load.marks else {}
+    return replace(work, target=staged, query=query, tests=tests), replace(
+        load, outputs=outputs, marks=marks, is_staged=True
+    )

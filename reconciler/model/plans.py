@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from reconciler.model.builds import PlannedBuild
 from reconciler.model.diagnostics import Finding, has_errors
 from reconciler.model.objects import Edits, Object
 
@@ -127,6 +128,7 @@ class Plan(Struct, frozen=True):
     approvals: tuple[Approval, ...] = ()
     links: tuple[tuple[str, str], ...] = ()  # direct dependencies among the changed and affected, upstream first
     readings: tuple[ReadCommit, ...] = ()
+    builds: tuple[PlannedBuild, ...] = ()  # upstream first
 
     @property
     def blocked(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from reconciler.model import facts as fact_keys
+from reconciler.model.builds import DateUse
 from reconciler.model.graphs import reachable
 from reconciler.model.objects import Edits, Object
 
@@ -35,6 +36,9 @@ class RepoState(Protocol):
         """Load the facts of these objects and of their users in one go, since they will be asked for next."""
 
     def with_edits(self, edits: Edits) -> "RepoState": ...
+
+    def date_use(self, id: str) -> DateUse:
+        """Say how a query task depends on its date. It parses the SQL again, so ask only where the answer is needed."""
 
     def retained(self, key: str) -> Mapping[str, fact_keys.Marks]:
         """Return the marks of a table's old rows, by column. There are none until `with_retained` adds them."""

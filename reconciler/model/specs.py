@@ -81,7 +81,13 @@ class OwnerSpec(TypedDict):
     on_delete: Literal["keep", "drop"]
 
 
-class QuerySpec(TaskSpec, OwnerSpec):
+class FilledSpec(TypedDict):
+    """The keys of every kind whose tables a release fills."""
+
+    on_publish: NotRequired[Literal["build", "wait"]]
+
+
+class QuerySpec(TaskSpec, OwnerSpec, FilledSpec):
     """The keys of every kind that fills one table from one query."""
 
     connection: NotRequired[str]

@@ -188,7 +188,7 @@ def findings_of(
             findings.append(edits[id].latest.report(fault))
 
     lost = Difference(base, candidate, edits)
-    nearest = _nearest_edits(trial)
+    nearest = nearest_edits(base, candidate, edits)
     cycles: set[str] = set()
     for id in sorted(_subjects(trial), key=lambda id: (id not in edits, id)):
         facts = facts_in(candidate, id)
@@ -244,14 +244,14 @@ def _new_gaps(trial: ReleaseStates, id: str, is_incomplete: bool) -> list[UnmetD
     return [gap for gap in gaps if gap not in known]
 
 
-def _nearest_edits(trial: ReleaseStates) -> Callable[[str], frozenset[str]]:
+def nearest_edits(base: RepoState, candidate: RepoState, edits: Mapping[str, Edit]) -> Callable[[str], frozenset[str]]:
     """Return a function that gives the edits through which the release reaches an object."""
-    ids = {name: edit.id for edit in trial.edits.values() for name in (edit.id, edit.old_id)}
+    ids = {name: edit.id for edit in edits.values() for name in (edit.id, edit.old_id)}
 
     def visit(user: str) -> tuple[list[str], list[str]]:
         if user in ids:
             return [ids[user]], []
-        keys = inputs_that_differ(trial.base, trial.candidate, user)
-        return [], [id for key in keys for id in (*trial.base.providers(key), *trial.candidate.providers(key))]
+        keys = inputs_that_differ(base, candidate, user)
+        return [], [id for key in keys for id in (*base.providers(key), *candidate.providers(key))]
 
     return memoized_closure(visit)

@@ -80,7 +80,14 @@ def _discarded_rows(base: RepoState, edit: Edit, key: str, new: Provision) -> It
     yield Fault("data-loss", message, fix, field="mode")
 
 
-def _losses(edit: Edit, old: Provision, new: Provision) -> Iterator[Fault]:
+def narrowings(base: RepoState, candidate: RepoState, edit: Edit) -> Iterator[Fault]:
+    """Yield those of `data_loss`'s errors that are about a narrower type."""
+    old, new = facts_in(base, edit.old_id).owned_tables(), facts_in(candidate, edit.id).owned_tables()
+    for key, former in predecessors(list(new), list(old)).items():
+        yield from _losses(edit, old[former], new[key], with_drops=False)
+
+
+def _losses(edit: Edit, old: Provision, new: Provision, *, with_drops: bool = True) -> Iterator[Fault]:
     directives = table_directives(edit, old)
     renamed = {was: to for to, was in directives.column_renames.items()}
     kept = {} if new.storage == "view" else new.types()
@@ -88,9 +95,9 @@ def _losses(edit: Edit, old: Provision, new: Provision) -> Iterator[Fault]:
         now = renamed.get(name, name)
         if name in directives.allow_data_loss or (now not in kept and (new.open or new.columns is None)):
             continue  # where the new shape is not known, the database has the last word
-        if now not in kept:
+        if now not in kept and with_drops:
             what = f"drop column {name}"
-        elif was and (to := kept[now]) and not widens(was, to, new.dialect):
+        elif was and (to := kept.get(now)) and not widens(was, to, new.dialect):
             what = f"narrow column {name} from {was} to {to}"
         else:
             continue

@@ -1,7 +1,7 @@
 """How much an edit matters, and which columns downstream it reaches."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -56,44 +56,72 @@ def _keeps_its_values(was: Provision, now: Provision) -> bool:
     return was.rows == now.rows and untyped(was) <= untyped(now)
 
 
-class _ChangedParts(NamedTuple):
+class ChangedParts(NamedTuple):
     """The columns of one table that may come out differently, and whether its rows may."""
 
     columns: frozenset[str] = frozenset()
     rows: bool = False
 
 
+ChangedTable = tuple[str, Provision, ChangedParts]
+"""A key that an object provides, with the parts of it that change."""
+
+
+class Spread(NamedTuple):
+    """How far some changes reach, column by column."""
+
+    affected: dict[str, set[str]]  # by object, the columns that may come out differently
+    links: set[tuple[str, str]]  # from each object to the direct readers that it reaches
+
+
 def downstream_impact(
     base: RepoState, candidate: RepoState, edit: Edit, edited: Collection[str]
 ) -> tuple[tuple[Affected, ...], set[tuple[str, str]]]:
     """Return what is downstream of an edit by column, and the links that lead there. New objects do not count."""
-    affected: dict[str, set[str]] = defaultdict(set)
-    links: set[tuple[str, str]] = set()
-    known: dict[tuple[str, str], _ChangedParts] = {}
+    old, new = facts_in(base, edit.old_id), facts_in(candidate, edit.id)
+    differences = _differences(old, new) if old.meaning != new.meaning or old.provides != new.provides else ()
+    changed = [
+        each for each in differences if each[1].dialect or value_of(base, each[0]) != value_of(candidate, each[0])
+    ]
+
+    def readers_changes(user: str, key: str, need: Dependency, parts: ChangedParts) -> Iterator[ChangedTable]:
+        if user != edit.id and (user not in edited or base.facts(user)):
+            if user in candidate.touched and user not in edited and (need.star or not need.flows):
+                yield from _differences(facts_in(base, user), facts_in(candidate, user))
+            yield from passed_on(base, candidate, user, key, need, parts, user in edited)
+
+    affected, links = spread(candidate, {edit.id: [*changed, *swapped_parts(edit, new)]}, readers_changes)
+    return tuple(Affected(id, tuple(sorted(columns))) for id, columns in sorted(affected.items())), links
+
+
+def swapped_parts(edit: Edit, new: Facts) -> list[ChangedTable]:
+    swapped = swapped_columns(edit)
+    parts = ChangedParts(frozenset(name.lower() for name in (*swapped, *swapped.values())))
+    return [(key, provision, parts) for key, provision in new.owned_tables().items()] if swapped else []
+
+
+def spread(
+    candidate: RepoState,
+    changes: Mapping[str, Iterable[ChangedTable]],
+    readers_changes: Callable[[str, str, Dependency, ChangedParts], Iterable[ChangedTable]],
+) -> Spread:
+    """Follow changes downstream. `readers_changes` says what one reader makes of the changed parts of one key."""
+    found = Spread(defaultdict(set), set())
+    known: dict[tuple[str, str], ChangedParts] = {}
     todo: deque[tuple[str, str, bool]] = deque()
 
-    def soil(id: str, key: str, provision: Provision, dirt: _ChangedParts) -> None:
-        was = known.get((id, key), _ChangedParts())
-        now = _ChangedParts(was.columns | dirt.columns, was.rows or dirt.rows)
+    def note(id: str, key: str, provision: Provision, parts: ChangedParts) -> None:
+        was = known.get((id, key), ChangedParts())
+        now = ChangedParts(was.columns | parts.columns, was.rows or parts.rows)
         if now != was:
             known[id, key] = now
             todo.append((id, key, provision.owns))
-            if provision.dialect and id != edit.id:
-                affected[id].update(provision.types() if now.rows else now.columns)
+            if provision.dialect and id in found.affected:
+                found.affected[id].update(provision.types() if now.rows else now.columns)
 
-    old, new = facts_in(base, edit.old_id), facts_in(candidate, edit.id)
-    if old.meaning != new.meaning or old.provides != new.provides:
-        for key, provision, dirt in _differences(old, new):
-            if provision.dialect or value_of(base, key) != value_of(candidate, key):
-                soil(edit.id, key, provision, dirt)
-    if swapped := swapped_columns(edit):
-        for key, provision in new.owned_tables().items():
-            soil(
-                edit.id,
-                key,
-                provision,
-                _ChangedParts(frozenset(name.lower() for name in (*swapped, *swapped.values()))),
-            )
+    for id, tables in changes.items():
+        for each in tables:
+            note(id, *each)
     preloaded = 0  # how many at the front of the queue
     while todo:
         if not preloaded:
@@ -102,19 +130,15 @@ def downstream_impact(
         preloaded -= 1
         id, key, owns = todo.popleft()
         for user, need in candidate.users(key).items():
-            is_new = user in edited and not base.facts(user)
-            if user in (id, edit.id) or is_new or (need.owner_only and not owns):
-                continue
-            reached = list(_passed_on(base, candidate, user, key, need, known[id, key], user in edited))
-            if reached:
-                affected[user].update(())
-                links.add((id, user))
-            for each in reached:
-                soil(user, *each)
-    return tuple(Affected(id, tuple(sorted(columns))) for id, columns in sorted(affected.items())), links
+            if user != id and (owns or not need.owner_only):
+                for each in readers_changes(user, key, need, known[id, key]):
+                    found.affected[user].update(())
+                    found.links.add((id, user))
+                    note(user, *each)
+    return found
 
 
-def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _ChangedParts]]:
+def _differences(old: Facts, new: Facts) -> Iterator[ChangedTable]:
     for key, provision in (old.provides | new.provides).items():
         was, now = old.provides.get(key, _NOTHING), new.provides.get(key, _NOTHING)
         if provision.dialect or provision.value is not None:
@@ -128,24 +152,23 @@ def _differences(old: Facts, new: Facts) -> Iterator[tuple[str, Provision, _Chan
                 or old.loading != new.loading
             )
             if rows or differing:
-                yield key, provision, _ChangedParts(frozenset(column.name for column in differing), rows)
+                yield key, provision, ChangedParts(frozenset(column.name for column in differing), rows)
 
 
-def _passed_on(
-    base: RepoState, candidate: RepoState, user: str, key: str, need: Dependency, dirt: _ChangedParts, is_edited: bool
-) -> Iterator[tuple[str, Provision, _ChangedParts]]:
+def passed_on(
+    base: RepoState, candidate: RepoState, user: str, key: str, need: Dependency, parts: ChangedParts, is_edited: bool
+) -> Iterator[ChangedTable]:
+    """Yield what changes for a reader when these parts of a key that it uses change."""
     now = facts_in(candidate, user)
     versions = [now]
     if user in candidate.touched and (now.unresolved or not is_edited):
         versions.append(facts_in(base, user))  # only the old facts know where a column that is gone went
-        if not is_edited and (need.star or not need.flows):
-            yield from _differences(versions[1], now)
     if not need.flows:
         return
     needs = [facts.needs[key] for facts in versions if key in facts.needs]
-    rows = dirt.rows or now.opaque or any(not dirt.columns.isdisjoint(each.row_columns) for each in needs)
-    if _ends_the_trail(now) and (rows or need.star or any(not dirt.columns.isdisjoint(e.columns) for e in needs)):
-        yield object_key(user), _NOTHING, _ChangedParts()
+    rows = parts.rows or now.opaque or any(not parts.columns.isdisjoint(each.row_columns) for each in needs)
+    if _ends_the_trail(now) and (rows or need.star or any(not parts.columns.isdisjoint(e.columns) for e in needs)):
+        yield object_key(user), _NOTHING, ChangedParts()
     fed = {} if now.opaque else _tables_fed_by(key, versions)
     for made, provision in now.provides.items():
         if provision.dialect and (made != key or not need.owner_only):
@@ -153,14 +176,14 @@ def _passed_on(
                 column.name
                 for facts in versions
                 for column in facts.provides.get(made, _NOTHING).columns or ()
-                if any(source == key and name in dirt.columns for source, name in column.sources)
+                if any(source == key and name in parts.columns for source, name in column.sources)
             )
             is_open = need.star and provision.open
             whole = rows or is_open
             if fed:
-                whole = made in fed and (dirt.rows or is_open or not dirt.columns.isdisjoint(fed[made]))
+                whole = made in fed and (parts.rows or is_open or not parts.columns.isdisjoint(fed[made]))
             if whole or columns:
-                yield made, provision, _ChangedParts(columns, whole)
+                yield made, provision, ChangedParts(columns, whole)
 
 
 def _tables_fed_by(key: str, versions: list[Facts]) -> dict[str, set[str]]:

@@ -12,6 +12,7 @@ from reconciler.model.masks import Retained
 from reconciler.model.objects import Object
 from reconciler.model.plans import Approval, Change, Edit, FieldChange, ObjectReason, Plan
 from reconciler.model.repo_state import facts_in, providers_for, upstream
+from reconciler.planning.builds import BuildPlan, IsRollback
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest, swapped_columns
 from reconciler.planning.guards import likely_renames, too_many_deletes
@@ -78,6 +79,7 @@ def describe(
     *,
     with_reach: bool = True,
     retained: Mapping[str, Retained] | None = None,
+    is_rollback: IsRollback = lambda _: False,
 ) -> Plan:
     """Turn a Decision into a Plan. `more` are findings from outside the RepoStates.
 
@@ -115,11 +117,12 @@ def describe(
     quotas = meter.dry_run([quota_change(base, candidate, *ids) for ids in moved])
     carried = carry_marks(base, candidate, edits, retained or {})
     clearings = new_clearings(carried.base, carried.candidate)
-    marking = {project for each in clearings for project in each.projects}
+    builds = BuildPlan(decision, is_rollback)
+    consulted = {*(project for each in clearings for project in each.projects), *builds.restated_projects()}
     findings = [
         *(each.finding(candidate) for each in clearings),
         *old_row_findings(carried, candidate, decision.edits),
-        *decision.findings,
+        *builds.findings,
         *more,
         *too_many_deletes(edits, candidate, candidate, base),
         *likely_renames(base, candidate, edits),
@@ -140,8 +143,9 @@ def describe(
         decision.choice.left_out,
         sorted_findings(findings),
         quotas[None],
-        (*policy.approvals(edits, marking), *sorted(approvals, key=lambda approval: approval.scope)),
+        (*policy.approvals(edits, consulted), *sorted(approvals, key=lambda approval: approval.scope)),
         tuple(sorted(links)),
+        builds=builds.expected(at),
     )
 
 

@@ -1,6 +1,6 @@
 """Who may approve, publish and use what, by one RepoState's governing objects, and when a release is approved."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reconciler.model.facts import Dependency
@@ -48,9 +48,9 @@ class Policy:
                 todo += groups.get(name.removeprefix("group:"), ())
         return frozenset(people)
 
-    def approvals(self, edits: Iterable[Edit], marking: Iterable[str] = ()) -> tuple[Approval, ...]:
-        """Return the approvals that some edits need. `marking` are the projects whose masks they clear."""
-        scopes = sorted({*marking, *(s for edit in edits for s in scopes_of(edit))}, key=lambda scope: scope or "")
+    def approvals(self, edits: Iterable[Edit], consulted: Iterable[str] = ()) -> tuple[Approval, ...]:
+        """Return the approvals that some edits need. `consulted` are projects whose masks or rows they change."""
+        scopes = sorted({*consulted, *(s for edit in edits for s in scopes_of(edit))}, key=lambda scope: scope or "")
         needed = ((scope, self.approvers(scope)) for scope in scopes)
         return tuple(Approval(scope or REPO, tuple(sorted(who))) for scope, who in needed if who is not None)
 
@@ -115,15 +115,15 @@ def judge_approval(
     edits: Sequence[Edit],
     tainted: Collection[str],
     evidence: Evidence | None,
-    marking: Collection[str] = (),
+    consulted: Mapping[str, str],
 ) -> Judgement:
     """Decide whether the reviews approve some edits, which start from the approved versions.
 
-    `tainted` ids had an unapproved version on prod just before. `marking` are the projects whose masks the edits clear.
-    They must approve, but have no say in who publishes.
+    `tainted` ids had an unapproved version on prod just before. `consulted` are the projects whose masks or history the
+    edits change, each with the reason. They must approve, but have no say in who publishes.
     """
-    clears = any(policy.approvers(project) is not None for project in marking)
-    guarded = [edit for edit in edits if clears or needs_pull_request(policy, edit)]
+    must_consult = any(policy.approvers(project) is not None for project in consulted)
+    guarded = [edit for edit in edits if must_consult or needs_pull_request(policy, edit)]
     if evidence is None:
         return Judgement(refusal="it reached prod without a pull request" if guarded else "")
     scopes = sorted({scope for edit in edits for scope in scopes_of(edit)}, key=lambda scope: scope or "")
@@ -131,9 +131,9 @@ def judge_approval(
     valid = {reviewer for reviewer, objection in objections.items() if not objection}
 
     def refusals() -> Iterator[str]:
-        for scope in (*scopes, *sorted(set(marking).difference(scopes))):
+        for scope in (*scopes, *sorted(set(consulted).difference(scopes))):
             approvers, name = policy.approvers(scope), f"project {scope}" if scope else "the repo's settings"
-            name += "" if scope in scopes else ", whose mask it clears,"
+            name += "" if scope in scopes else f", {consulted[scope or '']},"
             for verdict in evidence.verdicts:
                 if not verdict.approves and verdict.reviewer in (approvers or ()):
                     yield f"{verdict.reviewer} rejected it"

@@ -1,8 +1,12 @@
 """`apply` and `republish`: verify the approvals on prod, publish what is approved, and run what is due."""
 
 import re
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from reconciler.approval.backlog import release_of, waiting_edits
 from reconciler.approval.verifier import ApprovalVerifier
@@ -13,12 +17,25 @@ from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.lease import Lease, hold_lease
 from reconciler.ledger.ledger import Ledger, LedgerMoved
 from reconciler.ledger.records import FIRST_FORMAT, Header, Waiting
+from reconciler.model.builds import BuildResult
 from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.results import Result, Run
 from reconciler.planning.selectors import select
+from reconciler.publishing.claims import Claims
 from reconciler.publishing.drift import DriftReport, find_drift
-from reconciler.publishing.ledger_writer import LedgerWriter, marks_after_rebuilds, record_marks, settle_runs
+from reconciler.publishing.ledger_writer import (
+    LedgerWriter,
+    marks_after_rebuilds,
+    record_marks,
+    settle_first_loads,
+    settle_runs,
+)
+from reconciler.publishing.progress import ApplyProgress, clear_build_areas
 from reconciler.publishing.publisher import Publisher
+from reconciler.running.builds.first_loads import first_loads
+from reconciler.running.builds.session import BuildSession
+from reconciler.running.runner import run_published
+from reconciler.running.task_set import LiveTasks
 
 
 class Baseline(NamedTuple):
@@ -36,6 +53,7 @@ class ApplyOptions(NamedTuple):
     in_ci: bool = False
     baseline: Baseline | None = None
     retry: tuple[Sequence[str], str | None] | None = None  # selectors and a release's name, for `republish`
+    repeats_failed_builds: bool = True  # else one is tried again only once its version or its inputs change
 
 
 class ApplyOutcome(NamedTuple):
@@ -43,7 +61,8 @@ class ApplyOutcome(NamedTuple):
     findings: Sequence[Finding] = ()  # of prod's unreadable files
     runs: Sequence[Run] = ()
     repairs: DriftReport | None = None
-    needs_run: Collection[str] = ()  # the published objects whose next run may give other rows
+    builds: Sequence[BuildResult] = ()
+    build_runs: Sequence[Run] = ()  # a build that fails the release shows in the results
 
     @property
     def is_fine(self) -> bool:
@@ -61,9 +80,10 @@ def apply(workspace: Workspace, options: ApplyOptions) -> ApplyOutcome:
         _baseline_commit(workspace, options.baseline)
     verifier = ApprovalVerifier(workspace, _ledger_for(workspace, options.baseline))
     if options.dry_run:
-        return _publish(workspace, options, verifier, None)[0]
+        with _progress(workspace, options) as progress:
+            return _publish(workspace, options, verifier, None, progress).outcome
     if _has_work(workspace, options, verifier):
-        outcome = _run(workspace, options, *_publish_under_lease(workspace, options))
+        outcome = _publish_and_run(workspace, options)
     else:
         outcome = _outcome(options, verifier, [])
     _record_rebuilds(workspace)
@@ -72,30 +92,89 @@ def apply(workspace: Workspace, options: ApplyOptions) -> ApplyOutcome:
 
 def _has_work(workspace: Workspace, options: ApplyOptions, verifier: ApprovalVerifier) -> bool:
     ledger = verifier.ledger
-    is_unfinished = ledger.header.intent or ledger.header.unrun or ledger.waiting.keys() or ledger.stale.keys()
+    is_unfinished = ledger.header.is_unfinished(time.time()) or ledger.waiting.keys() or ledger.stale.keys()
     is_asked = options.baseline or options.repair or options.retry
     return bool(is_unfinished or is_asked or _prod_tip(workspace, verifier) != ledger.header.examined)
 
 
-def _publish_under_lease(workspace: Workspace, options: ApplyOptions) -> tuple[ApplyOutcome, Ledger, Graph]:
-    def from_newest_ledger() -> tuple[ApplyOutcome, Ledger, Graph]:
-        return _publish(
-            workspace, options, ApprovalVerifier(workspace, _ledger_for(workspace, options.baseline)), lease
+class _Round(NamedTuple):
+    """What one turn with the lease has left."""
+
+    outcome: ApplyOutcome
+    publisher: Publisher
+    ledger: Ledger
+
+
+@contextmanager
+def _progress(workspace: Workspace, options: ApplyOptions) -> Iterator[ApplyProgress]:
+    with BuildSession(workspace) as session, Claims(workspace) as claims:
+        yield ApplyProgress(
+            session, claims, wants_runs=options.run, repeats_failed_builds=options.repeats_failed_builds
         )
 
+
+def _publish_and_run(workspace: Workspace, options: ApplyOptions) -> ApplyOutcome:
+    """Publish, and run what is owed. That takes several rounds where builds read the tables of new Pipelines."""
+    runs, repairs = list[Run](), None
+    with _progress(workspace, options) as progress:
+        while True:
+            outcome, publisher, ledger = _publish_under_lease(workspace, options, progress)
+            progress.session.pool.close_idle()
+            options, repairs = options._replace(baseline=None, repair=False), repairs or outcome.repairs
+            runs += _make_first_loads(workspace, ledger, publisher.live, progress)
+            if publisher.being_built and not progress.results:
+                progress.claims.wait_for_others(ledger)
+            elif not publisher.awaits_first_loads:
+                break
+    results = [*outcome.results, *publisher.results_being_built()]
+    outcome = outcome._replace(
+        results=results, repairs=repairs, builds=list(progress.builds.values()), build_runs=progress.session.runs
+    )
+    return outcome._replace(runs=[*runs, *_run(workspace, options, outcome, ledger, publisher.live)])
+
+
+def _publish_under_lease(workspace: Workspace, options: ApplyOptions, progress: ApplyProgress) -> _Round:
     with hold_lease(workspace.git.directory, workspace.tell) as lease:
-        try:
-            return from_newest_ledger()
-        except LedgerMoved:  # the last push of a holder that died may arrive after this one has read the ledger
-            return from_newest_ledger()
+        while True:
+            verifier = ApprovalVerifier(workspace, _ledger_for(workspace, options.baseline))
+            began_at, results = verifier.ledger.commit, dict(progress.results)
+            try:
+                return _publish(workspace, options, verifier, lease, progress)
+            except LedgerMoved:
+                # Another apply went on during a long build, or the last push of a holder that died has arrived late.
+                lease.confirm()
+                progress.session.memory.checksums.clear()
+                progress.session.memory.restatements.clear()
+                if verifier.ledger.commit == began_at:
+                    progress.results = results
+                else:
+                    options = options._replace(baseline=None)
+
+
+def _make_first_loads(workspace: Workspace, ledger: Ledger, live: Graph, progress: ApplyProgress) -> list[Run]:
+    """Make the first loads that are owed. No lease is held."""
+    if not (owed := set(ledger.header.first_loads) - progress.tried_loads):
+        return []
+    progress.tried_loads |= owed
+    results, runs = first_loads(LiveTasks(workspace, ledger, live), owed)
+    progress.builds |= {result.id: result for result in results}
+    if results:
+        with hold_lease(workspace.git.directory, workspace.tell):
+            settle_first_loads(open_ledger(workspace, fetch=True), [result.id for result in results])
+    return runs
 
 
 def _publish(
-    workspace: Workspace, options: ApplyOptions, verifier: ApprovalVerifier, lease: Lease | None
-) -> tuple[ApplyOutcome, Ledger, Graph]:
+    workspace: Workspace,
+    options: ApplyOptions,
+    verifier: ApprovalVerifier,
+    lease: Lease | None,
+    progress: ApplyProgress,
+) -> _Round:
     """Go through the phases that change the ledger. With no lease, they are a dry run."""
     ledger, writer, repairs = verifier.ledger, LedgerWriter(workspace, verifier, lease), None
-    publisher = Publisher(workspace, writer, in_ci=options.in_ci and not writer.is_dry_run)
+    header = ledger.header
+    publisher = Publisher(workspace, writer, progress, in_ci=options.in_ci and not writer.is_dry_run)
     # 1. Finish an interrupted apply. A newer approval would hide which version the databases may have already.
     if ledger.header.intent:
         publisher.publish(ledger.header.intent, was_checked=True)
@@ -106,14 +185,17 @@ def _publish(
     # 3. Repair drift, which may be why a waiting version failed.
     if options.repair and not writer.is_dry_run:
         repairs = find_drift(workspace, ledger, publisher.live, publisher.live.ids(), writer.guard)
-    # 4. Publish what is approved, in dependency order.
+    # 4. Build and test what is approved, and switch to it.
     publisher.publish(_to_retry(ledger, *options.retry) if options.retry else None)
-    # 5. Record the results.
-    if verifier.has_changes or ledger.new_results or ledger.header.intent or publisher.results:
+    # 5. Clear up, and record the results.
+    if not writer.is_dry_run:
+        clear_build_areas(ledger, publisher.live, progress)
+    is_changed = replace(ledger.header, examined=header.examined, paths=header.paths) != header
+    if verifier.has_changes or ledger.new_results or ledger.header.intent or is_changed or writer.has_saved:
         names = sorted({result.release.name for result in publisher.results.values()})
         writer.save(f"Apply {', '.join(names[:5]) or ledger.header.examined[:10]}", publisher.unsettled, publisher.live)
     outcome = _outcome(options, verifier, list(publisher.results.values()))
-    return outcome._replace(repairs=repairs, needs_run=publisher.needs_run), ledger, publisher.live
+    return _Round(outcome._replace(repairs=repairs, builds=list(progress.builds.values())), publisher, ledger)
 
 
 def _verify_approvals(
@@ -133,25 +215,20 @@ def _verify_approvals(
     _refuse_to_overtake(ledger, in_doubt)
 
 
-def _run(
-    workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph
-) -> ApplyOutcome:
-    """Run the owed run-once tasks and, with `--run`, those that were published or repaired. No lease is held."""
-    published = [
-        result.id for result in outcome.results if result.id in outcome.needs_run and result.change != "delete"
-    ]
-    published += [each.id for each in outcome.repairs.drifted if each.repaired] if outcome.repairs else []
+def _run(workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph) -> list[Run]:
+    """Run the owed run-once tasks, and those that a `--run` has asked for. No lease is held."""
+    requested = ledger.header.requested_runs
+    ids = [id for id in requested if not ledger.waiting.get(id)]
+    if options.run and outcome.repairs:
+        ids += [each.id for each in outcome.repairs.drifted if each.repaired]
     # A run waits for its object's overdue refresh.
     owed = {id: token for id, token in ledger.header.unrun.items() if not ledger.stale.get(id)}
-    if not (options.run or owed):
-        return outcome
-    from reconciler.running.runner import run_published  # which a plan need not load
-
-    runs = run_published(workspace, ledger, live, published if options.run else (), owed)
-    if done := [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]:
+    runs = run_published(workspace, ledger, live, ids, owed) if ids or owed else []
+    done = [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]
+    if done or requested:
         with hold_lease(workspace.git.directory, workspace.tell):
-            settle_runs(open_ledger(workspace, fetch=True), owed, done)
-    return outcome._replace(runs=runs)
+            settle_runs(open_ledger(workspace, fetch=True), owed, done, requested)
+    return runs
 
 
 def _record_rebuilds(workspace: Workspace) -> None:

@@ -1,7 +1,7 @@
 """The checks before publishing that need no database: rules, the plan's errors, delete limits and quota."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from reconciler.approval.backlog import Failure
@@ -11,7 +11,7 @@ from reconciler.model.repo_state import RepoState
 from reconciler.model.results import Release, StageName
 from reconciler.planning.decision import Decision
 from reconciler.planning.guards import too_many_deletes
-from reconciler.planning.rules import QuotaChange, QuotaMeter, breaches, quota_change
+from reconciler.planning.rules import QuotaMeter, breaches, quota_change
 
 Notes = dict[str, dict[StageName, str]]
 
@@ -31,10 +31,10 @@ def rule_failures(
     return failures
 
 
-def plan_failures(decision: Decision) -> dict[str, Failure]:
+def plan_failures(decision: Decision, findings: Iterable[Finding]) -> dict[str, Failure]:
     failures: dict[str, Failure] = {}
     active = decision.edits.keys() | decision.refreshed.keys()
-    for finding in decision.findings:
+    for finding in findings:
         if finding.severity == "error":
             # An error that no one edit can be blamed for stops them all.
             for id in active.intersection(finding.caused_by) or active:
@@ -61,33 +61,6 @@ def release_failures(
         for move in moves:
             meter.add(move)
     return {}
-
-
-class QuotaGate:
-    """Checks each step as it is published, since the deletes that were to make room for it may have failed."""
-
-    def __init__(self, decision: Decision, policy_state: RepoState) -> None:
-        self._meter = QuotaMeter(decision.base.usage(), policy_state)
-        old_ids = {id: edit.old_id for id, edit in decision.edits.items()}
-        self._moves: dict[str, QuotaChange] = {
-            id: quota_change(decision.base, decision.candidate, old_ids.get(id, id), id)
-            for step in decision.order.steps
-            for id in step
-        }
-        self._planned = self._meter.dry_run(list(self._moves.values()))
-
-    def failure(self, step: tuple[str, ...]) -> Failure | None:
-        for scope, quota in self._meter.dry_run([self._moves[id] for id in step]).items():
-            planned = self._planned[scope]
-            allowed = planned.peak if planned.after <= planned.before else 0
-            if quota.after > allowed:
-                for finding in self._meter.overruns({scope: quota}, step):
-                    return _failure(finding, "quota")
-        return None
-
-    def published(self, step: tuple[str, ...]) -> None:
-        for id in step:
-            self._meter.add(self._moves[id])
 
 
 def _failure(finding: Finding, stage: StageName) -> Failure:

@@ -1,7 +1,7 @@
 """Saves the ledger during an apply, with the runs that are still owed and the marks that old rows keep."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -15,8 +15,9 @@ from reconciler.index.index import index_for_ledger, live_state
 from reconciler.index.sources import SourceMaps
 from reconciler.index.timeline import Timeline
 from reconciler.index.workspace import Workspace
+from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.lease import Lease
-from reconciler.ledger.ledger import Ledger
+from reconciler.ledger.ledger import Ledger, LedgerMoved
 from reconciler.masking.stored_marks import checked_against_rows
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.mask_propagation import distinct_marks
@@ -37,6 +38,7 @@ class LedgerWriter:
         self._workspace, self._verifier = workspace, verifier
         self.ledger, self.is_dry_run = verifier.ledger, lease is None
         self.guard: Callable[[], None] = lease.confirm if lease else lambda: None
+        self._lease, self.has_saved = lease, False
 
     def save(self, message: str, intent: Collection[str], live: Graph | None = None) -> None:
         """`intent` has the ids that may be published and not yet recorded. With `live`, the index is saved too."""
@@ -44,10 +46,24 @@ class LedgerWriter:
         if self.is_dry_run:
             return
         index_files = self._index(live) if live else {}
-        ledger.header = replace(ledger.header, intent=tuple(sorted(intent)))
+        header = ledger.header
+        ledger.header = replace(
+            header, intent=tuple(sorted(intent)), settled=header.settled if intent else header.switch
+        )
         self.guard()
         ledger.save(message, {**index.files_of(MERGED_FOLDER, merged.maps), **index_files})
         merged.maps = SourceMaps.stored_in(self._workspace.git, ledger.folder(MERGED_FOLDER))
+        self.has_saved = True
+
+    @contextmanager
+    def without_lease(self) -> Iterator[None]:
+        """Let other applies go on during the block. If one has written to the ledger, raise LedgerMoved after it."""
+        assert self._lease is not None
+        self._lease.release()
+        yield
+        self._lease.acquire(self._workspace.tell)
+        if self._workspace.refs.current(ledger_branch.REF) != self.ledger.commit:
+            raise LedgerMoved("another apply wrote to the ledger meanwhile", "run `reconcile apply` again")
 
     def _index(self, live: Graph) -> FileEdits:
         workspace, ledger, merged = self._workspace, self.ledger, self._verifier.merged
@@ -74,33 +90,45 @@ def owe_run(ledger: Ledger, decision: Decision, edit: Edit) -> None:
     ledger.header = replace(ledger.header, unrun=unrun)
 
 
-def settle_runs(ledger: Ledger, owed: Mapping[str, str], done: Collection[str]) -> None:
-    """Clear the owed runs that are done. An object that was published again while it ran is still owed one."""
+def settle_runs(ledger: Ledger, owed: Mapping[str, str], done: Collection[str], requested: Collection[str]) -> None:
+    """Clear the owed runs that are done, and the requested ones. One published again while it ran is still owed a run."""
     unrun = {id: token for id, token in ledger.header.unrun.items() if id not in done or owed.get(id) != token}
-    ledger.header = replace(ledger.header, unrun=unrun)
-    ledger.save(f"Record the run of {', '.join(sorted(done)[:5])}", {})
+    left = tuple(id for id in ledger.header.requested_runs if id not in requested)
+    ledger.header = replace(ledger.header, unrun=unrun, requested_runs=left)
+    ledger.save(f"Record the run of {', '.join(sorted({*done, *requested})[:5])}", {})
+
+
+def settle_first_loads(ledger: Ledger, done: Collection[str]) -> None:
+    ledger.header = replace(ledger.header, first_loads=tuple(id for id in ledger.header.first_loads if id not in done))
+    ledger.save(f"Record the first load of {', '.join(sorted(done)[:5])}", {})
 
 
 class MarkRecorder:
     """Records the marks that one pass of publishing leaves on old rows."""
 
-    def __init__(self, ledger: Ledger, live: RepoState) -> None:
+    def __init__(self, ledger: Ledger, live: RepoState, candidate: RepoState, edits: Collection[Edit]) -> None:
         self._ledger, self._live = ledger, live
         self._before = ledger.retained_marks()
-
-    def before_publishing(self, candidate: RepoState, edits: Collection[Edit]) -> None:
-        """Add the marks that the edits would leave, and remove none, so that a kill during the pass loses no mark."""
-        for key, entry in carry_marks(self._live, candidate, edits, self._before).retained.items():
+        self.expected = dict(self._before)  # the marks that there are, and those that the edits would leave
+        for key, entry in carry_marks(live, candidate, edits, self._before).retained.items():
             was = self._before.get(key, Retained())
             names = sorted({*was.columns, *entry.columns})
             columns = {
                 name: distinct_marks([*was.columns.get(name, ()), *entry.columns.get(name, ())]) for name in names
             }
-            self._ledger.marks.put(key, Retained(columns, entry.token or uuid4().hex, was.cleared | entry.cleared))
+            self.expected[key] = Retained(columns, entry.token or uuid4().hex, was.cleared | entry.cleared)
 
-    def after_publishing(self, reached: RepoState, published: Collection[Edit]) -> None:
-        """Replace the marks recorded beforehand with those that the published edits really left."""
-        record_marks(self._ledger, carry_marks(self._live, reached, published, self._before).retained)
+    def before_publishing(self) -> None:
+        """Add the marks that the edits would leave, and remove none, so that a kill during the pass loses no mark."""
+        record_marks(self._ledger, self.expected)
+
+    def after_publishing(self, reached: RepoState, published: Collection[Edit], built: Container[str]) -> None:
+        """Replace those marks with the ones that the published edits really left. `built` tables have stored their token."""
+        left = carry_marks(self._live, reached, published, self._before).retained
+        tokens = {key: entry.token for key, entry in self.expected.items() if key in built}
+        record_marks(
+            self._ledger, {key: replace(entry, token=entry.token or tokens.get(key, "")) for key, entry in left.items()}
+        )
 
 
 def record_marks(ledger: Ledger, retained: Mapping[str, Retained]) -> None:

@@ -1,56 +1,52 @@
 """Makes the approved versions live. A failure holds back what requires it, and nothing else."""
 
-import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from uuid import uuid4
 
 from msgspec.structs import replace
 
 from reconciler.approval import backlog
-from reconciler.environments import PROD
 from reconciler.index.analysis import Graph
 from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
-from reconciler.ledger.ledger import Ledger
-from reconciler.masking.redaction import redactor_for, written_secrets
-from reconciler.masking.stored_marks import refuse_same_database
-from reconciler.model.connections import redacted, spellings_of
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.facts import TABLE, connection_key
+from reconciler.model.facts import TABLE
 from reconciler.model.graphs import reachable
-from reconciler.model.masks import marks_of
-from reconciler.model.objects import Object, short_hash
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import RepoState, facts_in
-from reconciler.model.results import Release, Result
+from reconciler.model.repo_state import downstream, downstream_graph, facts_in, providers_for
+from reconciler.model.results import Result
 from reconciler.model.tables import Relation
-from reconciler.operations.interpreter import Interpreter
-from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
+from reconciler.planning.builds import BuildPlan
 from reconciler.planning.decision import Decision, ReleaseRequest, decide, with_edits_applied
-from reconciler.publishing.checks import Notes, QuotaGate, plan_failures, release_failures, rule_failures
-from reconciler.publishing.ledger_writer import LedgerWriter, MarkRecorder, changes_rows, owe_run
-from reconciler.sessions.pool import HeldSessions
+from reconciler.publishing.checks import Notes, plan_failures, release_failures, rule_failures
+from reconciler.publishing.ledger_writer import LedgerWriter, owe_run
+from reconciler.publishing.progress import ApplyProgress
+from reconciler.publishing.release_pass import ReleasePass, edit_of
+from reconciler.publishing.steps import ReleaseStep
+from reconciler.running.task_set import LiveTasks
 
-_BATCH_SECONDS = 10
-_DOUBT = " It may have taken effect: the next apply finds out."
+_BEING_BUILT = "another apply is building it"
 
 
 class Publisher:
     """Publishes what the ledger has as approved, and records each result there."""
 
-    def __init__(self, workspace: Workspace, writer: LedgerWriter, *, in_ci: bool = False) -> None:
-        self._workspace, self._writer, self._in_ci = workspace, writer, in_ci
+    def __init__(
+        self, workspace: Workspace, writer: LedgerWriter, progress: ApplyProgress, *, in_ci: bool = False
+    ) -> None:
+        self._workspace, self._writer, self._progress, self._in_ci = workspace, writer, progress, in_ci
         self._ledger = ledger = writer.ledger
         self.live = live_state(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
         self._held_back: dict[str, str] = {}  # id -> why it takes no further part
         self._begun = set(ledger.header.intent)  # an interrupted apply may have committed these ids
         self._in_doubt: set[str] = set()  # ids whose database could not say whether it had committed
-        self.results: dict[str, Result] = {}
-        self.needs_run: set[str] = set()  # the published objects whose next run may give other rows
+        self._claimed = {} if writer.is_dry_run else progress.claims.of_others(ledger)
+        self.results = progress.results
+        self.awaits_first_loads = False  # it has stopped, since what is left reads tables that have yet to be loaded
 
     @property
     def unsettled(self) -> set[str]:
@@ -58,21 +54,29 @@ class Publisher:
         ids = self._in_doubt | self._begun if self._in_doubt else ()
         return {id for id in ids if self._ledger.waiting.get(id)}
 
+    @property
+    def being_built(self) -> list[str]:
+        """The ids that another apply is building, in the very versions that are waiting."""
+        ledger = self._ledger
+        tokens = {id: waiting.token if (waiting := ledger.waiting.get(id)) else "" for id in self._claimed}
+        return [id for id, token in self._claimed.items() if tokens[id] == token and (token or ledger.stale.get(id))]
+
     def publish(self, only: Collection[str] | None = None, *, was_checked: bool = False) -> None:
         """Publish `only` these ids, or all. `was_checked` skips the rules, which an interrupted apply has passed."""
-        self._held_back.clear()
+        self._held_back = dict.fromkeys(self.being_built, _BEING_BUILT)
         if only is not None:
             others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
-            self._held_back = dict.fromkeys(others, "it is not being retried")
-        while (checked := self._decide_and_check(was_checked)) and checked[0].order.steps:
-            decision, policy_state = checked
-            marks = MarkRecorder(self._ledger, self.live)
-            marks.before_publishing(decision.candidate, decision.edits.values())
+            self._held_back |= dict.fromkeys(others, "it is not being retried")
+        # 0.1.0 counted no switches, and published no rows. What it began is finished as it would have done.
+        builds = not (was_checked and self._ledger.header.switch == 0)
+        while (checked := self._decide_and_check(was_checked, builds)) and checked[0].order.steps:
+            decision, plan = self._before_first_loads(*checked) if builds else checked
+            if not decision.order.steps:
+                return
             if self._in_ci:
                 _refuse_throwaway_databases(self._workspace, decision)
-            self._record_intent(decision)
-            published = self._carry_out(decision, QuotaGate(decision, policy_state))
-            marks.after_publishing(self.live, published)
+            self._make_pass(decision, plan)
+            self._mark_readers_stale(plan.first_loads() if self.awaits_first_loads else (), checked[1])
         for old, new in backlog.ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
@@ -80,7 +84,7 @@ class Publisher:
                     Edit(None, successor), backlog.Failure("cancelled", "conditions", "missing-dependency", why)
                 )
 
-    def _decide_and_check(self, was_checked: bool) -> tuple[Decision, RepoState] | None:
+    def _decide_and_check(self, was_checked: bool, builds: bool) -> tuple[Decision, BuildPlan] | None:
         """Decide what to publish, hold back what fails a check, and decide again without it."""
         ledger, waiting = self._ledger, backlog.waiting_edits(self._ledger)
         if not (waiting.keys() | set(ledger.stale.keys())) - self._held_back.keys():
@@ -88,6 +92,7 @@ class Publisher:
         unapproved = backlog.unapproved_edits(ledger)
         # The rules that count are the live ones, with the waiting edits of the objects that belong to no project.
         policy_state = with_edits_applied(self.live, (edit for edit in waiting.values() if edit.latest.project is None))
+        release_of = partial(backlog.release_of, ledger)
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
             barred |= {id: why for id, why in self._held_back.items() if id in waiting}
@@ -100,112 +105,119 @@ class Publisher:
                 if left.id not in barred
             }
             if not was_checked:
-                failures |= rule_failures(decision, policy_state, self._release, datetime.now(UTC), self._notes)
-            failures = failures or plan_failures(decision)
-            if not (failures or was_checked):
-                failures = release_failures(decision, policy_state, self._release)
+                failures |= rule_failures(decision, policy_state, release_of, datetime.now(UTC), self._notes)
             if not failures:
-                return decision, policy_state
+                plan = self._plan_of(decision, stale) if builds else self._plan_of(decision).without_builds()
+                failures = plan_failures(decision, plan.findings)
+            if not (failures or was_checked):
+                failures = release_failures(decision, policy_state, release_of)
+            if not failures:
+                return decision, plan
             if failures.keys() <= self._held_back.keys():
                 return None
             for id in sorted(failures.keys() - self._held_back.keys()):
-                self._record(waiting.get(id) or self._edit(decision, id), failures[id])
+                self._record(waiting.get(id) or edit_of(decision, id), failures[id])
 
-    def _record_intent(self, decision: Decision) -> None:
-        """Save the ledger with the ids whose operations may commit from now on, for an apply that follows a kill."""
-        ids = {id for step in decision.order.steps for id in step}
-        self._writer.save("Record what is about to be published", ids | self.unsettled)
+    def _plan_of(self, decision: Decision, stale: Collection[str] = ()) -> BuildPlan:
+        return BuildPlan(decision, backlog.ApprovedVersions(self._ledger).is_rollback, stale)
+
+    def _submitters(self, id: str) -> set[str]:
+        release = backlog.release_of(self._ledger, id)
+        return {release.publisher, *release.authors}
 
     def _star_readers(self, id: str) -> list[str]:
         """Return the objects that read this one by `*`. They took its old columns while it was stale."""
         readers = (self.live.users(key).items() for key in facts_in(self.live, id).provides)
         return [user for each in readers for user, need in each if need.star and user not in self._held_back]
 
-    def _carry_out(self, decision: Decision, quota: QuotaGate) -> list[Edit]:
-        """Make one pass, and return the edits that it published. What requires a failed step waits for the next."""
-        following, deferred, marked = decision.order.successors, set[str](), set[str]()
-        done: list[Edit] = []
-        saved_at = time.monotonic()
+    def _before_first_loads(self, decision: Decision, plan: BuildPlan) -> tuple[Decision, BuildPlan]:
+        """If a build reads a table whose first load is still to come, cut the Decision down to what that load needs."""
+        state, owed = decision.candidate, set(self._ledger.header.first_loads) - self._progress.tried_loads
+        loaders = owed | {id for id in plan.first_loads() if id not in self._progress.tried_loads}
+        readers = downstream_graph(state, loaders).keys() - loaders if not self._writer.is_dry_run else set()
+        if not any(id in readers and build.action != "wait" for id, build in plan.builds.items()):
+            return decision, plan
+        self.awaits_first_loads = True
 
-        def connection(id: str) -> Object | None:
-            return decision.candidate.object(id) or decision.base.object(id)
+        def needed(id: str) -> Iterator[str]:
+            return (
+                each for key, need in facts_in(state, id).needs.items() for each in providers_for(state, id, key, need)
+            )
+
+        later = downstream_graph(state, (user for id in loaders for user in downstream(state, id)))
+        first = [id for id in loaders - owed if id not in later] if not owed else []
+        selected = (
+            reachable(first, lambda id: (each for each in needed(id) if each not in later)) & decision.edits.keys()
+        )
+        smaller = decide(self.live, ReleaseRequest(decision.edits, selected, "required", people=self._submitters))
+        if plan_failures(smaller, smaller.findings) or (first and not smaller.edits):
+            self.awaits_first_loads = False
+            return decision, plan
+        return smaller, self._plan_of(smaller)
+
+    def _mark_readers_stale(self, loaders: Collection[str], whole: BuildPlan) -> None:
+        """Have a later round build the live readers of new loaders, which no edit will reach by then."""
+        for loader in filter(self._ledger.live, loaders):
+            for id in whole.builds.keys() & set(downstream(self.live, loader)):
+                if not self._ledger.waiting.get(id):
+                    self._ledger.stale.put(id, backlog.release_of(self._ledger, loader))
+
+    def _make_pass(self, decision: Decision, plan: BuildPlan) -> None:
+        """Build and switch. A refresh that has failed is left out, with what follows it, until its cause is live."""
+        ledger, progress, following = self._ledger, self._progress, decision.order.successors
+        failed = decision.refreshed.keys() & self._held_back.keys()
+        left_out = reachable(failed, following.__getitem__)
+        steps = [step for step in decision.order.steps if left_out.isdisjoint(step)]
+        if not any(id in decision.edits or ledger.stale.get(id) for step in steps for id in step) and failed:
+            why = f"it is published after {min(failed)}, whose refresh failed"
+            for id in sorted(({*decision.edits, *decision.refreshed} & left_out) - failed):
+                self._record(
+                    edit_of(decision, id), backlog.Failure("cancelled", "conditions", "missing-dependency", why)
+                )
+            return
+        live = LiveTasks(self._workspace, ledger, self.live)
+        release = ReleasePass(self._writer, progress, live, decision, plan, self._begun | self._in_doubt)
+        outcome = release.run(steps, left_out)
+        self._in_doubt |= outcome.in_doubt
+        self._record_published(decision, plan, outcome.published)
+        for id, failure in outcome.failures.items():
+            self._record(edit_of(decision, id), failure)
+        settled = {*outcome.failures, *(id for step in outcome.published for id in step.ids)} - outcome.in_doubt
+        self._begun -= settled
+        self._in_doubt -= settled
+        done = [edit for step in outcome.published for edit in step.edits if edit.id in decision.edits]
+        reached = decision.candidate if len(done) == len(decision.edits) else with_edits_applied(self.live, done)
+        assert isinstance(reached, Graph)
+        self.live = reached
+        if not self._writer.is_dry_run:
+            built = release.build_results()
+            progress.builds |= built
+            progress.session.switched([id for id, each in built.items() if each.action in ("build", "restate")])
+            release.marks.after_publishing(
+                reached, done, {key for id in built for key in facts_in(reached, id).provides}
+            )
+        if progress.wants_runs:
+            requested = {*ledger.header.requested_runs, *release.runs_after(outcome.published)}
+            ledger.header = replace(ledger.header, requested_runs=tuple(sorted(requested)))
+
+    def _record_published(self, decision: Decision, plan: BuildPlan, steps: Sequence[ReleaseStep]) -> None:
+        ledger, following, marked = self._ledger, decision.order.successors, set[str]()
+        published, loads = {id for step in steps for id in step.ids}, plan.first_loads()
 
         def next_refreshes(id: str) -> set[str]:
             return (following[id] & decision.refreshed.keys()) - marked
 
-        def next_undeferred(id: str) -> set[str]:
-            return following[id] - deferred
-
-        with HeldSessions(connection, PROD, self._workspace.root, self._workspace.tell) as sessions:
-            for step in decision.order.steps:
-                if deferred.intersection(step):
-                    continue
-                edits = [self._edit(decision, id) for id in step]
-                if self._attempt(decision, edits, quota, sessions):
-                    quota.published(step)
-                    done += [edit for edit in edits if edit.id in decision.edits]
-                    # The refreshes that this step makes due are recorded with it, so that a kill cannot lose them.
-                    due = reachable(step, next_refreshes) - set(step)
-                    marked |= due
-                    for id in due:
-                        self._ledger.stale.put(id, self._release(step[0]))
-                else:
-                    deferred |= reachable(step, next_undeferred)
-                if time.monotonic() - saved_at > _BATCH_SECONDS:
-                    self._record_intent(decision)
-                    saved_at = time.monotonic()
-        reached = decision.candidate if len(done) == len(decision.edits) else with_edits_applied(self.live, done)
-        assert isinstance(reached, Graph)
-        self.live = reached
-        return done
-
-    def _attempt(self, decision: Decision, edits: list[Edit], quota: QuotaGate, sessions: HeldSessions) -> bool:
-        """Publish one step's edits together, record their results, and return whether that succeeded."""
-        ledger, step = self._ledger, tuple(edit.id for edit in edits)
-        culprit, failure = step[0], quota.failure(step)
-        if failure is None:
-            waiting = [ledger.waiting.get(id) for id in step if id in decision.edits]
-            tokens = sorted(each.token for each in waiting if each)
-            token = short_hash(tokens) + tokens[0] if tokens else uuid4().hex
-            was_begun = any(id in self._begun or id in self._in_doubt for id in step)
-            interpreter = Interpreter(sessions.engine, token, self._writer.guard, was_begun=was_begun)
-            try:
-                transition = Transition(decision.base, decision.candidate, edits)
-                operations = operations_for(transition, PROD, datetime.now(UTC), self._included, self._owned)
-                if not self._writer.is_dry_run:
-                    self._refuse_same_database(decision, step, sessions)
-                    interpreter.publish(operations.listed)
-            except OperationFailed as error:
-                message = _redacted_message(ledger, decision, error) + _DOUBT * interpreter.is_in_doubt
-                culprit, failure = error.id, backlog.Failure("failed", error.stage, error.code, message)
-            self._begun.difference_update(step)
-            self._in_doubt.difference_update(step)
-            self._in_doubt.update(step if interpreter.is_in_doubt else ())
-        for edit in edits:
-            if failure is None:
-                self._record(edit, None, operations.owned_after[edit.id])
+        for step in (step for step in steps if step.edits):
+            # The refreshes that this step makes due are recorded with it, so that a kill cannot lose them.
+            due = reachable(step.ids, next_refreshes) - set(step.ids)
+            marked |= due
+            for id in due:
+                ledger.stale.put(id, backlog.release_of(ledger, step.ids[0]))
+            for edit in step.edits:
+                self._record(edit, None, step.operations.owned_after[edit.id])
                 owe_run(ledger, decision, edit)
-                if changes_rows(decision, edit):
-                    self.needs_run.add(edit.id)
-            elif edit.id == culprit:
-                self._record(edit, failure)
-            else:
-                why = f"it is published together with {culprit}, which failed"
-                self._record(edit, backlog.Failure("cancelled", "conditions", "missing-dependency", why))
-        return failure is None
-
-    def _refuse_same_database(self, decision: Decision, step: Collection[str], sessions: HeldSessions) -> None:
-        ledger = self._ledger
-        # A Connection that this release edits may lead elsewhere from now on.
-        recorded = {k: v for k, v in ledger.header.databases.items() if connection_key(k) not in decision.edits}
-        try:
-            for id in step:
-                with blaming([id]):
-                    refuse_same_database(
-                        decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded
-                    )
-        finally:
-            ledger.header = replace(ledger.header, databases=recorded)
+        owed = {*ledger.header.first_loads, *published.intersection(loads)}
+        ledger.header = replace(ledger.header, first_loads=tuple(sorted(id for id in owed if ledger.live(id))))
 
     def _record(self, edit: Edit, failure: backlog.Failure | None, holds: tuple[Relation, ...] = ()) -> None:
         result = backlog.result_of(self._ledger, edit, failure, self._notes[edit.id])
@@ -216,40 +228,13 @@ class Publisher:
         if failure:
             self._held_back[edit.id] = f"it {'failed' if failure.status == 'failed' else 'was cancelled'}"
 
-    @staticmethod
-    def _edit(decision: Decision, id: str) -> Edit:
-        if id in decision.edits:
-            return decision.edits[id]
-        unchanged = decision.base.object(id)
-        return Edit(unchanged, unchanged)
-
-    def _release(self, id: str) -> Release:
-        return backlog.release_of(self._ledger, id)
-
-    def _submitters(self, id: str) -> set[str]:
-        return {self._release(id).publisher, *self._release(id).authors}
-
-    def _owned(self, id: str) -> tuple[Relation, ...]:
-        head = self._ledger.heads.get(id)
-        return head.holds if head else ()
-
-    def _included(self, edit: Edit, path: str) -> bytes:
-        published = self._ledger.published(edit.id) if edit.before is edit.after else None
-        release = published.result.release if published else self._release(edit.id)
-        content = self._workspace.tree(release.commit).read(path)
-        if content is None:
-            raise CannotRun(
-                f"{path}, which {edit.id} includes, is not in the commit that released it", "run `git fetch`"
-            )
-        return content
-
-
-def _redacted_message(ledger: Ledger, decision: Decision, error: OperationFailed) -> str:
-    """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
-    base = decision.base.with_retained(marks_of(ledger.retained_marks()))
-    old, new = (redactor_for(state, error.id) for state in (base, decision.candidate))
-    secrets = spellings_of(written_secrets(decision.candidate, error.id))
-    return redacted((old if new.words is None else new).message_of(error), secrets)
+    def results_being_built(self) -> list[Result]:
+        """Return a result, which the ledger does not keep, for each version that another apply is building."""
+        edits, failure = (
+            backlog.waiting_edits(self._ledger),
+            backlog.Failure("cancelled", "publish", "being-built", _BEING_BUILT),
+        )
+        return [backlog.result_of(self._ledger, edits[id], failure, {}) for id in self.being_built if id in edits]
 
 
 def _refuse_throwaway_databases(workspace: Workspace, decision: Decision) -> None:

@@ -26,6 +26,7 @@ from reconciler.model.repo_state import RepoState, facts_in, provider_of, provis
 from reconciler.model.results import RelationInfo
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import Transition, operations_for
+from reconciler.planning.builds import HISTORY_CODES
 from reconciler.planning.decision import Decision, ReleaseRequest, decide
 from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
@@ -36,7 +37,7 @@ from reconciler.views.plan import check_markdown
 
 LONGEST_REMARK = 128
 # Whether these stop a release depends on prod and on what ships together, which a submission does not settle.
-_AT_RELEASE = ("data-loss", "protected", "quota", "rule", "too-many-deletes")
+_AT_RELEASE = ("data-loss", "protected", "quota", "rule", "too-many-deletes", *HISTORY_CODES)
 
 
 def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]:

@@ -86,7 +86,9 @@ def replanned(prod: RepoState, edits: Sequence[Edit]) -> Plan:
     offered = {edit.id: edit for edit in edits}
     base = with_edits_applied(prod, (Edit(edit.after, edit.before) for edit in edits))
     plan = describe(decide(base, ReleaseRequest(offered, offered)), Policy(prod.object), datetime.now(UTC))
-    return replace(plan, findings=(), approvals=(), refreshed=())  # those would be today's, not the release's
+    return replace(
+        plan, findings=(), approvals=(), refreshed=(), builds=()
+    )  # those would be today's, not the release's
 
 
 def _version_in(workspace: Workspace, ledger: Ledger, commit: str, id: str) -> Object | None:

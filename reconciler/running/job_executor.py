@@ -12,7 +12,7 @@ from reconciler.expressions.scheduled_times import iso, now
 from reconciler.index.workspace import Workspace
 from reconciler.model.connections import STORE_TYPES
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.operations import LoadResult, RunWork, Unreachable, WorkFailed
+from reconciler.model.operations import LoadResult, OutdatedRun, RunWork, Unreachable, WorkFailed
 from reconciler.operations.interpreter import Interpreter
 from reconciler.running.run_request import PreparedRun
 from reconciler.sessions.pool import SessionPool
@@ -34,8 +34,12 @@ class RunOutcome(Struct, frozen=True):
     attempts: int = 0
     interrupted: bool = False  # so its period is still due
     is_outage: bool = False  # a database server could not be reached, so the scheduler tries the period again
+    is_outdated: bool = False  # its table has a newer version, so the caller reloads the ledger and tries again
 
 
+RELOAD_PAUSES = (0, 0.5, 1, 2, 4, 8)  # seconds. An apply records a switch in the ledger a moment after it commits
+BUILD_RUN_PREFIX = "build "  # starts the run id that is stored with a period which a release loaded
+RETIRED = RunOutcome("cancelled", message="A release has deleted or renamed it.", interrupted=True)
 STOPPED = RunOutcome("cancelled", message="It was stopped before it had finished.", interrupted=True)
 
 
@@ -88,11 +92,15 @@ class JobExecutor:
             attempt += 1
             note(f"attempt {attempt} of {run.job.retries + 1}")
             try:
-                return replace(_outcome_of(run, self._attempt(run, work, log)), attempts=attempt)
+                return replace(outcome_of(run, self._attempt(run, work, log)), attempts=attempt)
             except Stopped:
                 return replace(STOPPED, attempts=attempt)
             except CannotRun as error:  # the host is not set up for it, so a retry would not help
                 return RunOutcome("failed", message=error.message, attempts=attempt)
+            except OutdatedRun as outdated:
+                return RunOutcome(
+                    "failed", message=outdated.message, attempts=attempt, is_outage=True, is_outdated=True
+                )
             except WorkFailed as failure:
                 message = run.redactor.message_of(failure)
                 is_outage = isinstance(failure, Unreachable)
@@ -115,7 +123,7 @@ class JobExecutor:
         return execute(work, attempt)
 
 
-def _outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
+def outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
     given = {name: loaded.outputs.get(name) for name in run.job.outputs}
     chosen = {name: run.job.outputs[name].default if value is None else value for name, value in given.items()}
     outputs = {name: value for name, value in chosen.items() if value is not None}
@@ -125,6 +133,9 @@ def _outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
     message = f"It has already loaded {run.period}"
     if run.trigger == "schedule" or loaded.run_id == run.load.run_id:  # an attempt may commit, and lose the reply
         return RunOutcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)
+    if run.trigger == "manual" and loaded.run_id.startswith(BUILD_RUN_PREFIX):
+        message = f"A release has already loaded {run.period}. To append it again, give --again."
+        return RunOutcome("skipped", message=message, outputs=outputs)
     if run.trigger == "manual":
         return RunOutcome("failed", message=f"{message}, and would double its rows. To append anyway, give --again.")
     return RunOutcome("skipped", message=f"{message}.", outputs=outputs)

@@ -1,6 +1,6 @@
 """Prepares a run: from a task and a time to all that a worker thread needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 from uuid import uuid4
@@ -12,6 +12,7 @@ from reconciler.expressions.scheduled_times import iso, period_name, period_of
 from reconciler.kinds import kind_of
 from reconciler.masking.redaction import ErrorRedactor, Secrets, redactor_for
 from reconciler.masking.stored_marks import marks_to_store
+from reconciler.model.builds import RunRecord
 from reconciler.model.facts import TABLE, split_table_key
 from reconciler.model.masks import StoredMarks
 from reconciler.model.objects import short_hash
@@ -71,6 +72,10 @@ def prepare_run(
     load = LoadOptions(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
     secrets = tasks.secrets(instance.id, job)
     load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=uuid4().hex if name else "")
+    if (version := tasks.version_for(instance.id)) is not None:
+        given = {name: value for name, value in request.overrides.items() if job.params.get(name) == value}  # no secret
+        record = RunRecord(uuid4().hex, iso(instance.at), period, version, given, outputs)
+        load = replace(load, record=record)
     load = replace(load, check_outputs=secrets.refuse_in) if job.secrets else load
     if any(mode.tracks_periods for mode in modes):
         # A run with other values from `--param` is no rerun of this period.
@@ -121,3 +126,9 @@ def period_of_run(state: RepoState, id: str, name: str) -> Period:
     connections = {split_table_key(key)[0] for key in targets}
     tables = tuple(table for connection, table in map(split_table_key, sorted(external)) if connection in connections)
     return Period(name, not depends_on_target, tables)
+
+
+def run_version(tasks: TaskSet, id: str, overrides: Mapping[str, str]) -> str:
+    """Return a hash that is equal for runs of one period that do the same work."""
+    facts = facts_in(tasks.state, id)
+    return short_hash(facts.meaning, facts.rendered, overrides)

@@ -102,10 +102,19 @@ class RunStore:
         self._ask(f"INSERT INTO runs ({fields}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
         return int(self._ask("SELECT last_insert_rowid()")[0][0])
 
-    def end(self, number: int, outcome: RunOutcome) -> Run:
+    def end(self, number: int, outcome: RunOutcome, at: float | None = None) -> Run:
+        """Record how a run ended, by default just now."""
         fields = "status = ?, rows = ?, message = ?, attempts = ?, outputs = ?, log = ?, ended = ?"
         message, log = (text.encode(errors="replace").decode() for text in (outcome.message, outcome.log))
-        values = (outcome.status, outcome.rows, message, outcome.attempts, _json(outcome.outputs), log, time.time())
+        values = (
+            outcome.status,
+            outcome.rows,
+            message,
+            outcome.attempts,
+            _json(outcome.outputs),
+            log,
+            at or time.time(),
+        )
         self._ask(f"UPDATE runs SET {fields} WHERE number = ?", *values, number)
         return _run(*self._ask(f"SELECT {_RUN} FROM runs WHERE number = ?", number)[0])
 
@@ -132,11 +141,11 @@ class RunStore:
     def log(self, number: int) -> str:
         return "".join(log for (log,) in self._ask("SELECT log FROM runs WHERE number = ?", number))
 
-    def outputs(self, id: str, env: str, period: datetime) -> dict[str, str]:
+    def outputs(self, id: str, env: str, period: datetime) -> dict[str, str] | None:
         """Return the outputs of a task's last good run for that period, or else for the latest period before."""
         order = "ORDER BY period DESC, number DESC LIMIT 1"
         rows = self._ask(f"SELECT outputs {_OF_TASK} AND period <= ? AND {_FINE} {order}", id, env, period)
-        return msgspec.json.decode(rows[0][0], type=dict[str, str]) if rows else {}
+        return msgspec.json.decode(rows[0][0], type=dict[str, str]) if rows else None
 
     def verdicts(self, id: str, periods: Sequence[datetime]) -> dict[datetime, bool]:
         """Say whether each period that has run in prod succeeded. A manual run can fix one, and never fails one."""

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
@@ -18,13 +18,12 @@ from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import CannotRun, Refused
 from reconciler.model.graphs import reachable
-from reconciler.model.objects import short_hash
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance
-from reconciler.running.job_executor import STOPPED, JobExecutor, RunOutcome
-from reconciler.running.run_request import PreparedRun, RunRequest, period_for, prepare_run
+from reconciler.running.job_executor import RELOAD_PAUSES, RETIRED, STOPPED, JobExecutor, RunOutcome
+from reconciler.running.run_request import PreparedRun, RunRequest, period_for, prepare_run, run_version
 from reconciler.running.run_store import RunStore, open_run_store
 from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.sessions.watchdog import Stopped
@@ -42,6 +41,14 @@ class EndedRun(NamedTuple):
     outcome: RunOutcome
 
 
+class _Launch(NamedTuple):
+    """What it takes to start a run again."""
+
+    tasks: TaskSet
+    above: Collection[TaskInstance]
+    pauses: Sequence[float]  # before each further reload of the ledger
+
+
 class Runner:
     """Only `wake` may be called from another thread. Leaving the `with` block cancels the runs that are under way."""
 
@@ -49,6 +56,7 @@ class Runner:
         self.store = store
         self.request = request
         self.under_way: dict[int, TaskInstance] = {}
+        self._launches: dict[int, _Launch] = {}
         self._jobs = jobs
         self._tell = workspace.tell
         self._executor = JobExecutor(workspace)
@@ -68,27 +76,40 @@ class Runner:
         return len(self.under_way) < self._jobs
 
     def version(self, tasks: TaskSet, id: str) -> str:
-        facts = facts_in(tasks.state, id)
-        return short_hash(facts.meaning, facts.rendered, self.request.overrides)
+        return run_version(tasks, id, self.request.overrides)
 
     def start(self, tasks: TaskSet, instance: TaskInstance, above: Collection[TaskInstance]) -> None:
         """Start a run on a thread. `above` are the runs that it waited for."""
-        number = self._begin(tasks, instance)
+        self._launch(self._begin(tasks, instance), _Launch(tasks, above, RELOAD_PAUSES))
+
+    def _launch(self, number: int, launch: _Launch) -> None:
+        instance, tasks = self.under_way[number], launch.tasks
+        self._launches[number] = launch
         try:
-            run = prepare_run(
-                tasks, instance, self.request, self._outputs_for(tasks, instance, above), self._executor.pool
-            )
+            outputs = self._outputs_for(tasks, instance, launch.above)
+            run = prepare_run(tasks, instance, self.request, outputs, self._executor.pool)
         except (WorkFailed, CannotRun) as failure:
-            self._ended.put(
-                EndedRun(instance, number, RunOutcome("failed", message=failure.message, log=f"{failure.message}\n"))
-            )
+            outcome = RunOutcome("failed", message=failure.message, log=f"{failure.message}\n")
+            self._ended.put(EndedRun(instance, number, outcome))
         except Stopped:
             self._ended.put(EndedRun(instance, number, STOPPED))
         except BaseException:  # such as Ctrl-C: no thread will report, so leaving must not wait for one
             self._ended.put(EndedRun(instance, number, STOPPED))
             raise
         else:
-            threading.Thread(target=self._execute, args=(instance, number, run), daemon=True).start()
+            threading.Thread(target=self._execute, args=(instance, number, run, launch.pauses[:1]), daemon=True).start()
+
+    def _launch_from_newer_ledger(self, ended: EndedRun) -> bool:
+        """Start a run again if its table was newer than its ledger, and return whether that was done."""
+        launch = self._launches.pop(ended.number, None)
+        if not (ended.outcome.is_outdated and launch and launch.pauses) or self._executor.watchdog.stopping.is_set():
+            return False
+        tasks = launch.tasks.fetched()
+        if tasks.runs(ended.instance.id):
+            self._launch(ended.number, _Launch(tasks, launch.above, launch.pauses[1:]))
+        else:
+            self._ended.put(ended._replace(outcome=RETIRED))
+        return True
 
     def cancel_before_start(self, tasks: TaskSet, instance: TaskInstance, why: str) -> None:
         """Record a run as cancelled, without starting it."""
@@ -101,9 +122,10 @@ class Runner:
             found.append(self._ended.get(timeout=timeout))
             while True:
                 found.append(self._ended.get_nowait())
-        for each in filter(None, found):
+        ended = [each for each in filter(None, found) if not self._launch_from_newer_ledger(each)]
+        for each in ended:
             del self.under_way[each.number]
-        return list(filter(None, found))
+        return ended
 
     def wake(self) -> None:
         """Make `ended` return. It is safe in any thread, and in a signal handler."""
@@ -136,12 +158,14 @@ class Runner:
         outputs = {}
         for parent in tasks.timing_or_manual(instance.id).uses_outputs_of:
             source = max((each for each in above if each.id == parent), default=TaskInstance(parent, instance.at))
-            outputs[parent] = self.store.outputs(parent, tasks.environment.name, period_for(tasks, source))
+            outputs[parent] = self.store.outputs(parent, tasks.environment.name, period_for(tasks, source)) or {}
         return outputs
 
-    def _execute(self, instance: TaskInstance, number: int, run: PreparedRun) -> None:
+    def _execute(self, instance: TaskInstance, number: int, run: PreparedRun, pause: Sequence[float]) -> None:
         try:
             outcome = self._executor.execute(run)
+            if outcome.is_outdated:
+                self._executor.watchdog.stopping.wait(sum(pause))
         except Exception as error:  # a full disk or a driver's fault must fail one run, and leave nobody waiting
             said = str(error) if isinstance(error, OSError) else run.redactor.without_values(str(error))
             outcome = RunOutcome("failed", message=run.secrets.hidden_in(f"{type(error).__name__}: {said}"))

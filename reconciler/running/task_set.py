@@ -2,11 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from reconciler.environments import PROD
 from reconciler.index.index import live_state
@@ -17,9 +20,10 @@ from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.redaction import Secrets, secrets_in_environment, written_secrets
 from reconciler.masking.stored_marks import refuse_same_database, without_rebuilt_marks
+from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import connection_key
 from reconciler.model.graphs import reachable
-from reconciler.model.masks import marks_of
+from reconciler.model.masks import Retained, marks_of
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, downstream, facts_in, upstream, value_of
@@ -60,6 +64,14 @@ class TaskSet(ABC):
             return self
         current = copy(self)
         current.state = without_rebuilt_marks(self.state, self.retained, id, pool)
+        return current
+
+    def without_old_rows(self, keys: Collection[str]) -> Self:
+        """Return these tasks for a build that reads new rows in place of these tables' old ones."""
+        if not (replaced := {key: replace(self.retained[key], columns={}) for key in keys if key in self.retained}):
+            return self
+        current = copy(self)
+        current.retained, current.state = self.retained | replaced, self.state.with_retained(marks_of(replaced))
         return current
 
     @cached_property
@@ -104,6 +116,12 @@ class TaskSet(ABC):
             raise WorkFailed(leak.code, f"{leak.message}. To run it, {leak.fix}.", "conditions")
         return job
 
+    def period_condition(self, id: str, at: datetime, overrides: dict[str, str]) -> str:
+        """Return a condition on a task's own table that holds for the rows of one period, if its SQL shows one."""
+        obj = self.state.object(id)
+        context = RunContext(at, self.environment, overrides, is_preview=True)
+        return kind_of(obj).date_use(obj, self.settings, context).period_condition if obj else ""
+
     @cached_property
     def connections(self) -> list[Object]:
         return connections_in(self.state)
@@ -124,12 +142,20 @@ class TaskSet(ABC):
         """Return the ids that an object had before it was renamed, the latest first."""
         return ()
 
+    def version_for(self, id: str) -> int | None:
+        """Return the newest version of a table that a task may write to. With None, its runs are not recorded."""
+        return None
+
     def setup_ddl(self, id: str, job: Job, at: datetime) -> Sequence[Operations]:
         """Return what must be published just before the job. It raises WorkFailed if the job may not run."""
         return ()
 
     def newest(self) -> "TaskSet":
         """Return these tasks, or the versions that have replaced them."""
+        return self
+
+    def fetched(self) -> "TaskSet":
+        """Do as `newest` does, after asking the remote."""
         return self
 
 
@@ -156,9 +182,33 @@ class LiveTasks(TaskSet):
         head = self.ledger.heads.get(id)
         return head.former_ids if head else ()
 
+    def version_for(self, id: str) -> int:
+        return self.ledger.version_for(id)
+
+    def fetched(self) -> "LiveTasks":
+        with suppress(CannotRun):  # a host that cannot fetch may still have been given a newer ledger
+            self.workspace.refs.refresh(ledger_branch.REF)
+        return self.newest()
+
     def newest(self) -> "LiveTasks":
         """Reload the ledger if this clone has seen a newer one: an old version must not overwrite a new one's rows."""
         refs = self.workspace.refs
         commit = refs.last_seen(ledger_branch.REF)
         ledger = None if commit == self.ledger.commit else Ledger.at(refs, commit, self.workspace.prefix)
         return LiveTasks(self.workspace, ledger) if ledger else self
+
+
+class CandidateTasks(LiveTasks):
+    """The versions that an apply is about to make live. Only those that are all SQL can run."""
+
+    def __init__(
+        self, live: LiveTasks, candidate: RepoState, old_ids: Mapping[str, str], retained: Mapping[str, Retained]
+    ) -> None:
+        """`old_ids` has the live id of each object that is renamed, and `retained` the marks that old rows will have."""
+        super().__init__(live.workspace, live.ledger, candidate)
+        self._old_ids, self.retained = old_ids, dict(retained)
+        self.state = self.state.with_retained(marks_of(retained))
+
+    def former_ids(self, id: str) -> tuple[str, ...]:
+        old = self._old_ids.get(id)
+        return (old, *super().former_ids(old)) if old else super().former_ids(id)

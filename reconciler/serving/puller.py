@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from reconciler.ledger.ledger import Ledger
 from reconciler.model.diagnostics import CannotRun
 from reconciler.views.terminal import listed
 
+_TIDY_SECONDS = 3600.0  # between applies that only drop kept tables which have expired, or try an owed run
+_LONG_APPLY_SECONDS = 3.0
 _LONGEST_PAUSE = 900.0  # seconds between tries of an apply that keeps failing
 
 
@@ -38,9 +40,10 @@ class Puller:
         self._on_problem = on_problem
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_pulling, daemon=True)
-        self._child: subprocess.Popen[bytes] | None = None
+        self._children: list[subprocess.Popen[bytes]] = []
         self._applied: str | None = None  # the commit of prod
         self._pause, self._retry_at = interval, math.inf
+        self._tidy_at = 0.0
         self.has_tried = threading.Event()
         self.pulled_at = 0.0
         self.problems = {"pull": "", "apply": ""}
@@ -53,11 +56,11 @@ class Puller:
 
     @property
     def is_applying(self) -> bool:
-        return self._child is not None
+        return bool(self._children)
 
     def end_apply(self) -> None:
-        """Kill the apply that is under way. The next apply finishes what it had begun."""
-        if child := self._child:
+        """Kill the applies that are under way. The next apply finishes what they had begun."""
+        for child in list(self._children):
             child.kill()
             child.wait()
 
@@ -81,28 +84,42 @@ class Puller:
         prod = refs.last_seen(HEADS + workspace.prod)
         ledger = Ledger.at(refs, refs.last_seen(ledger_branch.REF), workspace.prefix)
         was_interrupted = ledger and ledger.header.intent and not self.problems["apply"]
-        is_due = prod != self._applied or was_interrupted or time.monotonic() >= self._retry_at
+        is_untidy = ledger and ledger.header.is_unfinished(time.time()) and time.monotonic() >= self._tidy_at
+        is_due = prod != self._applied or was_interrupted or is_untidy or time.monotonic() >= self._retry_at
         if self._applies and is_due and not self._stopping.is_set():
-            problem = self._apply()
+            problem, self._tidy_at = self._apply(workspace, prod), time.monotonic() + _TIDY_SECONDS
             self._pause = min(self._pause * 2, _LONGEST_PAUSE) if problem and prod == self._applied else self._interval
             self._applied, self._retry_at = prod, time.monotonic() + self._pause if problem else math.inf
             if not self._stopping.is_set():
                 self._note("apply", problem)
 
-    def _apply(self) -> str:
+    def _apply(self, workspace: Workspace, prod: str | None) -> str:
         """Run `apply` in a process of its own, which frees its memory and can be killed. Return its problem, if any."""
-        command = [sys.executable, "-P", "-m", "reconciler", "-C", str(self._root), "apply", "--format", "json"]
-        try:
-            with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0) as child:
-                self._child = child
-                answer = json.loads(child.communicate()[0])
-        except ValueError:
-            return f"apply ended with status {child.returncode}, and gave no report"
-        finally:
-            self._child = None
+        command = [sys.executable, "-P", "-m", "reconciler", "-C", str(self._root), "apply", "--skip-failed-builds"]
+        with subprocess.Popen(
+            [*command, "--format", "json"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0
+        ) as child:
+            self._children.append(child)
+            try:
+                answer = json.loads(self._output_of(child, workspace, prod))
+            except ValueError:
+                return f"apply ended with status {child.returncode}, and gave no report"
+            finally:
+                self._children.remove(child)
         if published := [result["id"] for result in answer.get("results", ()) if result["status"] == "published"]:
             self._tell(f"Published {listed(published)}.")
         return _problem_in(answer)
+
+    def _output_of(self, child: "subprocess.Popen[bytes]", workspace: Workspace, prod: str | None) -> bytes:
+        """Wait for an apply. During a long build, keep pulling, and start another for each hotfix that is merged."""
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return child.communicate(timeout=max(self._interval, _LONG_APPLY_SECONDS))[0]
+            with suppress(CannotRun, OSError):
+                workspace.refs.refresh(HEADS + workspace.prod, ledger_branch.REF)
+                self.pulled_at, newest = time.time(), workspace.refs.last_seen(HEADS + workspace.prod)
+                if newest != prod and not self._stopping.is_set():
+                    self._apply(workspace, prod := newest)  # what it leaves undone, the first apply reports
 
     def _note(self, step: str, problem: str) -> None:
         before, self.problems[step] = self.problems[step], problem
@@ -116,4 +133,7 @@ def _problem_in(answer: dict[str, Any]) -> str:
     if "error" in answer:
         return str(answer["error"]["message"])
     problems = [f"{r['id']}: {r['status']}: {r['message']}" for r in answer["results"] if r["status"] != "published"]
+    settled = {each["id"] for each in answer["builds"]}
+    failed = (run for run in answer["runs"] if run["status"] == "failed" and run["id"] not in settled)
+    problems = problems or [f"{run['id']}: its run failed: {run['message']}" for run in failed]
     return listed([*problems, *(finding["message"] for finding in answer["findings"])], 5)

@@ -1,7 +1,4 @@
-"""Database sessions: a pool for the threads that run tasks, and a set that one thread holds for a whole publish.
-
-A publish does not use the pool, since it must keep each database file locked from its first step to its last.
-"""
+"""Database sessions: a pool for the threads that run tasks, and a set that one thread holds for a whole publish."""
 
 import threading
 import time
@@ -77,7 +74,10 @@ class _FileSessions:
         self._sessions: dict[str | None, _IdleSessions] = {}
 
     def sessions(self, default_schema: str | None) -> _IdleSessions:
-        return self._sessions.setdefault(default_schema, _IdleSessions(partial(self._engine.sibling, default_schema)))
+        return self._sessions.setdefault(default_schema, _IdleSessions(self.opener(default_schema)))
+
+    def opener(self, default_schema: str | None) -> Opener:
+        return partial(self._engine.sibling, default_schema)
 
     def close_idle(self) -> None:
         for sessions in self._sessions.values():
@@ -93,7 +93,7 @@ class _SharedFile:
         self._holder: threading.Thread | None = None
         self._turn: _FileSessions | None = None  # while new work may start
         self._failure: WorkFailed | None = None  # of the last holder to end
-        self._waiting = self._working = 0
+        self._waiting = self._working = self._keeping = 0
         self._used_at = 0.0
 
     def close_idle(self) -> None:
@@ -103,7 +103,8 @@ class _SharedFile:
             self._changed.wait_for(lambda: self._holder is None or self._waiting or self._working, _FRESH_SECONDS)
 
     @contextmanager
-    def admitted(self, watchdog: Watchdog) -> Iterator[_FileSessions]:
+    def admitted(self, watchdog: Watchdog, *, keeps_turn: bool = False) -> Iterator[_FileSessions]:
+        """With `keeps_turn`, no other process gets the file until the block ends."""
         with self._changed:
             self._waiting += 1
             try:
@@ -111,11 +112,13 @@ class _SharedFile:
             finally:
                 self._waiting -= 1
             self._working += 1
+            self._keeping += keeps_turn
         try:
             yield turn
         finally:
             with self._changed:
                 self._working -= 1
+                self._keeping -= keeps_turn
                 self._used_at = time.monotonic()
                 if self._turn is None:
                     self._changed.notify_all()
@@ -125,7 +128,7 @@ class _SharedFile:
         while self._turn is None:
             watchdog.check()
             if self._failure and self._failure is not known:
-                raise WorkFailed(self._failure.code, self._failure.message)
+                raise WorkFailed(self._failure.code, self._failure.message, self._failure.stage)
             if self._holder is None:
                 self._holder = threading.Thread(target=self._hold, daemon=True)
                 self._holder.start()
@@ -158,7 +161,7 @@ class _SharedFile:
                 self._changed.wait(_LINGER_SECONDS / 2)
                 now = time.monotonic()
                 is_idle = not (self._working or self._waiting) and now - self._used_at > _LINGER_SECONDS
-                if is_idle or (now - opened > _TURN_SECONDS and engine.is_awaited()):
+                if is_idle or (now - opened > _TURN_SECONDS and not self._keeping and engine.is_awaited()):
                     break
             self._turn = None
             self._changed.wait_for(lambda: not self._working)
@@ -193,6 +196,20 @@ class SessionPool:
                 held[key] = stack.enter_context(sessions.lent(self._watchdog, timeout))
             return action({name: held[repr(address)] for name, address in addresses.items()})
 
+    @contextmanager
+    def held(self, address: Address) -> Iterator[Engine]:
+        """Open a session that is the caller's alone. A database file stays with this process until the block ends."""
+        if file := address.locked_file(self._root):
+            shared = self._files.setdefault(file, _SharedFile(self._opener(address)))
+            with (
+                shared.admitted(self._watchdog, keeps_turn=True) as turn,
+                turn.opener(address.default_schema)() as engine,
+            ):
+                yield engine
+        else:
+            with self._opener(address)() as engine:
+                yield engine
+
     def _opener(self, address: Address) -> Opener:
         return partial(open_engine, address.type, address.settings, self._root, self._tell)
 
@@ -210,13 +227,23 @@ class SessionPool:
 
 
 class HeldSessions(ExitStack):
-    def __init__(self, objects: Objects, environment: Environment, root: Path, tell: Callable[[str], None]) -> None:
+    """Sessions that are opened when first asked for. Each database file stays locked from then until they are closed."""
+
+    def __init__(
+        self,
+        objects: Objects,
+        environment: Environment,
+        root: Path,
+        tell: Callable[[str], None],
+        pool: SessionPool | None = None,
+    ) -> None:
+        """With a `pool`, a file that it has open is not closed and opened again."""
         super().__init__()
-        self._objects, self._environment = objects, environment
-        self._root = root
-        self._tell = tell
+        self._objects, self._environment, self._root = objects, environment, root
+        self._pool = pool or SessionPool(root, Watchdog(), tell)
         self._opened: dict[str, Engine | WorkFailed] = {}  # a server that is down is asked once
-        self._holders: dict[Path, FileEngine] = {}
+        if pool is None:
+            self.callback(self._pool.close_idle)
 
     def engine(self, name: str) -> Engine:
         address = address_of(self._objects, name, self._environment)
@@ -224,18 +251,10 @@ class HeldSessions(ExitStack):
         key = repr((file, address.default_schema) if file else address)
         if key not in self._opened:
             try:
-                self._opened[key] = self._open(address, file)
+                self._opened[key] = self.enter_context(self._pool.held(address))
             except WorkFailed as failure:
                 self._opened[key] = failure
         opened = self._opened[key]
         if isinstance(opened, WorkFailed):
             raise opened
         return opened
-
-    def _open(self, address: Address, file: Path | None) -> Engine:
-        if file and file in self._holders:
-            return self.enter_context(self._holders[file].sibling(address.default_schema))
-        engine = self.enter_context(open_engine(address.type, address.settings, self._root, self._tell))
-        if file:
-            self._holders[file] = cast(FileEngine, engine)
-        return engine

@@ -4,7 +4,7 @@ What cannot be rewritten with certainty raises UnreadableSql, a ValueError.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -50,16 +50,28 @@ def rename_schemas(text: str, schemas: Mapping[str, str], dialect: str, default_
 
 def move_tables(text: str, places: Mapping[TableName, TableName], dialect: str, default_schema: str) -> str:
     """Read each table of a query from another place, under its own name. A table with no place is refused."""
+
+    def locate(name: TableName) -> TableName:
+        if name not in places:
+            raise UnreadableSql(f"{name} is used in a way that cannot be followed; read it in a plain FROM or JOIN")
+        return places[name]
+
+    return redirect_tables(text, locate, dialect, default_schema)
+
+
+def redirect_tables(
+    text: str, locate: Callable[[TableName], TableName | None], dialect: str, default_schema: str
+) -> str:
+    """Read tables of a query from other places, under their own names. One for which `locate` gives None stays."""
     rules, edits = rules_of(dialect), []
     for statement in _statements(text, rules, default_schema):
         for table, name in statement.tables:
-            if name not in places:
-                raise UnreadableSql(f"{name} is used in a way that cannot be followed; read it in a plain FROM or JOIN")
-            start, end = _span(table.parts[0], table.this)
-            is_named = table.args.get("alias") or not isinstance(table.parent, exp.From | exp.Join | exp.Subquery)
-            alias = "" if is_named else f" as {text[slice(*_span(table.this, table.this))]}"
-            edits.append(_Edit(start, end, quote_table(places[name], dialect) + alias))
-        edits += (_without_schema(column) for column, _ in _qualified_columns(statement, rules))
+            if place := locate(name):
+                start, end = _span(table.parts[0], table.this)
+                is_named = table.args.get("alias") or not isinstance(table.parent, exp.From | exp.Join | exp.Subquery)
+                alias = "" if is_named else f" as {text[slice(*_span(table.this, table.this))]}"
+                edits.append(_Edit(start, end, quote_table(place, dialect) + alias))
+        edits += (_without_schema(column) for column, name in _qualified_columns(statement, rules) if locate(name))
     return _edited(text, edits)
 
 

@@ -1,7 +1,7 @@
 """The databases and file stores that one Pipeline or Export reads and writes."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from reconciler.engines.base.protocol import Engine
 from reconciler.engines.registry import bulk_transfer_of, engine_spec
 from reconciler.expressions.steps import EMBEDDED
 from reconciler.model.operations import WorkFailed
+from reconciler.model.tables import TableName
 from reconciler.sessions.addresses import Address
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.storage.options import format_for
@@ -55,12 +56,15 @@ class Endpoints(ExitStack):
         return self._transfers[site]
 
     @contextmanager
-    def snapshot(self, sites: Iterable[str]) -> Iterator["Endpoints"]:
-        """Yield Endpoints for reading, which see one snapshot of each of these databases."""
+    def snapshot(self, tables: Collection[tuple[str, TableName]]) -> Iterator["Endpoints"]:
+        """Yield Endpoints for reading, which see one snapshot of each database that these tables are in."""
         with Endpoints(self._engine, self._addresses, self._root) as frozen:
             frozen._cancelled, self._snapshot = self._cancelled, frozen
             frozen._transfers = {
-                site: frozen.enter_context(self.transfer(site).snapshot()) for site in sorted(set(sites))
+                site: frozen.enter_context(
+                    self.transfer(site).snapshot([table for each, table in tables if each == site])
+                )
+                for site in sorted({site for site, _ in tables})
             }
             yield frozen
 

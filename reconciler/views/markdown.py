@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
+from reconciler.model.builds import BuildResult, PlannedBuild
 from reconciler.model.diagnostics import Finding
 from reconciler.model.plans import Approval, Change, ObjectReason, Plan
 from reconciler.views import diffs
 from reconciler.views import markdown_text as md
+from reconciler.views.builds import notable_first
 from reconciler.views.findings import place_of
 from reconciler.views.terminal import SIGNS, read_commits_words
 
@@ -115,6 +117,7 @@ def _overview(plan: Plan) -> list[md.PagePart]:
     return [
         md.listing(head, plan.changes, _change_row, "change"),
         md.listing("#### Refreshed: not edited, but published again\n", plan.refreshed, _remark, "refreshed object"),
+        md.listing(table_head("Rows", "Action", "Task", "Why"), notable_first(plan.builds), _build_row, "task"),
         md.listing("#### Left out\n", plan.left_out, _remark, "object"),
         md.listing("#### Approvals needed\n", plan.approvals, _approval, "approval"),
         md.fixed(quota and f"**Quota:** {quota}."),
@@ -132,6 +135,11 @@ def _change_row(change: Change) -> str:
         md.prose(diffs.reason_words(change)),
         f"{len(change.affects):,}" if change.affects else "",
     )
+
+
+def _build_row(build: PlannedBuild | BuildResult) -> str:
+    action = f"**{build.action}**" if build.action == "restate" else build.action
+    return md.row(action, md.code(build.id), md.prose(build.why))
 
 
 def _remark(remark: ObjectReason) -> str:

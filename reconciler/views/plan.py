@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from reconciler.model.plans import WORKING_TREE, Change, ObjectReason, Plan
+from reconciler.views.builds import build_lines
 from reconciler.views.diffs import DiffLine, approval_words, diff_lines, notes, plan_summary, quota_words, reason_words
 from reconciler.views.findings import finding_json, findings_lines, tally
 from reconciler.views.markdown import COMMENT_LIMIT, findings_part, table_head
@@ -42,6 +43,7 @@ def plan_text(plan: Plan, *, advise: bool = True) -> str:
         [dim(read_commits_words(plan.readings))] if plan.readings else [],
         *waves,
         titled("Refreshed: not edited, but published again", _remarks(plan.refreshed)),
+        titled("Rows", build_lines(plan.builds)),
         titled("Left out", _remarks(plan.left_out)),
         titled("Approvals needed", aligned([paint(a.scope), paint(approval_words(a))] for a in plan.approvals)),
         [f"{bold('Quota:')} {quota}"] if quota else [],
@@ -60,6 +62,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "blocked": plan.blocked,
         "changes": [_change_json(change) for change in plan.changes],
         "refreshed": [{"id": remark.id, "why": remark.why} for remark in plan.refreshed],
+        "builds": [{"id": build.id, "action": build.action, "why": build.why} for build in plan.builds],
         "left_out": [{"id": remark.id, "why": remark.why} for remark in plan.left_out],
         "findings": [finding_json(finding) for finding in plan.findings],
         "quota": {"limit": quota.limit, "before": quota.before, "peak": quota.peak, "after": quota.after},

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from reconciler.model.builds import BuildResult
 from reconciler.model.results import Drifted, Release, Result, Run, Stage, VersionReport
+from reconciler.views.builds import build_lines
 from reconciler.views.runs import run_json, run_lines
 from reconciler.views.terminal import (
     aligned,
@@ -30,8 +32,10 @@ _RETRY = "What failed or was cancelled is retried by the next `reconcile apply`,
 _ADOPT = "What is unapproved stays out. Revert it on prod, or get it reviewed with `reconcile propose --adopt`."
 
 
-def results_text(results: Sequence[Result], runs: Sequence[Run] = (), *, dry_run: bool = False) -> str:
-    if not results and not runs:
+def results_text(
+    results: Sequence[Result], runs: Sequence[Run] = (), builds: Sequence[BuildResult] = (), *, dry_run: bool = False
+) -> str:
+    if not (results or runs or builds):
         return bold("Nothing to publish.")
     headlines = aligned(_headline(result, dry_run) for result in results)
     releases = [
@@ -42,7 +46,7 @@ def results_text(results: Sequence[Result], runs: Sequence[Run] = (), *, dry_run
     closing = [bold(_total(results, runs, dry_run))]
     closing += [_RETRY] if statuses & {"failed", "cancelled"} and not dry_run else []
     closing += [_ADOPT] if "unapproved" in statuses else []
-    return paragraphs(*releases, titled("Runs", run_lines(runs)), closing)
+    return paragraphs(*releases, titled("Rows", build_lines(builds)), titled("Runs", run_lines(runs)), closing)
 
 
 def results_json(results: Sequence[Result], runs: Sequence[Run] = ()) -> dict[str, Any]:

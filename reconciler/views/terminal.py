@@ -11,11 +11,11 @@ import click
 from reconciler.model.plans import ReadCommit
 
 _WORDS_BY_COLOUR = {
-    "green": "+ new additive published passed succeeded open",
-    "yellow": "~ changed refreshed logic warning cancelled prod-ahead",
+    "green": "+ new additive published passed succeeded open build",
+    "yellow": "~ changed refreshed logic warning cancelled prod-ahead restate",
     "red": "- delete breaking error failed unapproved conflict closed",
     "magenta": "unknown merged",
-    "cyan": "@",
+    "cyan": "@ keep wait",
 }
 _COLOURS = {word: colour for colour, words in _WORDS_BY_COLOUR.items() for word in words.split()}
 _WIDEST_COLUMN = 60  # a longer cell pushes its own row, not all of them

@@ -53,5 +53,8 @@ class SqliteWarehouse(Warehouse):
             self.sql("select name, type from sqlite_master where type <> 'index' and name not glob '_reconcile*'")
         )
 
+    def private(self, prefix):
+        return [name for (name,) in self.sql(f"select name from sqlite_master where name glob '_reconcile.{prefix}*'")]
+
     def indexes(self, table):
         return [name for (name,) in self.sql(f"select name from pragma_index_list('{table}') where origin = 'c'")]

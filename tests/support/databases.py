@@ -65,6 +65,11 @@ class Warehouse:
         rows = self.sql(f"select {fields} from information_schema.tables where table_schema not in ({own})")
         return {f"{schema}.{name}": "view" if type == "VIEW" else "table" for schema, name, type in rows}
 
+    def private(self, prefix):
+        """The staged or the kept relations."""
+        rows = self.sql("select table_name from information_schema.tables where table_schema = '_reconcile'")
+        return sorted(f"_reconcile.{name}" for (name,) in rows if name.startswith(prefix))
+
     def contents(self):
         return {
             name: (kind, self.columns(name), self.rows(name), sorted(self.indexes(name)))

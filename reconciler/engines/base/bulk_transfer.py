@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reconciler.engines.base.database import Database, as_invalid_sql
+from reconciler.engines.base.deferred_shape import run_in_new_shape
 from reconciler.engines.base.materializations import table_materialization_of
+from reconciler.engines.base.materializations.base import TableMaterialization
 from reconciler.engines.base.staging import NEW_ROWS, empty_staging
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.engines.base.table_schema import names_of
@@ -73,8 +75,11 @@ class BulkTransfer(ABC):
         """
 
     @abstractmethod
-    def snapshot(self) -> AbstractContextManager["BulkTransfer"]:
-        """Open a BulkTransfer on a session of its own, all of whose reads see one snapshot of the database."""
+    def snapshot(self, tables: Sequence[TableName] = ()) -> AbstractContextManager["BulkTransfer"]:
+        """Open a BulkTransfer on a session of its own, all of whose reads see one snapshot of the database.
+
+        It locks `tables` first. One that a release switched after the snapshot was taken would look empty.
+        """
 
     @abstractmethod
     def insert(self, table: str, columns: Sequence[ColumnSpec], batches: Iterable[pa.RecordBatch]) -> None:
@@ -108,9 +113,23 @@ class ArrowNativeTransfer(BulkTransfer):
 def load_table(
     transfer: BulkTransfer, output: WriteTable, names: Sequence[str], supply: RowSupplier, load: LoadOptions
 ) -> LoadResult:
-    database = transfer.database
+    state = StateTables(transfer.database)
     work = RunSql(output.connection, output.table, output.mode, "", output.key, output.tests)
-    materialization = table_materialization_of(StateTables(database), work, load)
+
+    def run(work: RunSql, load: LoadOptions) -> LoadResult:
+        return _load_table(transfer, table_materialization_of(state, work, load), output, names, supply)
+
+    return run_in_new_shape(state, work, load, run)
+
+
+def _load_table(
+    transfer: BulkTransfer,
+    materialization: TableMaterialization,
+    output: WriteTable,
+    names: Sequence[str],
+    supply: RowSupplier,
+) -> LoadResult:
+    database = transfer.database
     table = materialization.target
 
     def write_rows() -> int:
@@ -122,7 +141,7 @@ def load_table(
                 count += len(batch)
                 yield batch
 
-        may_delete_rows = materialization.may_delete_rows()
+        may_delete_rows = materialization.may_delete_rows() or materialization.load.is_staged
         if materialization.clear_for_direct_insert():
             transfer.insert(database.table(table), columns, counted())
         else:
@@ -130,7 +149,7 @@ def load_table(
                 transfer.insert(NEW_ROWS, columns, counted())
                 materialization.apply_staged(table, names_of(columns))
         if may_delete_rows and not (count or output.allow_empty):
-            raise nothing_to_write(str(table))
+            raise nothing_to_write(str(database.resolve(output.table)))
         return count
 
     return materialization.run_with(write_rows)

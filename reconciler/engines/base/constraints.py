@@ -1,6 +1,6 @@
 """Adds constraints to a table that has rows, and protects the rows of tables whose foreign keys reference a target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -124,8 +124,29 @@ def _refuse_if_referenced(database: Database, table: TableName, going: str, refe
         database.execute(f"SELECT 1 FROM {target} WHERE {rows} LIMIT 1")
         for rows in (going, f"{going} AND {referenced}")
     ):
-        raise WorkFailed(
-            "constraint",
-            f"Rows of {reference.table} reference rows of {table} that this would delete, so the old rows stay. "
-            f"Delete those rows of {reference.table} first, or drop its foreign key {reference.name}.",
-        )
+        raise _still_referenced(table, reference)
+
+
+def refuse_orphans(
+    database: Database, table: TableName, staged: TableName, reference: ForeignKey, new_names: Mapping[str, str]
+) -> None:
+    """Refuse staged rows that lack a key which another table references."""
+    pairs = [
+        (database.name(column), database.name(new_names.get(key, key)))
+        for column, key in zip(reference.columns, reference.key, strict=True)
+    ]
+    known = " AND ".join(f"referencing.{column} IS NOT NULL" for column, _ in pairs)
+    match = " AND ".join(f"referencing.{column} = staged.{key}" for column, key in pairs)
+    orphans = f"{known} AND NOT EXISTS (SELECT 1 FROM {database.table(staged)} AS staged WHERE {match})"
+    if reference.table != table and database.execute(
+        f"SELECT 1 FROM {database.table(reference.table)} AS referencing WHERE {orphans} LIMIT 1"
+    ):
+        raise _still_referenced(table, reference)
+
+
+def _still_referenced(table: TableName, reference: ForeignKey) -> WorkFailed:
+    return WorkFailed(
+        "constraint",
+        f"Rows of {reference.table} reference rows of {table} that this would delete, so the old rows stay. "
+        f"Delete those rows of {reference.table} first, or drop its foreign key {reference.name}.",
+    )

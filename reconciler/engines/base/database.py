@@ -7,8 +7,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from reconciler.engines.base.protocol import Capabilities
-from reconciler.engines.base.table_schema import OWN_PREFIX, SchemaChange, StoredIndex, TableSchema
+from reconciler.engines.base.table_schema import OWN_PREFIX, SchemaChange, StoredIndex, TableSchema, names_of
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
@@ -18,7 +21,6 @@ RelationKind = Literal["table", "view"]
 Grant = tuple[str, str]  # a privilege in upper case, and a role
 Row = Sequence[str | None]
 
-OWN_SCHEMA = "_reconcile"
 _ROWS_PER_INSERT = 500
 
 
@@ -169,6 +171,13 @@ class Database(ABC):
         )
         return sorted(TableName(*row) for row in rows)
 
+    def relations_in(self, schema: str) -> list[TableName]:
+        here = f"table_catalog IN ({self.text(self.catalog)}, 'def') AND table_schema = {self.text(schema)}"
+        return [
+            TableName(schema, name)
+            for (name,) in self.execute(f"SELECT table_name FROM information_schema.tables WHERE {here}")
+        ]
+
     def view_definition(self, view: TableName) -> str:
         """Return a view's query, or its whole CREATE statement. The text is empty if this login may not see it."""
         rows = self.execute(
@@ -264,8 +273,66 @@ class Database(ABC):
         self.create_schema(table)
         self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(table)} ({columns})")
 
-    # Names and SQL text
+    # Staging and switching
 
+    def definition(self, table: TableName) -> object:
+        """Return a value that differs whenever `clone` would give another result."""
+        return self.shape(table)
+
+    def stored_columns(self, table: TableName) -> list[str]:
+        """Return the names of the columns that take values, so without the generated ones."""
+        return list(names_of(self.columns(table)))
+
+    def clone(self, table: TableName, staged: TableName) -> None:
+        """Create an empty table that accepts the same rows as `table`. For `swap_in`, it must have all that that has."""
+        shape, stored = self.shape(table), self.stored_columns(table)
+        unique = (each for each in shape.indexes if each.unique and each.plain and set(each.columns) <= set(stored))
+        indexes = tuple(
+            replace(each, name=unique_name() if each.ours else f"by_hand_{unique_name()}") for each in unique
+        )
+        columns = tuple(column for column in shape.columns if column.name in stored)
+        self.create_table(staged, TableSchema(columns, shape.primary_key, indexes))
+
+    def copy_rows(
+        self, source: TableName, table: TableName, columns: Sequence[str], *, replacing: bool = False
+    ) -> None:
+        """Copy rows within a DDL transaction. With `replacing`, the table's old rows go, and no delete cascades."""
+        if replacing:
+            self.delete_without_cascading(f"DELETE FROM {self.table(table)}")
+        self.execute(self.copy_rows_sql(source, table, columns))
+
+    def copy_rows_sql(self, source: TableName, table: TableName, columns: Sequence[str]) -> str:
+        names = self.names(columns)
+        return f"INSERT INTO {self.table(table)} ({names}) SELECT {names} FROM {self.table(source)}"
+
+    def can_swap(self, table: TableName) -> bool:
+        """Whether `swap_in` would keep all that belongs to a table. If not, a switch copies the rows into it."""
+        return False
+
+    def swap_in(
+        self, staged: TableName, table: TableName, change: SchemaChange | None, keep_as: TableName | None
+    ) -> bool:
+        """Make a staged table the live one, and drop or keep the old one. Return False, with nothing done, to decline.
+
+        `change` leads from the live table's schema to the staged one's. It is None if there is no live table.
+        """
+        return False
+
+    def lock_for_switch(self, relations: Sequence[TableName]) -> None:  # noqa: B027
+        """Lock the relations that a switch replaces, before it changes the first, if the engine needs that."""
+
+    def discard(self, table: TableName, kind: RelationKind) -> None:
+        """Drop a staged or a kept relation, whatever staged views read it."""
+        self.drop(table, kind)
+
+    def analyze(self, table: TableName) -> None:  # noqa: B027
+        """Give a staged table the statistics that its readers' query plans need."""
+
+    def checksum_sql(self, table: TableName) -> str | None:
+        """Return a query of one row that changes when the table's rows do. With None, no staged reader is reused."""
+        return None
+
+    # Names and SQL text
     def fold(self, name: str) -> str:
         """Return a form of a column's name that is equal for all names which mean that column."""
         return name
@@ -345,6 +412,10 @@ class Database(ABC):
     def update_sql(self, target: str, source: str, columns: Sequence[str], match: str) -> str:
         assignments = ", ".join(f"{name} = {source}.{name}" for name in map(self.name, columns))
         return f"UPDATE {target} SET {assignments} FROM {source} WHERE {match}"
+
+    def changed_row_sql(self, target: str, source: str, columns: Sequence[str]) -> str:
+        """Return the condition that an UPDATE would change a row. It is empty where a needless one costs nothing."""
+        return ""
 
     def column_sql(self, column: ColumnSpec) -> str:
         default = "" if column.default is None else f" DEFAULT ({column.default})"

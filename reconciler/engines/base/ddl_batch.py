@@ -1,48 +1,131 @@
 """Carries out one batch of DDL operations, inside a database's DDL transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import assert_never
 
 from msgspec.structs import replace
 
-from reconciler.engines.base import query_columns, table_schema
+from reconciler.engines.base import query_columns, reshape, table_schema
 from reconciler.engines.base.constraints import add_constraints, refuse_cascades, refuse_if_broken, with_constraints
 from reconciler.engines.base.database import Database, Grant, RelationKind, as_invalid_sql, unique_name
+from reconciler.engines.base.locks import retrying_locks
 from reconciler.engines.base.materializations.view import is_unchanged, put_view
 from reconciler.engines.base.query_columns import columns_for
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
-from reconciler.engines.base.table_schema import Constraints, TableSchema
+from reconciler.engines.base.switch import Switch
+from reconciler.engines.base.table_schema import Constraints
 from reconciler.model import operations
-from reconciler.model.tables import ColumnSpec, Relation, TableName
+from reconciler.model.tables import Relation, TableName
 
-_Ensure = operations.EnsureTable | operations.EnsureView
+_Ensure = operations.EnsureTable | operations.EnsureView | operations.SwitchTable
 _PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER", "ALL")
 
 
+def publish_batch(
+    database: Database, work: Sequence[operations.DatabaseOperation], token: str, guard: Callable[[], None]
+) -> None:
+    """Do as `Engine.publish` says, for work that changes something."""
+    changed = changed_tables(database, work)
+    switches = (each for each in work if isinstance(each, operations.SwitchTable) and each.is_locked)
+    locked = set(changed_tables(database, list(switches)))
+
+    def attempt() -> None:
+        state = StateTables(database)  # afresh, since an attempt that failed may have undone its setting up
+        with database.ddl_transaction():
+            for table in changed:
+                if table not in locked:
+                    database.lock_against_runs(table)
+            guard()
+            state.set_up()
+            DdlBatch(state, work, token).carry_out()
+
+    retrying_locks(database, changed, attempt)
+
+
+def changed_tables(database: Database, batch: Sequence[operations.DatabaseOperation]) -> list[TableName]:
+    tables, version = set[TableName](), 0
+    for work in batch:
+        match work:
+            case operations.BeginStep():
+                version = work.version
+            case operations.EnsureTable() | operations.EnsureView() | operations.SwitchTable():
+                tables.update(relation.table for relation in (work.relation, work.previous) if relation)
+            case operations.DropRelation():
+                tables.add(work.relation.table)
+            case operations.LoadRows():
+                tables.add(work.table)
+            case operations.VerifyQuery(into=TableName() as table) if version:
+                tables.add(table)
+    return sorted(set(map(database.resolve, tables)))
+
+
 class DdlBatch:
-    def __init__(self, database: Database, state: StateTables, work: Sequence[operations.DatabaseOperation]) -> None:
-        self._database = database
-        self._state = state
-        self._work = work
-        identity = database.identity
-        held = [(one.previous, one.relation) for one in work if isinstance(one, _Ensure) and one.previous]
+    """`token` is that of the operations before the first BeginStep. Those of a token that is stored are left out."""
+
+    def __init__(self, state: StateTables, work: Sequence[operations.DatabaseOperation], token: str) -> None:
+        self._database, self._state = state.database, state
+        steps, step = list[operations.BeginStep](), operations.BeginStep(token)
+        for each in work:
+            step = each if isinstance(each, operations.BeginStep) else step
+            steps.append(step)
+        self._changes_anything = bool(changed_tables(self._database, work))
+        tokens = list(dict.fromkeys(step.token for step in steps))
+        done = state.done_tokens(tokens) if state.is_set_up() else set()
+        self._tokens = [token for token in tokens if token not in done]
+        self._work = {position: each for position, each in enumerate(work) if steps[position].token not in done}
+        self._versions = [step.version for step in steps]
+        self._position = 0
+        identity = self._database.identity
+        held = [
+            (one.previous, one.relation) for one in self._work.values() if isinstance(one, _Ensure) and one.previous
+        ]
         # These are keyed by identity. `leaving` has the names that work still to come will give up.
         self._leaving = {identity(old.table): old for old, new in held if identity(old.table) != identity(new.table)}
         self._set_aside: dict[TableName, TableName] = {}  # where those went when the name was needed sooner
         self._old_records = {identity(old.table): state.record_of(old.table) for old, _ in held}
         self._claimed: dict[TableName, RelationRecord] = {}  # names that work already done has taken
+        self._records: dict[TableName, RelationRecord] = {}  # to store at the end, by table
 
     def carry_out(self) -> None:
-        for position, work in enumerate(self._work):
-            try:
-                self._do(work)
-            except operations.WorkFailed as failure:
-                failure.position = position
-                raise
+        try:
+            self._do_all()
+        except operations.WorkFailed as failure:
+            failure.position = self._position
+            raise
+        if self._changes_anything:
+            self._state.put_records(self._records)
+            self._state.mark_done(self._tokens)
 
-    def _do(self, work: operations.DatabaseOperation) -> None:
+    def _do_all(self) -> None:
+        database, switches = self._database, dict[int, Switch]()
+        rest = dict(self._work)
+        for self._position, work in rest.items():
+            if isinstance(work, operations.SwitchTable):
+                switches[self._position] = Switch(self._state, work)
+        # Copying rows takes long and holds up no reader, so it comes before the locks that do.
+        uses = Counter(table for work in self._work.values() for table in changed_tables(database, [work]))
+        for self._position, switch in switches.items():
+            table = database.resolve(switch.work.relation.table)
+            old = self._old_records.get(database.identity(table))
+            if old and uses[table] == 1 and switch.only_copies_rows(old):
+                self._switch(switch)
+                del rest[self._position]
+        if switches:
+            replaced = (
+                each for each in rest.values() if isinstance(each, operations.SwitchTable | operations.EnsureView)
+            )
+            database.lock_for_switch([database.resolve(each.previous.table) for each in replaced if each.previous])
+        for self._position, work in rest.items():
+            self._do(work, switches)
+
+    def _do(self, work: operations.DatabaseOperation, switches: Mapping[int, Switch]) -> None:
         match work:
+            case operations.BeginStep():
+                pass
+            case operations.SwitchTable():
+                self._switch(switches[self._position])
             case operations.EnsureTable():
                 self._ensure_table(work)
             case operations.EnsureView():
@@ -55,6 +138,8 @@ class DdlBatch:
                 query_columns.verify_table(self._database, work)
             case operations.VerifyQuery():
                 query_columns.verify_query(self._database, work)
+                if work.into and self._versions[self._position]:  # its writer has a new version
+                    self._claim(table := self._database.resolve(work.into), self._record_of(table))
             case operations.VerifyScript():
                 query_columns.verify_script(self._database, work)
             case _:
@@ -63,47 +148,40 @@ class DdlBatch:
     def _ensure_table(self, work: operations.EnsureTable) -> None:
         database = self._database
         table = database.resolve(work.relation.table)
-        held, record = self._take_name(table, work.previous)
+        held, old = self._take_name(table, work.previous)
         with self._clearing(table, "view", held) as inherited:
-            found = database.kind(table)
-            if found == "view":
-                raise table_schema.target_exists(table, "it is a view")
-            wanted = columns_for(database, work, exists=bool(found))
-            required = table_schema.constraints_of(work.relation, wanted, database.fold)
+            found = self._has_table(table)
+            wanted = columns_for(database, work, exists=found)
             if found:
-                own_work = work if held else replace(work, previous=None, column_renames={})
-                waiting = self._alter(table, own_work, wanted, required, record)
+                record = reshape.alter_table(database, table, work if held else _adopting(work), wanted, old)
             else:
-                database.create_table(table, with_constraints(TableSchema(wanted), required))
+                record = reshape.create_table(database, table, work, wanted)
                 self._state.forget_loads(table)
-                waiting = Constraints()
         if work.query is not None and not found:
             query_columns.verify_own_reads(database, work.query, table)
-        published = tuple(replace(column, nullable=column.name not in required.not_null) for column in wanted)
-        self._finish(table, work, inherited, RelationRecord(published, waiting))
+        self._finish(table, work, inherited, replace(record, version=old.version))
 
-    def _alter(
-        self,
-        table: TableName,
-        work: operations.EnsureTable,
-        wanted: Sequence[ColumnSpec],
-        required: Constraints,
-        record: RelationRecord,
-    ) -> Constraints:
-        """Alter an existing table, and return the constraints that its rows break, which wait for the next run."""
-        database = self._database
-        actual = database.shape(table)
-        rules = query_columns.naming_rules_for(database, wanted, actual.columns)
-        if work.previous is None:
-            table_schema.check_adoption(table, actual.columns, wanted, rules)
-        change = table_schema.diff_columns(work, actual, wanted, record.columns, rules)
-        if change.changes_anything:
-            database.alter(table, change)
-        database.apply_collations(table, wanted)
-        broken = add_constraints(database, table, change.after, required)
-        if work.relation.accumulates:
-            refuse_if_broken(table, broken)
-        return broken
+    def _switch(self, switch: Switch) -> None:
+        work, database = switch.work, self._database
+        table = database.resolve(work.relation.table)
+        held, old = self._take_name(table, work.previous) if work.shape else ("table", self._record_of(table))
+        with self._clearing(table, "view", held) as inherited:
+            if self._has_table(table):
+                record = switch.replace(table, work.shape and (work.shape if held else _adopting(work.shape)), old)
+            else:
+                record = switch.create(table)
+        self._records[work.staged] = RelationRecord()
+        if work.keep_as:
+            self._records[work.keep_as] = RelationRecord(old.own_columns)
+        self._finish(table, work, inherited, replace(record, version=old.version))
+
+    def _has_table(self, table: TableName) -> bool:
+        if (found := self._database.kind(table)) == "view":
+            raise table_schema.target_exists(table, "it is a view")
+        return bool(found)
+
+    def _record_of(self, table: TableName) -> RelationRecord:
+        return self._claimed.get(self._database.identity(table)) or self._state.record_of(table)
 
     def _ensure_view(self, work: operations.EnsureView) -> None:
         database = self._database
@@ -123,7 +201,9 @@ class DdlBatch:
                     view, actual, wanted, query_columns.naming_rules_for(database, wanted, actual)
                 )
             if not (found and record.columns == wanted and is_unchanged(database, view, record, work.query)):
-                record = put_view(database, view, work.query, wanted)
+                record = replace(put_view(database, view, work.query, wanted), version=record.version)
+        if work.run:
+            self._state.put_run(view, work.run, database.record)
         self._finish(view, work, inherited, record)
 
     def _load_rows(self, work: operations.LoadRows) -> None:
@@ -131,7 +211,7 @@ class DdlBatch:
 
         database = self._database
         table = query_columns.require_table(database, work.table)
-        record = self._claimed.get(database.identity(table)) or self._state.record_of(table)
+        record = self._record_of(table)
         shape = database.shape(table)
         without_default = {database.fold(column.name) for column in record.columns if column.default is None}
         optional = [name for name in shape.names if database.fold(name) not in without_default]
@@ -183,7 +263,7 @@ class DdlBatch:
         return table if identity not in self._claimed and self._database.kind(table) == _kind(relation) else None
 
     @contextmanager
-    def _clearing(self, table: TableName, unwanted: RelationKind, held: RelationKind | None) -> Iterator[set[Grant]]:
+    def _clearing(self, table: TableName, unwanted: RelationKind, held: str | None) -> Iterator[set[Grant]]:
         """Drop the old relation if it is of the `unwanted` kind, and yield the grants that its successor inherits."""
         if held != unwanted:
             yield set()
@@ -195,17 +275,24 @@ class DdlBatch:
 
     def _give_up(self, table: TableName) -> None:
         if self._database.identity(table) not in self._claimed:
-            self._state.put_record(table, RelationRecord())
+            # The version stays, so that a run from an older ledger does not bring the relation back.
+            self._records[self._database.identity(table)] = RelationRecord(version=self._versions[self._position])
 
     def _claim(self, table: TableName, record: RelationRecord) -> None:
-        self._claimed[self._database.identity(table)] = record
-        self._state.put_record(table, record)
+        identity = self._database.identity(table)
+        self._claimed[identity] = self._records[identity] = replace(
+            record, version=self._versions[self._position] or record.version
+        )
 
     def _finish(self, table: TableName, work: _Ensure, inherited: set[Grant], record: RelationRecord) -> None:
         wanted = wanted_grants(work.relation)
         withdrawn = wanted_grants(work.previous) - wanted if work.previous else set()
         self._database.change_grants(table, withdrawn, (inherited - withdrawn) | wanted)
         self._claim(table, record)
+
+
+def _adopting(work: operations.EnsureTable) -> operations.EnsureTable:
+    return replace(work, previous=None, column_renames={})
 
 
 def _kind(relation: Relation) -> RelationKind:

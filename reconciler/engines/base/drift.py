@@ -57,7 +57,8 @@ def _followed_columns(
 def repair_table(database: Database, state: StateTables, work: EnsureTable) -> None:
     """Restore a table's columns, constraints and grants. Columns added or widened by hand stay, as they hold data."""
     table = database.resolve(work.relation.table)
-    published, actual = state.record_of(table).columns or work.columns, database.shape(table)
+    record, actual = state.record_of(table), database.shape(table)
+    published = list({column.name: column for column in (*record.columns, *record.outdated)}.values()) or work.columns
     stuck = {drift.column for drift in _of_columns(database, table, published, actual.columns) if not drift.repairable}
     types = {database.fold(column.name): column.type for column in actual.columns}
     wanted = [replace(c, type=types[database.fold(c.name)]) if c.name in stuck else c for c in published]
@@ -109,7 +110,8 @@ def _of_table(database: Database, table: TableName, work: EnsureTable, record: R
     published, actual = record.columns or work.columns, database.shape(table)
     if not published:
         return
-    yield from _of_columns(database, table, published, actual.columns)
+    outdated = names_of(record.outdated)  # they change with the next run
+    yield from (each for each in _of_columns(database, table, published, actual.columns) if each.column not in outdated)
     spelled = {database.fold(name): name for name in actual.names}
     columns = [replace(column, name=spelled.get(database.fold(column.name), column.name)) for column in published]
     missing = missing_constraints(actual, constraints_of(work.relation, columns, database.fold))

@@ -3,9 +3,10 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from reconciler.engines.base.database import OWN_SCHEMA, Database, unique_name
-from reconciler.engines.base.state_tables import RelationRecord, StateTables
+from reconciler.engines.base.database import Database, unique_name
+from reconciler.engines.base.state_tables import StateTables
 from reconciler.expressions.periods import zone_named
+from reconciler.model.builds import OWN_SCHEMA, TableStatus
 from reconciler.model.masks import RowsFound
 from reconciler.model.results import RelationInfo
 from reconciler.model.tables import Index, TableName
@@ -53,7 +54,7 @@ def rows_found(database: Database, state: StateTables, name: TableName) -> RowsF
     with database.transaction(keep=False):
         if database.kind(table) is None:
             # This may be an empty stand-in for prod's database, or a login that may not see the table.
-            return RowsFound() if state.is_set_up() and state.record_of(table) == RelationRecord() else None
+            return RowsFound() if state.is_set_up() and not state.record_of(table).columns else None
         if not has_rows(database, table):
             return RowsFound()
         return RowsFound([column.name.lower() for column in database.columns(table)], state.marks(table))
@@ -65,3 +66,13 @@ def clocks_agree(database: Database, zone: str) -> bool | None:
     instants = [new_year + timedelta(weeks=week) for week in range(52)]
     found = database.default_time_zone([instant.replace(tzinfo=None) for instant in instants])
     return found and found[1] == [instant.astimezone(zone_named(zone)).replace(tzinfo=None) for instant in instants]
+
+
+def table_status(database: Database, state: StateTables, name: TableName) -> TableStatus:
+    table = database.resolve(name)
+    if not (kind := database.kind(table)):
+        return TableStatus()
+    is_filled = kind == "table" and has_rows(database, table)  # asking a view would run its query
+    if not state.is_set_up():
+        return TableStatus(True, is_filled, is_view=kind == "view")
+    return TableStatus(True, is_filled, state.last_run(table), state.record_of(table).version, kind == "view")

@@ -12,6 +12,7 @@ from reconciler.model.results import Drift, RelationInfo
 from reconciler.model.tables import TableName
 
 if TYPE_CHECKING:
+    from reconciler.engines.base.build_area import BuildArea
     from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, BulkTransfer
     from reconciler.engines.base.change_log import ChangeLog
     from reconciler.engines.base.scratch import ScratchSpace
@@ -20,10 +21,15 @@ if TYPE_CHECKING:
 class Engine(Protocol):
     """An open session on a database. `open_engine` gives one as a context manager."""
 
+    @property
+    def build_area(self) -> "BuildArea":
+        """Where a release's tables are built and tested before they are switched."""
+
     def publish(self, work: Sequence[DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
         """Do all of the work or none of it, at most once for each token.
 
-        The token is stored with the effects, so that a retry after a kill does not rename twice. `guard` is called
+        The token is stored with the effects, so that a retry after a kill does not rename twice. A BeginStep
+        gives the operations after it a token of their own. `guard` is called
         under the database's publishing lock before any effect, and raises if the caller may no longer publish.
         """
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from reconciler.engines.base.build_area import BuildArea
 from reconciler.engines.base.database import Database
-from reconciler.engines.base.ddl_batch import DdlBatch
+from reconciler.engines.base.ddl_batch import DdlBatch, changed_tables, publish_batch
+from reconciler.engines.base.deferred_shape import run_in_new_shape
 from reconciler.engines.base.drift import drift_of, repair_table
 from reconciler.engines.base.introspection import inspect_relation, rows_found
 from reconciler.engines.base.locks import retrying_locks
@@ -21,36 +23,19 @@ class SqlEngine:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._state = StateTables(database)
+        self.build_area = BuildArea(self._state)
 
     def publish(self, work: Sequence[operations.DatabaseOperation], token: str, guard: Callable[[], None]) -> None:
-        changed = sorted(set(map(self.database.resolve, _changed_by(work))))
-        if not changed:  # it only verifies, which a login that may only read must be able to do
+        if changed_tables(self.database, work):
+            publish_batch(self.database, work, token, guard)
+        else:  # it only verifies, which a login that may only read must be able to do
             guard()
             self.try_out(work)
-            return
-        retrying_locks(self.database, changed, lambda: self._publish(changed, work, token, guard))
-
-    def _publish(
-        self,
-        changed: Sequence[TableName],
-        work: Sequence[operations.DatabaseOperation],
-        token: str,
-        guard: Callable[[], None],
-    ) -> None:
-        self._state = StateTables(self.database)  # afresh, since an attempt that failed may have undone its setting up
-        with self.database.ddl_transaction():
-            for table in changed:
-                self.database.lock_against_runs(table)
-            guard()
-            self._state.set_up()
-            if not self._state.is_done(token):
-                DdlBatch(self.database, self._state, work).carry_out()
-                self._state.mark_done(token)
 
     def has_published(self, token: str) -> bool:
         with self.database.ddl_transaction(keep=False):  # which waits for a commit that is still on its way
             state = StateTables(self.database)  # afresh, since the failure may have undone its setting up
-            return state.is_set_up() and state.is_done(token)
+            return state.is_set_up() and bool(state.done_tokens([token]))
 
     def try_out(self, work: Sequence[operations.DatabaseOperation], token: str = "") -> None:
         with self.dry_run(work, token):
@@ -58,7 +43,7 @@ class SqlEngine:
 
     @contextmanager
     def dry_run(self, work: Sequence[operations.DatabaseOperation], token: str = "") -> Iterator[None]:
-        changed = sorted(set(map(self.database.resolve, _changed_by(work))))
+        changed = changed_tables(self.database, work)
 
         def begin() -> ExitStack:
             with ExitStack() as stack:
@@ -66,8 +51,7 @@ class SqlEngine:
                 state = StateTables(self.database)
                 if changed:
                     state.set_up()
-                if not (state.is_set_up() and state.is_done(token)):
-                    DdlBatch(self.database, state, work).carry_out()
+                DdlBatch(state, work, token).carry_out()
                 return stack.pop_all()
 
         with retrying_locks(self.database, changed, begin):
@@ -109,18 +93,7 @@ class SqlEngine:
         return self.load(work, operations.LoadOptions()).rows
 
     def load(self, work: operations.RunSql, load: operations.LoadOptions) -> operations.LoadResult:
-        return materialization_of(self._state, work, load).run()
+        return run_in_new_shape(self._state, work, load, lambda *given: materialization_of(self._state, *given).run())
 
     def cancel(self) -> None:
         self.database.cancel()
-
-
-def _changed_by(batch: Sequence[operations.DatabaseOperation]) -> Iterator[TableName]:
-    for work in batch:
-        match work:
-            case operations.EnsureTable() | operations.EnsureView():
-                yield from (relation.table for relation in (work.relation, work.previous) if relation)
-            case operations.DropRelation():
-                yield work.relation.table
-            case operations.LoadRows():
-                yield work.table

@@ -219,13 +219,12 @@ def diff_columns(
 
     taken = {fold(column.name) for column in wanted}
     for name in [name for name in actual.names if name not in sources.values()]:
-        if not guarded or fold(name) in may_lose:
-            continue
-        if fold(name) in ours or fold(name) in taken:
-            losses[name] = f"{name} would be dropped"
-        else:
+        is_by_hand = fold(name) not in ours and fold(name) not in taken and bool(guarded or ours)
+        if is_by_hand and fold(name) not in may_lose:
             columns.append(old[name])
             sources[name] = name
+        elif guarded and fold(name) not in may_lose:
+            losses[name] = f"{name} would be dropped"
     if losses:
         raise _data_loss(work.relation.table, losses.values(), losses)
 
@@ -238,6 +237,24 @@ def diff_columns(
         tuple(_surviving_indexes(actual.indexes, new_names, lossy, required.indexes)),
     )
     return SchemaChange(actual, after, sources, frozenset(lossy))
+
+
+def without_losses(
+    change: SchemaChange, wanted: Sequence[ColumnSpec], rules: NamingRules
+) -> tuple[list[ColumnSpec], list[ColumnSpec]]:
+    """Return the columns that get as near to `wanted` as is possible with no value lost, and the old ones among them."""
+    narrowed = {
+        new.name: replace(old, name=new.name)
+        for old, new in change.kept
+        if new.name in change.lossy and not widens(old.type, rules.types[new.type], rules.dialect)
+    }
+    taken = set(map(rules.fold, change.after.names))
+    dropped = [
+        replace(old, nullable=True)
+        for old in change.before.columns
+        if old.name in change.dropped and rules.fold(old.name) not in taken
+    ]
+    return [*(narrowed.get(column.name, column) for column in wanted), *dropped], [*narrowed.values(), *dropped]
 
 
 def missing_constraints(shape: TableSchema, required: Constraints) -> Constraints:

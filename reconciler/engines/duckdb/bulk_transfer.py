@@ -15,7 +15,7 @@ from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, Batches, 
 from reconciler.engines.base.database import database_error
 from reconciler.engines.duckdb.database import DuckDB
 from reconciler.model.operations import WorkFailed
-from reconciler.model.tables import ColumnSpec
+from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.portable_types import portable_type
 from reconciler.sql.names import quote_text
 from reconciler.storage.formats import write_batches
@@ -75,7 +75,7 @@ class DuckDBTransfer(ArrowNativeTransfer):
         return closing(self.database.sibling())
 
     @contextmanager
-    def snapshot(self) -> Iterator[BulkTransfer]:
+    def snapshot(self, tables: Sequence[TableName] = ()) -> Iterator[BulkTransfer]:
         with closing(self.database.sibling()) as database, database.transaction(keep=False):
             yield _SnapshotTransfer(database)
 

@@ -14,18 +14,26 @@ from reconciler.engines.base.database import Database, Grant, RelationKind, data
 from reconciler.engines.base.locks import queued_lock
 from reconciler.engines.base.protocol import Engine, FileEngine
 from reconciler.engines.base.sql_engine import SqlEngine
-from reconciler.engines.base.table_schema import SchemaChange, StoredIndex, TableSchema
+from reconciler.engines.base.switch import keep_copy
+from reconciler.engines.base.table_schema import SchemaChange, StoredIndex, TableSchema, names_of
 from reconciler.engines.duckdb import CAPABILITIES
 from reconciler.engines.duckdb import catalog as duck_catalog
 from reconciler.engines.duckdb.file import SessionCoordinator, cannot_open, create_file, open_file
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 
+_GENERATED = (exp.ComputedColumnConstraint, exp.GeneratedAsIdentityColumnConstraint)
+
 
 def rebuild(
-    database: Database, catalog: duck_catalog.CatalogCache, table: TableName, to: TableName, change: SchemaChange
+    database: Database,
+    catalog: duck_catalog.CatalogCache,
+    table: TableName,
+    to: TableName,
+    change: SchemaChange,
+    staged: TableName | None = None,
 ) -> None:
-    """Copy the rows to a table with the new schema, which keeps what was added to the old one by hand."""
+    """Copy the rows, or the `staged` ones, to a table with the new schema and all that the old one got by hand."""
     entry = catalog.entry(table)
     structure, computed = _structure(database, entry, change)
     copied = [(old, new) for old, new in change.kept if new.name not in computed]
@@ -38,7 +46,10 @@ def rebuild(
     database.execute(f"CREATE TABLE {database.table(copy)} ({', '.join(structure)})")
     names = database.names(new.name for _, new in copied) or database.name(change.added[0].name)
     values = values or change.added[0].default or "NULL"
-    database.execute(f"INSERT INTO {database.table(copy)} ({names}) SELECT {values} FROM {database.table(table)}")
+    if staged:
+        database.copy_rows(staged, copy, [name for name in change.after.names if name not in computed])
+    else:
+        database.execute(f"INSERT INTO {database.table(copy)} ({names}) SELECT {values} FROM {database.table(table)}")
     database.drop(table, "table")
     database.execute(f"ALTER TABLE {database.table(copy)} RENAME TO {database.name(to.name)}")
     catalog.changed(to, "table")
@@ -75,7 +86,7 @@ def _structure(database: Database, entry: duck_catalog.TableEntry, change: Schem
         written = {column.name: column for column in duck_catalog.parse_create(entry.sql).this.expressions}
         for old, new in change.kept:
             place = change.after.columns.index(new)
-            if rule := written[old.name].find(exp.ComputedColumnConstraint, exp.GeneratedAsIdentityColumnConstraint):
+            if rule := written[old.name].find(*_GENERATED):
                 formula = duck_catalog.with_new_names(rule.args.get("expression") or rule.this, change.renamed)
                 parts[place] = f"{database.name(new.name)} {new.type} GENERATED ALWAYS AS ({formula})"
                 computed.add(new.name)
@@ -339,6 +350,33 @@ class DuckDB(Database):
         for index in change.added_indexes:
             self.execute(self.index_sql(table, index))
         self._catalog_cache.changed(table, "table")
+
+    def stored_columns(self, table: TableName) -> list[str]:
+        columns = self.columns(table)
+        if all(column.default is None for column in columns):  # a generated column shows its formula as its default
+            return list(names_of(columns))
+        with self.coordinator.catalog_access(self.execute):
+            written = duck_catalog.parse_create(self._catalog_cache.entry(table).sql).this.expressions
+        generated = {each.name for each in written if each.find(*_GENERATED)}
+        return [column.name for column in columns if column.name not in generated]
+
+    def can_swap(self, table: TableName) -> bool:
+        return True
+
+    def swap_in(
+        self, staged: TableName, table: TableName, change: SchemaChange | None, keep_as: TableName | None
+    ) -> bool:
+        """DuckDB cannot move a table to another schema. Where the columns change, this at least spares the old rows a copy."""
+        if change is None or not change.changes_anything:
+            return False
+        if keep_as:
+            keep_copy(self, table, keep_as, change.before)
+        rebuild(self, self._catalog_cache, table, table, change, staged)
+        self.drop(staged, "table")
+        return True
+
+    def checksum_sql(self, table: TableName) -> str:
+        return f"SELECT count(*), sum(hash(checked)) FROM (SELECT * FROM {self.table(table)}) AS checked"
 
     def grants(self, table: TableName) -> set[Grant]:
         return set()

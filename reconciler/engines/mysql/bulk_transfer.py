@@ -10,7 +10,7 @@ from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer
 from reconciler.engines.mysql.database import MySQL
 from reconciler.engines.mysql.session import Session
 from reconciler.model.operations import WorkFailed
-from reconciler.model.tables import ColumnSpec
+from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.portable_types import portable_type
 
 _BATCH_ROWS = 4096
@@ -29,10 +29,15 @@ class MySQLTransfer(BulkTransfer):
             yield from self.read_on(session, query, columns)
 
     @contextmanager
-    def snapshot(self) -> Iterator[BulkTransfer]:
+    def snapshot(self, tables: Sequence[TableName] = ()) -> Iterator[BulkTransfer]:
         with closing(self.database.sibling()) as database:
             database.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            database.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            database.execute("START TRANSACTION")
+            names = [database.table(table) for table in sorted(set(map(database.resolve, tables)))]
+            # A query for no rows takes the table's metadata lock. The first to read one takes the snapshot.
+            for statement in [f"SELECT 1 FROM {name} LIMIT {rows}" for rows in (0, 1) for name in names]:
+                with suppress(WorkFailed):  # the read itself reports that
+                    database.execute(statement)
             yield _SnapshotTransfer(database)
 
     def read_on(self, session: Session, query: str, columns: Sequence[ColumnSpec]) -> Batches:

@@ -7,8 +7,9 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from reconciler.engines.base.database import OWN_SCHEMA, Database, ForeignKey, Grant, RelationKind, TablesUsed
+from reconciler.engines.base.database import Database, ForeignKey, Grant, RelationKind, TablesUsed
 from reconciler.engines.base.table_schema import OWN_PREFIX, StoredIndex, TableSchema, names_of
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.portable_types import portable_type
@@ -192,4 +193,33 @@ def collation_advice(shape: TableSchema, collations: Mapping[str, str]) -> str:
         f". The collation of {', '.join(named)} may ignore case, accents or trailing spaces. To keep such keys apart, "
         "release any edit to the task, pipeline or stream that created the table. In any other table, give "
         f"the column the collation {_MYSQL_EXACT} (MySQL) or {_MARIADB_EXACT} (MariaDB)."
+    )
+
+
+def without_counter(definition: str) -> str:
+    """Return a CREATE TABLE statement without its next AUTO_INCREMENT value, which every insert changes."""
+    return re.sub(r" AUTO_INCREMENT=\d+", "", definition)
+
+
+def read_stored_columns(database: Database, table: TableName) -> list[str]:
+    stored = f"{table_condition(database, table)} AND coalesce(generation_expression, '') = ''"
+    return [
+        name
+        for (name,) in database.execute(
+            f"SELECT column_name FROM information_schema.columns WHERE {stored} ORDER BY ordinal_position"
+        )
+    ]
+
+
+def is_plain(database: Database, table: TableName) -> bool:
+    """Whether a clone can take a table's place. Triggers, foreign keys and row history would leave with the old one."""
+    triggers = (
+        f"event_object_schema = {database.text(table.schema)} AND event_object_table = {database.text(table.name)}"
+    )
+    return not (
+        database.execute(f"SELECT 1 FROM information_schema.triggers WHERE {triggers}")
+        or read_foreign_key_columns(database, table)
+        or database.execute(
+            f"SELECT 1 FROM information_schema.tables WHERE {table_condition(database, table)} AND table_type <> 'BASE TABLE'"
+        )
     )

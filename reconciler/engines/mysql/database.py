@@ -1,6 +1,7 @@
 """The Database of MySQL and MariaDB."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
@@ -15,12 +16,13 @@ from reconciler.engines.base import database as base
 from reconciler.engines.base.introspection import clocks_agree, view_query
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
-from reconciler.engines.base.table_schema import SchemaChange, TableSchema
+from reconciler.engines.base.table_schema import SchemaChange, TableSchema, names_of
 from reconciler.engines.mysql import CAPABILITIES, journal
 from reconciler.engines.mysql import alter as mysql_alter
 from reconciler.engines.mysql import catalog as mysql_catalog
 from reconciler.engines.mysql.journal import JOURNAL, DryRun, Journal, JournalEntry
 from reconciler.engines.mysql.session import KEYS, Session
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
@@ -88,7 +90,7 @@ class MySQL(base.Database):
                 self._dry_run = DryRun(self)
                 with suppress(WorkFailed):
                     dry_run.drop_stand_ins()
-            if keep and (steps := dry_run.steps + dry_run.records):
+            if keep and (steps := dry_run.entries()):
                 self._journal.publish(steps)
 
     @contextmanager
@@ -132,12 +134,14 @@ class MySQL(base.Database):
 
     @contextmanager
     def write_transaction(self, table: TableName) -> Iterator[None]:
-        if self._journal.has_steps_for(table):
-            # The table is halfway through a publish: wait for that, or finish it.
-            with self.ddl_transaction():
+        while True:
+            with self._lock(table, f"another run on {table}"):
+                if not self._journal.has_steps_for(table):
+                    with self._explaining_duplicates(table), self.transaction():
+                        yield
+                    return
+            with self.ddl_transaction():  # the table is halfway through a publish, which this finishes
                 pass
-        with self._lock(table, f"another run on {table}"), self._explaining_duplicates(table), self.transaction():
-            yield
 
     @contextmanager
     def _explaining_duplicates(self, table: TableName) -> Iterator[None]:
@@ -264,7 +268,7 @@ class MySQL(base.Database):
         return name, found
 
     def create_state(self, table: TableName, columns: str) -> None:
-        self.execute(f"CREATE SCHEMA IF NOT EXISTS {base.OWN_SCHEMA}")
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}")
         for name, definition in ((JOURNAL, journal.COLUMNS), (table, columns)):
             keyed = self._with_key(f"({definition})")
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.table(name)} {keyed} ENGINE InnoDB CHARSET utf8mb4")
@@ -274,6 +278,9 @@ class MySQL(base.Database):
 
     def _plan(self, subject: TableName, *statements: str) -> None:
         self._dry_run.steps += [JournalEntry(statement, subject) for statement in statements]
+
+    def _plan_late(self, subject: TableName, statement: str) -> None:
+        self._dry_run.late_steps.append(JournalEntry(statement, subject))
 
     def create_schema(self, table: TableName) -> None:
         if not self.execute(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {self.text(table.schema)}"):
@@ -286,10 +293,13 @@ class MySQL(base.Database):
         self._plan(table, *self.create_table_sql(table, shape))
 
     def put_view(self, view: TableName, query: str) -> None:
+        self._plan_late(view, self._tried_view_sql(view, query))
+
+    def _tried_view_sql(self, view: TableName, query: str) -> str:
         redirected = self._dry_run.redirected(query)
         self.execute(f"CREATE VIEW {self.table(self._dry_run.new_stand_in(view))} AS {redirected}\n")
         self.create_schema(view)
-        self._plan(view, f"CREATE OR REPLACE VIEW {self.table(view)} AS {query}\n")
+        return f"CREATE OR REPLACE VIEW {self.table(view)} AS {query}\n"
 
     def drop(self, table: TableName, kind: base.RelationKind) -> None:
         self._dry_run.new_stand_in(table)  # which is never created
@@ -299,7 +309,7 @@ class MySQL(base.Database):
         if kind == "view":
             # A view cannot change schema. It is moved only to be replaced, so any query will hold its place.
             self.drop(table, kind)
-            self.put_view(to, "SELECT 1")
+            self._plan(to, self._tried_view_sql(to, "SELECT 1"))
         else:
             self._dry_run.move(table, to)
             self.create_schema(to)
@@ -334,6 +344,56 @@ class MySQL(base.Database):
         super().replace_rows(self._dry_run.copy_of(table, with_rows=False), columns, rows)
         self._dry_run.steps += map(JournalEntry, self.replace_rows_sql(table, columns, rows))
 
+    def definition(self, table: TableName) -> object:
+        return mysql_catalog.without_counter(mysql_catalog.read_definition(self, table))
+
+    def stored_columns(self, table: TableName) -> list[str]:
+        stored = mysql_catalog.read_stored_columns(self, self._dry_run.place_of(table))
+        return [name for name in names_of(self.columns(table)) if name in stored]
+
+    def clone(self, table: TableName, staged: TableName) -> None:
+        self.execute(f"CREATE TABLE {self.table(self._dry_run.new_stand_in(staged))} LIKE {self.table(table)}")
+        self._plan(staged, f"CREATE TABLE {self.table(staged)} LIKE {self.table(table)}")
+        if counter := re.search(r"\n\).* (AUTO_INCREMENT=\d+)", mysql_catalog.read_definition(self, table)):
+            self._plan(staged, f"ALTER TABLE {self.table(staged)} {counter[1]}")
+
+    def copy_rows(
+        self, source: TableName, table: TableName, columns: Sequence[str], *, replacing: bool = False
+    ) -> None:
+        statements = [self.copy_rows_sql(source, table, columns)]
+        if replacing:  # a constraint that is added next is tried on the stand-in, so that needs the new rows
+            super().copy_rows(source, self._dry_run.copy_of(table, with_rows=False), columns, replacing=True)
+            statements[:0] = [
+                "SET foreign_key_checks = 0",
+                f"DELETE FROM {self.table(table)}",
+                "SET foreign_key_checks = 1",
+            ]
+        self._dry_run.steps += map(JournalEntry, statements)
+
+    def can_swap(self, table: TableName) -> bool:
+        return mysql_catalog.is_plain(self, table)
+
+    def swap_in(
+        self, staged: TableName, table: TableName, change: SchemaChange | None, keep_as: TableName | None
+    ) -> bool:
+        """Plan the table's part of the one RENAME TABLE. Privileges and views belong to its name, so they stay."""
+        aside = keep_as or staged._replace(name=f"{staged.name}_old")
+        self.create_schema(table)
+        self._dry_run.swap_in(staged, table, aside if change else None)
+        if change and not keep_as:
+            self._plan_late(aside, f"DROP TABLE {self.table(aside)}")
+        return True
+
+    def discard(self, table: TableName, kind: base.RelationKind) -> None:
+        self._dry_run.new_stand_in(table)  # which is never created
+        self._plan(table, f"DROP {kind} IF EXISTS {self.table(table)}")
+
+    def checksum_sql(self, table: TableName) -> str:
+        values = ", ".join(
+            f"CAST({name} AS BINARY), isnull({name})" for name in map(self.name, names_of(self.columns(table)))
+        )
+        return f"SELECT count(*), sum(crc32({self.hash_sql(f'concat_ws(0x1f, {values})')})) FROM {self.table(table)}"
+
     def grants(self, table: TableName) -> set[base.Grant]:
         planned = self._dry_run.grants.get(table)
         return mysql_catalog.read_grants(self, table) if planned is None else planned
@@ -344,13 +404,13 @@ class MySQL(base.Database):
         kept = self.grants(table) - revoke
         self._dry_run.grants[table] = kept | grant
         for privilege, role in sorted(revoke):
-            self._plan(table, f"REVOKE {privilege} ON {self.table(table)} FROM {self._account(role)}")
+            self._plan_late(table, f"REVOKE {privilege} ON {self.table(table)} FROM {self._account(role)}")
         for privilege, role in sorted(grant - kept):
-            empty = self.table(TableName(base.OWN_SCHEMA, base.unique_name()))
+            empty = self.table(TableName(OWN_SCHEMA, base.unique_name()))
             self.execute(f"CREATE TABLE {empty} (n int)")
             self.execute(f"GRANT {privilege} ON {empty} TO {self._account(role)}")
             self.execute(f"REVOKE {privilege} ON {empty} FROM {self._account(role)}")
-            self._plan(table, f"GRANT {privilege} ON {self.table(table)} TO {self._account(role)}")
+            self._plan_late(table, f"GRANT {privilege} ON {self.table(table)} TO {self._account(role)}")
 
     def _account(self, role: str) -> str:
         return "@".join(map(self.name, role.rsplit("@", 1)))

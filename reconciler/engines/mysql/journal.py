@@ -6,18 +6,19 @@ lock carries out what a kill left undone.
 """
 
 import hashlib
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from reconciler.engines.base.database import OWN_SCHEMA, Database, Grant, LockTimeout, unique_name
+from reconciler.engines.base.database import Database, Grant, LockTimeout, unique_name
 from reconciler.engines.base.state_tables import StateTables, table_id
 from reconciler.engines.base.table_schema import OWN_PREFIX
-from reconciler.engines.mysql.catalog import table_condition
+from reconciler.engines.mysql.catalog import read_stored_columns, without_counter
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import TableName
 
@@ -75,6 +76,8 @@ class Journal:
             database.execute("COMMIT")
         except BaseException as failure:
             database.roll_back()
+            with suppress(WorkFailed):
+                database.execute("SET foreign_key_checks = 1")  # a step may have turned them off for the next
             if not isinstance(failure, WorkFailed) or failure.code != "database-error":
                 raise
             if not self._has_effects:
@@ -103,8 +106,7 @@ class Journal:
 
     def _fingerprint(self, table: TableName) -> str:
         """Hash a table's definition, to tell whether a statement that was begun took effect."""
-        definition = re.sub(r" AUTO_INCREMENT=\d+", "", self._definition_of(table))
-        return hashlib.sha256(definition.encode()).hexdigest()
+        return hashlib.sha256(without_counter(self._definition_of(table)).encode()).hexdigest()
 
 
 class DryRun:
@@ -113,7 +115,19 @@ class DryRun:
         self._places: dict[TableName, TableName] = {}  # by identity
         self.grants: dict[TableName, set[Grant]] = {}
         self.steps: list[JournalEntry] = []
+        self.renames: list[tuple[TableName, TableName]] = []  # one statement makes them all, after the `steps`
+        self.late_steps: list[JournalEntry] = []  # views and privileges, which may need the renamed tables
         self.records: list[JournalEntry] = []  # they come last, so that a refused first step leaves nothing to undo
+
+    def entries(self) -> list[JournalEntry]:
+        """Return all that was planned, in the order in which to do it."""
+        pairs = ", ".join(f"{self._database.table(old)} TO {self._database.table(new)}" for old, new in self.renames)
+        switch = [JournalEntry(f"RENAME TABLE {pairs}", self.renames[-1][0])] if pairs else []
+        return [*self.steps, *switch, *self.late_steps, *self.records]
+
+    def swap_in(self, staged: TableName, table: TableName, aside: TableName | None) -> None:
+        self.renames += [*([(table, aside)] if aside else []), (staged, table)]
+        self._places[self._database.identity(table)] = staged
 
     def place_of(self, table: TableName) -> TableName:
         """Return the copy that stands in for a table, or the table itself if it has none."""
@@ -127,17 +141,12 @@ class DryRun:
     def copy_of(self, table: TableName, with_rows: bool) -> TableName:
         """Return a stand-in that may be altered, and create it if there is none."""
         database, source = self._database, self.place_of(table)
-        if source.schema == OWN_SCHEMA:
+        if source.schema == OWN_SCHEMA and source.name.startswith(OWN_PREFIX):
             return source
         copy = self.new_stand_in(table)
         database.execute(f"CREATE TABLE {database.table(copy)} LIKE {database.table(source)}")
         if with_rows:
-            stored = f"{table_condition(database, source)} AND coalesce(generation_expression, '') = ''"
-            rows = database.execute(f"SELECT column_name FROM information_schema.columns WHERE {stored}")
-            names = database.names(name for (name,) in rows)
-            database.execute(
-                f"INSERT INTO {database.table(copy)} ({names}) SELECT {names} FROM {database.table(source)}"
-            )
+            database.execute(database.copy_rows_sql(source, copy, read_stored_columns(database, source)))
         return copy
 
     def move(self, table: TableName, to: TableName) -> None:

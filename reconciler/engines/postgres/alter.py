@@ -49,7 +49,28 @@ def readers_set_aside(database: Database, table: TableName, columns: Sequence[st
         _restore(database, view, table)
 
 
-def _readers(database: Database, table: TableName, columns: Sequence[str] | None) -> list[TableName]:
+@contextmanager
+def readers_following_the_name(database: Database, table: TableName) -> Iterator[None]:
+    """Point the views that read a table at the one that has its name after the block. They stay the same views."""
+    views = [(name, *_options_and_query(database, name)) for name in direct_readers(database, table)]
+    yield
+    for name, options, query in views:
+        database.execute(f"CREATE OR REPLACE VIEW {database.table(name)} {options} AS {query}")
+
+
+def direct_readers(database: Database, table: TableName) -> list[TableName]:
+    return _readers(database, table, None, deepest=1)
+
+
+def _options_and_query(database: Database, view: TableName) -> tuple[str, str]:
+    asked = "array_to_string(reloptions, ', '), pg_get_viewdef(oid)"
+    [(options, query)] = database.execute(f"SELECT {asked} FROM pg_class WHERE oid = {oid(database, view)}")
+    return f"WITH ({options})" if options else "", query.rstrip(";")
+
+
+def _readers(
+    database: Database, table: TableName, columns: Sequence[str] | None, deepest: int = 1000
+) -> list[TableName]:
     """Return the views that read a table, directly or not, each after all the views that it reads."""
     reads = "pg_depend d JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid"
     of_view = "d.refclassid = 'pg_class'::regclass AND r.rulename = '_RETURN' AND r.ev_class <> d.refobjid"
@@ -58,7 +79,8 @@ def _readers(database: Database, table: TableName, columns: Sequence[str] | None
         f"""WITH RECURSIVE reader (id, depth) AS (
             SELECT r.ev_class, 1 FROM {reads} LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
             WHERE {of_view} AND d.refobjid = {oid(database, table)} AND {chosen}
-            UNION SELECT r.ev_class, depth + 1 FROM {reads} JOIN reader ON d.refobjid = reader.id WHERE {of_view}
+            UNION SELECT r.ev_class, depth + 1 FROM {reads} JOIN reader ON d.refobjid = reader.id
+            WHERE {of_view} AND depth < {deepest}
         ) CYCLE id SET looped USING path
         SELECT nspname, relname FROM reader JOIN pg_class c ON c.oid = id JOIN pg_namespace n ON n.oid = relnamespace
         GROUP BY 1, 2 ORDER BY max(depth), 1, 2"""
@@ -68,18 +90,12 @@ def _readers(database: Database, table: TableName, columns: Sequence[str] | None
 
 def _read(database: Database, name: TableName) -> _View:
     this, quoted = oid(database, name), database.text(database.table(name))
-    [(materialized, populated, options, query)] = database.execute(
-        "SELECT relkind = 'm', relispopulated, array_to_string(reloptions, ', '), pg_get_viewdef(oid) "
-        f"FROM pg_class WHERE oid = {this}"
+    [(materialized, populated)] = database.execute(
+        f"SELECT relkind = 'm', relispopulated FROM pg_class WHERE oid = {this}"
     )
     kind = "MATERIALIZED VIEW" if materialized else "VIEW"
-    to = """CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-        || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END"""
     extras = database.execute(
-        f"""SELECT NULL::name, format('GRANT %s ON %s TO %s', privilege_type, {quoted}, {to})
-            FROM pg_class, aclexplode(relacl) WHERE oid = {this} AND grantee <> relowner
-        UNION ALL SELECT attname, format('GRANT %s (%I) ON %s TO %s', privilege_type, attname, {quoted}, {to})
-            FROM pg_attribute, aclexplode(attacl) WHERE attrelid = {this}
+        f"""{grant_statements_sql(database, name)}
         UNION ALL SELECT NULL, format('COMMENT ON {kind} %s IS %L', {quoted}, obj_description({this}, 'pg_class'))
         UNION ALL SELECT attname, format('COMMENT ON COLUMN %s.%I IS %L', {quoted}, attname, description)
             FROM pg_attribute JOIN pg_description ON (objoid, objsubid) = (attrelid, attnum) WHERE attrelid = {this}
@@ -91,12 +107,22 @@ def _read(database: Database, name: TableName) -> _View:
     return _View(
         name,
         kind,
-        f"WITH ({options})" if options else "",
-        query.rstrip(";"),
+        *_options_and_query(database, name),
         "" if populated else "WITH NO DATA",
         database.columns(name),
         [*extras, (None, f"ALTER {kind} {database.table(name)} OWNER TO {owner}")],
     )
+
+
+def grant_statements_sql(database: Database, name: TableName) -> str:
+    """Return a query for the GRANT statements that a relation has had, each after its column if it has one."""
+    this, quoted = oid(database, name), database.text(database.table(name))
+    to = """CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END"""
+    return f"""SELECT NULL::name, format('GRANT %s ON %s TO %s', privilege_type, {quoted}, {to})
+            FROM pg_class, aclexplode(relacl) WHERE oid = {this} AND grantee <> relowner
+        UNION ALL SELECT attname, format('GRANT %s (%I) ON %s TO %s', privilege_type, attname, {quoted}, {to})
+            FROM pg_attribute, aclexplode(attacl) WHERE attrelid = {this} AND NOT attisdropped"""
 
 
 def _restore(database: Database, view: _View, changed: TableName) -> None:
@@ -145,7 +171,7 @@ def alter(database: Database, table: TableName, change: SchemaChange) -> bool:
 
     # Views follow a rename, so that comes before they are set aside.
     dropped = {name: unique_name() if name in change.after.names else name for name in change.dropped}
-    _rename(database, table, change.renamed | {old: new for old, new in dropped.items() if old != new})
+    rename_columns(database, table, change.renamed | {old: new for old, new in dropped.items() if old != new})
     retyped = [new.name for old, new in change.kept if old.type != new.type]
     with readers_set_aside(database, table, [*dropped.values(), *retyped, *names_of(change.out_of_place)]):
         _apply(database, table, [f"DROP COLUMN {database.name(name)}" for name in dropped.values()])
@@ -167,7 +193,7 @@ def _apply(database: Database, table: TableName, actions: Iterable[str]) -> None
         database.execute(f"ALTER TABLE {database.table(table)} {listed}")
 
 
-def _rename(database: Database, table: TableName, renames: dict[str, str]) -> None:
+def rename_columns(database: Database, table: TableName, renames: dict[str, str]) -> None:
     spares = {old: unique_name() for old in renames}
     for old, new in [*spares.items(), *((spares[old], new) for old, new in renames.items())]:
         _apply(database, table, [f"RENAME COLUMN {database.name(old)} TO {database.name(new)}"])

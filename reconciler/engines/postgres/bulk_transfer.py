@@ -12,8 +12,9 @@ from psycopg.conninfo import make_conninfo
 
 from reconciler.engines.base.bulk_transfer import Batches, BulkTransfer, arrow_type
 from reconciler.engines.base.database import database_error
+from reconciler.engines.postgres.catalog import lock_against_switches
 from reconciler.engines.postgres.database import Postgres
-from reconciler.model.tables import ColumnSpec
+from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.portable_types import portable_type
 
 _BATCH_BYTES = 4 << 20
@@ -71,9 +72,10 @@ class PostgresTransfer(BulkTransfer):
             raise database_error(self.database.settings.without_secrets(reason.strip())) from None
 
     @contextmanager
-    def snapshot(self) -> Iterator[BulkTransfer]:
+    def snapshot(self, tables: Sequence[TableName] = ()) -> Iterator[BulkTransfer]:
         with closing(self.database.sibling()) as database:
             database.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            lock_against_switches(database, tables)
             transfer = PostgresTransfer(database)
             [(transfer._snapshot,)] = database.execute("SELECT pg_export_snapshot()")
             yield transfer

@@ -1,9 +1,10 @@
 """Reading PostgreSQL's catalog."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from reconciler.engines.base.database import OWN_SCHEMA, Database, ForeignKey, TablesUsed, TransientError
+from reconciler.engines.base.database import Database, ForeignKey, TablesUsed, TransientError
 from reconciler.engines.base.table_schema import StoredIndex, TableSchema
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 
@@ -118,3 +119,9 @@ def missing_grants(database: Database, used: TablesUsed) -> Iterator[str]:
             yield f"ALTER TABLE {database.table(table)} OWNER TO {role};"
         elif not may_select and table in read:
             yield f"GRANT SELECT ON {database.table(table)} TO {role};"
+
+
+def lock_against_switches(database: Database, tables: Iterable[TableName]) -> None:
+    """Lock tables for reading, which takes no snapshot. One that LOCK refuses, such as a foreign one, is never renamed."""
+    for table in sorted(set(map(database.resolve, tables))):
+        try_statements(database, f"LOCK TABLE {database.table(table)} IN ACCESS SHARE MODE")

@@ -20,8 +20,9 @@ from reconciler.engines.base import database as base
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema
-from reconciler.engines.postgres import CAPABILITIES, catalog, scripts
+from reconciler.engines.postgres import CAPABILITIES, catalog, scripts, swap
 from reconciler.engines.postgres import alter as postgres_alter
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
 
@@ -73,6 +74,7 @@ class Postgres(base.Database):
         self.settings, self._root = settings, root
         self.parameters = _parameters(settings, root)
         self.tell = tell
+        self._contended: list[TableName] = []
         self.default_schema = settings.values.get("default_schema", "public")
         # Public stays on the path, for the functions and types of extensions.
         self._search_path = self.names(dict.fromkeys([self.default_schema, "public"]))
@@ -152,7 +154,7 @@ class Postgres(base.Database):
     @contextmanager
     def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
         with self.transaction(keep), self.with_short_lock_waits():
-            self._lock(TableName(base.OWN_SCHEMA, ""), "another publish to this database")
+            self._lock(TableName(OWN_SCHEMA, ""), "another publish to this database")
             yield
 
     @contextmanager
@@ -345,6 +347,47 @@ class Postgres(base.Database):
     def alter(self, table: TableName, change: SchemaChange) -> None:
         if not postgres_alter.alter(self, table, change):
             self.tell(f"The columns of {table} keep their order: moving them would lose what was put on them by hand.")
+
+    def definition(self, table: TableName) -> object:
+        return swap.definition(self, table)
+
+    def stored_columns(self, table: TableName) -> list[str]:
+        stored = f"attrelid = {catalog.oid(self, table)} AND attnum > 0 AND NOT attisdropped AND attgenerated = ''"
+        return [
+            name for (name,) in self.execute(f"SELECT attname::text FROM pg_attribute WHERE {stored} ORDER BY attnum")
+        ]
+
+    def clone(self, table: TableName, staged: TableName) -> None:
+        swap.clone(self, table, staged)
+
+    def copy_rows_sql(self, source: TableName, table: TableName, columns: Sequence[str]) -> str:
+        names = self.names(columns)
+        return f"INSERT INTO {self.table(table)} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {self.table(source)}"
+
+    def can_swap(self, table: TableName) -> bool:
+        return swap.is_plain(self, table)
+
+    def swap_in(
+        self, staged: TableName, table: TableName, change: SchemaChange | None, keep_as: TableName | None
+    ) -> bool:
+        return swap.swap_in(self, staged, table, change, keep_as)
+
+    def lock_for_switch(self, relations: Sequence[TableName]) -> None:
+        swap.lock_for_switch(self, relations, self._contended)
+
+    def discard(self, table: TableName, kind: base.RelationKind) -> None:
+        self.execute(f"DROP {kind} {self.table(table)} CASCADE")
+
+    def analyze(self, table: TableName) -> None:
+        self.execute(f"ANALYZE {self.table(table)}")
+
+    def checksum_sql(self, table: TableName) -> str:
+        return f"SELECT count(*), sum(hashtextextended(ROW(checked.*)::text, 0)) FROM {self.table(table)} AS checked"
+
+    def changed_row_sql(self, target: str, source: str, columns: Sequence[str]) -> str:
+        # As text, since json has no `=`, and 1.0 equals 1.00.
+        old, new = (", ".join(f"{side}.{self.name(name)}" for name in columns) for side in (target, source))
+        return f'ROW({old})::text <> ROW({new})::text COLLATE "C"'
 
     def grants(self, table: TableName) -> set[base.Grant]:
         rows = self.execute(

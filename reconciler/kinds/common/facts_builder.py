@@ -13,6 +13,7 @@ from reconciler.expressions.periods import parse_duration, parse_moment, zone_na
 from reconciler.kinds.common.masking import record_masks
 from reconciler.kinds.protocol import RunContext, Settings
 from reconciler.model import facts
+from reconciler.model.builds import is_private
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Dependency, Facts, Provision, object_key
 from reconciler.model.objects import DEFAULT_PROJECT, Object, short_hash
@@ -20,7 +21,8 @@ from reconciler.model.operations import WorkFailed
 from reconciler.model.work import Timing, Wait
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 
-_COSMETIC = ("description", "owner", "tags")
+# `restate` and `on_publish` say what a later change does, and are no change to the rows themselves.
+_COSMETIC = ("description", "owner", "tags", "restate", "on_publish")
 _ABSENCE = ("fine", "warning", "error")
 _ACCESS = ("", "read", "write")
 OPTIONAL = Dependency(absent="fine")
@@ -80,6 +82,7 @@ class FactsBuilder:
         `normalised` replaces keys whose layout means nothing. `shape` names the keys that the provided columns cover.
         """
         record_masks(self)
+        self._refuse_private_tables()
         meaningful = {key: value for key, value in self.spec.items() if key not in _COSMETIC} | (normalised or {})
         apart = (*shape, "privileges")  # who may read a table does not change its rows
         return Facts(
@@ -93,6 +96,12 @@ class FactsBuilder:
             faults=tuple(dict.fromkeys(self.faults)),
             **more,
         )
+
+    def _refuse_private_tables(self) -> None:
+        for key in (*self.needs, *self.provides):
+            if key.startswith(facts.TABLE) and is_private(table := facts.split_table_key(key)[1]):
+                problem = f"{table} is private to reconcile, since no grant, row filter or mask covers its rows"
+                self.error(problem, "read the live table", self.needs.get(key, OPTIONAL).field, "permission")
 
 
 def merged_dependency(first: Dependency, second: Dependency) -> Dependency:
@@ -211,7 +220,7 @@ def check_schedule(builder: FactsBuilder, schedule: dict[str, Any], field: str) 
         cron, zone = parse_cron(schedule["cron"]), zone_named(schedule["timezone"])
         start, end = None, None
         with suppress(ValueError):  # reported above
-            start, end = _bound(schedule, "start", zone), _bound(schedule, "end", zone)
+            start, end = schedule_bounds(schedule, zone)
         if start and end and end < start:
             raise ValueError("the schedule ends before it starts")
         for caveat in cron.caveats:
@@ -235,6 +244,10 @@ def timing_of(builder: FactsBuilder) -> Timing:
         uses_outputs_of=tuple(sorted({each["from"] for each in spec["params"].values() if "from" in each})),
         **{key: schedule[key] for key in ("retries", "catch_up", "state") if key in schedule},
     )
+
+
+def schedule_bounds(schedule: dict[str, Any], zone: ZoneInfo) -> tuple[datetime | None, datetime | None]:
+    return _bound(schedule, "start", zone), _bound(schedule, "end", zone)
 
 
 def _bound(schedule: dict[str, Any], key: str, zone: ZoneInfo) -> datetime | None:

@@ -36,7 +36,7 @@ class ParameterValues:
         self.at = context.at.astimezone(zone_named(timezone))
         self.known: dict[str, str] = {}  # all that were declared or asked for
         self.unknown: set[str] = set()  # those that only a run will know, or that are reported as missing
-        self._dates: set[str] = set()  # the values that came from a date expression
+        self.dates: set[str] = set()  # the values that came from a date expression
         self.secret: set[str] = set()  # those that come from the host's environment
         self.fixed: set[str] = set()  # their text stays as it is
         self.prod_schemas: dict[str, str] = {}  # for each namespace that was used, by its schema in this environment
@@ -68,7 +68,7 @@ class ParameterValues:
 
     def numeric_names(self) -> list[str]:
         """Return the parameters that another run may give any number. A date such as 20260131 is always an integer."""
-        known = (name for name, value in self.known.items() if is_number(value) and value not in self._dates)
+        known = (name for name, value in self.known.items() if is_number(value) and value not in self.dates)
         return sorted({*known, *self.unknown} - self.secret)
 
     def namespace(self, name: str) -> str | None:
@@ -143,7 +143,7 @@ class ParameterValues:
     def _expanded(self, value: str, field: str) -> str | None:
         with self._builder.checking(field, code="parameter"):
             expanded = expand_dates(value, self.at)
-            self._dates.update({expanded} - {value})
+            self.dates.update({expanded} - {value})
             return expanded
         return None
 

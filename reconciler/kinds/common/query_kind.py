@@ -1,6 +1,7 @@
 """The facts and the work of any kind that comes down to one query for a target, or to a script."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from reconciler.kinds.common.sql_resolution import SqlDetail, TypeRule, ZoneUse,
 from reconciler.kinds.common.tasks import CompiledTest, compile_tests
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
 from reconciler.model import limits
+from reconciler.model.builds import BuildFacts, DateUse
 from reconciler.model.diagnostics import DefinitionCheck, Fault
 from reconciler.model.facts import Dependency, Storage, declaration_key, table_key
 from reconciler.model.objects import Object, short_hash
@@ -23,11 +25,14 @@ from reconciler.model.operations import MODES, DataTest, EnsureTable, Mode, RunS
 from reconciler.model.specs import QuerySpec, spec_of
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job, Publication
+from reconciler.sql.date_use import date_use
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.names import quote_table
 from reconciler.sql.outline import outline_sql
 from reconciler.sql.screening import mentions_clock
 
+_VALUE_KEYS = ("type", "value", "from", "output", "env")  # of a parameter
+_TO_ANOTHER_DATE = timedelta(days=500, hours=1, minutes=1, seconds=1)  # in which every part differs
 _OWNERS_KEYS = ("primary_key", "indexes", "privileges", "grants")
 
 
@@ -78,6 +83,7 @@ def query_kind(
         partial(_publish, compiler),
         timing=tasks.timing,
         run=partial(_run, compiler),
+        date_use=partial(_date_use, compiler),
         executor="reconciler.running.executors.sql:execute",
     )
 
@@ -152,6 +158,7 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
         using=query.using,
         replaces=task.storage != "accumulates",
         reads_own_target=task.target in task.sql.reads,
+        build=_build_facts(builder, renderer, task),
         opaque=bool(task.sql.error is not None or spec.get("reads") or spec.get("writes")),
         unseen_marks=unseen_marks(builder) if task.sql.hides_reads and not spec.get("reads") else (),
         **running,
@@ -161,6 +168,34 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
     about_sql = task.sql, query.field, later, filters, named, query.origins, query.type_rules
     zone = ZoneUse(_zone_of(task), mentions_clock(task.body.text))
     return Outline(facts, SqlDetail(placement.connection, task.target, *about_sql, zone))
+
+
+def _build_facts(builder: FactsBuilder, renderer: SqlRenderer, task: _Task) -> BuildFacts | None:
+    if task.target is None:
+        return None
+    spec, placement = builder.spec, task.placement
+    sources = {name: {key: given.get(key) for key in _VALUE_KEYS} for name, given in spec["params"].items()}
+    queries = [sql.outline.fingerprint for sql in task.test_and_output_queries()]
+    return replace(
+        tasks.build_facts(builder, placement, renderer.values, "view" if task.storage == "view" else "query"),
+        target=table_key(placement.connection, task.target),
+        mode=task.query.mode,
+        place=short_hash(placement.connection, placement.address),
+        sql=task.sql.fingerprint,
+        parameters=short_hash(sources, sorted(renderer.filters.items())),
+        checks=short_hash(queries, [test.only_warns for test, _ in task.tests], spec["primary_key"], spec["indexes"]),
+        can_redirect=task.sql.error is None and not task.sql.hides_reads and not spec.get("reads"),
+    )
+
+
+def _date_use(compiler: Compiler, obj: Object, settings: Settings, context: RunContext) -> DateUse:
+    def text_at(at: datetime) -> str:
+        builder, placement, renderer = _begin(obj, settings, replace(context, at=at))
+        target = renderer.table(obj.spec["target"], "target")
+        return compiler(CompileContext(builder, placement, renderer, target, renderer.with_values)).text or ""
+
+    dialect = placement_of(FactsBuilder(obj, settings), "write").dialect
+    return date_use(text_at(context.at), text_at(context.at + _TO_ANOTHER_DATE), dialect)
 
 
 def _zone_of(task: _Task) -> str:
@@ -262,6 +297,7 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, context: Publi
         others = (query_with(partial(with_fraction, name=name, dialect=dialect)) for name in values.numeric_names())
         fractions = tuple(query for query in others if query != task.body.text)
         work = replace(work, query=padded_query, queries_with_fractions=fractions).with_exact_keys()
+        work = replace(work, keeps_rows=context.environment.is_production)
     return Publication(placement.connection, (work,), (relation,))
 
 
@@ -278,7 +314,7 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContex
         task.query.mode,
         task.body.text,
         owned_relations.stored_names(task.query.key, placement),
-        tuple(DataTest(test.name, sql.text, test.only_warns) for test, sql in task.tests),
+        tuple(DataTest(test.name, sql.text, test.only_warns, test.field.endswith(".sql")) for test, sql in task.tests),
         task.query.delete_condition,
         _zone_of(task),
         task.sql.has_star,

@@ -1,6 +1,7 @@
 """What the kinds that run have in common: `when`, outputs, their tables, and their data tests."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -8,17 +9,29 @@ from msgspec.structs import replace
 from reconciler.expressions.conditions import parse_condition
 from reconciler.expressions.literal_secrets import HIDDEN
 from reconciler.expressions.parameters import names_in
-from reconciler.kinds.common.facts_builder import FactsBuilder, Placement, check_schedule, need_dependencies, timing_of
+from reconciler.expressions.periods import parse_moment, zone_named
+from reconciler.kinds.common.facts_builder import (
+    FactsBuilder,
+    Placement,
+    check_schedule,
+    need_dependencies,
+    project_defaults,
+    schedule_bounds,
+    timing_of,
+)
 from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.parameters import ParameterValues
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Settings
+from reconciler.model.builds import BuildFacts, BuildMethod
 from reconciler.model.facts import Column, Dependency, Provision, output_key, table_key
 from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import RunWork
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job, OutputSpec, Timing
 from reconciler.sql.names import quote_name, quote_table, quote_text
+
+_INACTIVE = {"paused": "it is paused", "dry-run": "its state is dry-run"}
 
 
 def outline_task(
@@ -169,3 +182,39 @@ def _references(about: dict[str, str], target: TableName, parent: TableName, pla
         f"select c.{column} from {quote_table(target, placement.dialect)} c where c.{column} is not null"
         f" and not exists (select 1 from {quote_table(parent, placement.dialect)} p where p.{to} = c.{column})"
     )
+
+
+def build_facts(
+    builder: FactsBuilder, placement: Placement, values: ParameterValues, method: BuildMethod
+) -> BuildFacts:
+    """Return what any kind that a release fills says about that: when it waits, and which history it restates."""
+    inherited, schedule = project_defaults(builder), placement.schedule or {}
+    start = end = None
+    with suppress(ValueError):  # reported with the schedule
+        start, end = schedule_bounds(schedule, zone_named(placement.schedule_zone()))
+    reason = _INACTIVE.get(schedule.get("state", ""), reason_given_to_wait(builder))
+    restate = builder.spec.get("restate", inherited.get("restate"))
+    if isinstance(restate, dict) and "from" in restate:
+        with builder.checking("restate.from", "write a date such as 2026-01-31"):
+            parse_moment(restate["from"], zone_named("UTC"))
+    return BuildFacts(
+        method,
+        wait_reason=reason or _reason_to_always_skip(builder, values),
+        start=start.timestamp() if start else None,
+        end=end.timestamp() if end else None,
+        restate=restate,
+    )
+
+
+def reason_given_to_wait(builder: FactsBuilder) -> str:
+    on_publish = builder.spec.get("on_publish", project_defaults(builder).get("on_publish"))
+    return "it says `on_publish: wait`" if on_publish == "wait" else ""
+
+
+def _reason_to_always_skip(builder: FactsBuilder, values: ParameterValues) -> str:
+    """Return why `when` skips every run. One that looks at a date or an output can be told only by a run."""
+    names = names_in(builder.spec.get("when", ""))
+    outputs = {name for name, parameter in builder.spec["params"].items() if "from" in parameter}
+    if "when" not in builder.spec or outputs.intersection(names) or values.dates & set(map(values.known.get, names)):
+        return ""
+    return reason_to_skip(builder, values)

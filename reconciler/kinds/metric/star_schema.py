@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import date
 from difflib import get_close_matches
-from typing import Any, Literal, Required
+from typing import Any, Literal, NotRequired, Required
 
 from reconciler.kinds.common.dimensional_models import (
     DIMENSION,
@@ -18,6 +18,7 @@ from reconciler.kinds.common.owned_relations import stored_names
 from reconciler.kinds.common.query_kind import CompileContext, CompiledQuery
 from reconciler.kinds.common.sql_resolution import TypeRule
 from reconciler.kinds.common.tasks import CompiledTest, unique_test
+from reconciler.model.builds import RestateRange
 from reconciler.model.diagnostics import DefinitionCheck, Fault, Violation
 from reconciler.model.facts import Dependency, join_key
 from reconciler.model.specs import QuerySpec
@@ -27,7 +28,7 @@ from reconciler.sql.names import quote_name, quote_table
 
 _OF_A_TABLE = (
     *("column", "history", "schedule", "depends_on", "params", "when", "outputs", "columns", "tests"),
-    *("primary_key", "indexes", "privileges", "grants", "on_delete", "allow_data_loss"),
+    *("primary_key", "indexes", "privileges", "grants", "on_delete", "allow_data_loss", "on_publish", "restate"),
 )
 _NEEDED = {
     "atomic": ("fact", "expression"),
@@ -43,6 +44,7 @@ _YEARS = range(300, 9000)  # the longest period stays within the calendar
 
 
 class MetricSpec(QuerySpec, total=False):
+    restate: NotRequired[RestateRange]
     type: Required[Literal["atomic", "derived", "composite", "registered"]]
     fact: str
     expression: str

@@ -97,6 +97,7 @@ def outline(obj: Object, settings: Settings) -> Outline:
         loading=short_hash([(each.mode, each.key) for each in copy.outputs if isinstance(each, WriteTable)]),
         replaces=any(storage_of(target) == "rebuilt" for target in parser.targets()),
         reads_own_target=reads_own_target,
+        build=tasks.build_facts(builder, parser.placement, parser.values, "first load") if written else None,
         opaque=any(sql.outline.error for _, sql in parser.sql),
         unseen_marks=unseen_marks(builder) if any(sql.outline.hides_reads for _, sql in parser.sql) else (),
         **running,
@@ -222,7 +223,7 @@ def _publish(obj: Object, settings: Settings, context: PublishContext) -> Public
             columns.append(reject_columns(target.placement.dialect) if is_rejects else ())
     builder.raise_errors()
     owned = (
-        replace(work, columns=own)
+        replace(work, columns=own, keeps_rows=context.environment.is_production)
         for work, own in zip(owned_relations.ensure_tables(relations, context), columns, strict=True)
     )
     return Publication(work=(PrepareCopy(copy, tuple(owned)),), owned=tuple(relations))

@@ -21,7 +21,7 @@ from reconciler.kinds.protocol import RunContext
 from reconciler.model import facts, transfers
 from reconciler.model.diagnostics import DefinitionCheck, Fault, FieldPath, Violation
 from reconciler.model.operations import DataTest
-from reconciler.model.specs import ColumnNote, Mapped, OwnerSpec, TaskSpec, spec_of
+from reconciler.model.specs import ColumnNote, FilledSpec, Mapped, OwnerSpec, TaskSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.types import normal_expression, normal_type
@@ -35,7 +35,7 @@ _OPEN, _CLOSE = "select (\n", "\n)"
 ROW_ACTIONS = ("filter", "derive", "select")
 
 
-class PipelineSpec(TaskSpec, OwnerSpec):
+class PipelineSpec(TaskSpec, OwnerSpec, FilledSpec):
     connection: NotRequired[str]
     steps: list[Mapped]
     outputs: dict[str, dict[str, str]]

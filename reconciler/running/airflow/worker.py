@@ -1,5 +1,6 @@
 """Runs one live task on an Airflow worker, from a clone of the repo."""
 
+import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ from reconciler.model.objects import short_hash
 from reconciler.model.operations import WorkFailed
 from reconciler.running.airflow.manifest import SourceClone
 from reconciler.running.dependencies import TaskInstance
-from reconciler.running.job_executor import JobExecutor, RunOutcome
+from reconciler.running.job_executor import RELOAD_PAUSES, JobExecutor, RunOutcome
 from reconciler.running.run_request import RunRequest, prepare_run
 from reconciler.running.task_set import LiveTasks
 
@@ -32,6 +33,7 @@ def run_task(
 ) -> RunOutcome:
     """Run the version of `id` that is live at a commit of the ledger, for the scheduled time `at`.
 
+    If a release has switched its table since that commit, the newest ledger is fetched, and its version runs.
     `directory` is in a clone, which fetches that commit if it lacks it. `outputs` are the parents', by id and then
     name. The task's retries and time-out apply. Calling it again for the same time doubles no SqlTask's rows. A failure
     of the task is in the Outcome; CannotRun means that the clone or the commit is not there. No run store is used.
@@ -42,11 +44,16 @@ def run_task(
         with closing(workspace.git):
             tasks = _tasks_at(workspace, ledger_commit)
             given = {parent: dict(values) for parent, values in outputs.items()}
-            run = prepare_run(tasks, TaskInstance(id, at.astimezone(UTC)), RunRequest("schedule"), given, executor.pool)
+            instance = TaskInstance(id, at.astimezone(UTC))
+            for pause in RELOAD_PAUSES:
+                outcome = executor.execute(prepare_run(tasks, instance, RunRequest("schedule"), given, executor.pool))
+                if not outcome.is_outdated:
+                    break
+                time.sleep(pause)
+                tasks = tasks.fetched()
+            return outcome
     except WorkFailed as failure:
         return RunOutcome("failed", message=failure.message)
-    else:
-        return executor.execute(run)
     finally:
         executor.pool.close_idle()
 

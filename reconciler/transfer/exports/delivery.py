@@ -218,7 +218,7 @@ def run_export(
 @contextmanager
 def _entity_readers(export: Export, endpoints: Endpoints, key: MaskKey) -> Iterator[list[EntityReader]]:
     """Yield a reader for each entity. All the entities of one database come from one snapshot of it."""
-    with endpoints.snapshot(entity.connection for entity in export.entities) as frozen:
+    with endpoints.snapshot([(entity.connection, entity.table) for entity in export.entities]) as frozen:
         yield [EntityReader(entity, frozen, key) for entity in export.entities]
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from reconciler.engines.base import bulk_transfer
 from reconciler.engines.base.database import as_invalid_sql
+from reconciler.engines.base.deferred_shape import columns_after_next_run
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.staging import new_column_notes
 from reconciler.engines.base.state_tables import StateTables
@@ -109,7 +110,7 @@ def _target_columns(output: transfers.Write, endpoints: Endpoints) -> list[Colum
         return []
     database, columns = endpoints.transfer(output.connection).database, []
     with as_invalid_sql(f"the target {output.table}"):
-        for column in database.columns(database.resolve(output.table)):
+        for column in columns_after_next_run(StateTables(database), database.resolve(output.table)):
             kind, type = portable_type(column.type, database.dialect), "TEXT"
             with suppress(ValueError):
                 type = (

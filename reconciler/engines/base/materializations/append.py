@@ -8,7 +8,9 @@ from reconciler.model.tables import TableName
 
 class Append(TableMaterialization):
     def apply_staged(self, table: TableName, columns: Sequence[str]) -> int:
-        return self._replace_rows(table, columns, {})
+        condition = self.work.delete_condition  # a restatement replaces the rows that the period added before
+        deletes = {condition: f"DELETE FROM {self.database.table(table)} WHERE {condition}"} if condition else {}
+        return self._replace_rows(table, columns, deletes)
 
     def clear_for_direct_insert(self) -> bool:
         return True

@@ -17,8 +17,12 @@ from reconciler.engines.base.staging import NEW_ROWS, new_column_notes, pair_col
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.table_schema import match_columns, names_of
 from reconciler.model.masks import StoredMarks
-from reconciler.model.operations import MODES, DataTest, LoadOptions, LoadResult, RunSql, WorkFailed
+from reconciler.model.operations import MODES, DataTest, LoadOptions, LoadResult, OutdatedRun, RunSql, WorkFailed
 from reconciler.model.tables import TableName
+
+
+class OutdatedColumns(Exception):
+    """The target has columns whose drop or retyping waits for this run. Nothing was written."""
 
 
 class Materialization(ABC):
@@ -49,7 +53,7 @@ class Materialization(ABC):
                 self.state.set_up()
         return self.database.in_time_zone(self.work.timezone)
 
-    def _run_tests_and_outputs(self, rows: int | None) -> LoadResult:
+    def run_tests_and_outputs(self, rows: int | None) -> LoadResult:
         """Run the data tests and the queries of the outputs, which see the new rows before they are committed."""
         tests = self.work.tests
         if failures := self._failures([test for test in tests if not test.only_warns]):
@@ -58,6 +62,18 @@ class Materialization(ABC):
         self.load.check_outputs({name: value for name, value in outputs.items() if value})
         warnings = self._failures([test for test in tests if test.only_warns])
         return LoadResult(rows, outputs, warnings=warnings, run_id=self.load.run_id)
+
+    def _current_record(self) -> RelationRecord:
+        """Return the target's record, and refuse a run whose definition may be older than the target."""
+        record = self.state.record_of(self.target) if self.state.is_set_up() else RelationRecord()
+        if self.load.record and record.version > self.load.record.version:
+            raise OutdatedRun(self.target)
+        return record
+
+    def _record_run(self, loaded: LoadResult) -> None:
+        if self.load.record and self.state.is_set_up():
+            run = replace(self.load.record, outputs=loaded.outputs, rows=loaded.rows)
+            self.state.put_run(self.target, run, self.database.execute, by_period=not MODES[self.work.mode].rebuilds)
 
     def _is_done_by(self, earlier: LoadResult) -> bool:
         """Whether a recorded load of this name stands for this one. Even `--again` loads once, whatever is retried."""
@@ -116,18 +132,30 @@ class TableMaterialization(Materialization):
             earlier = state.loaded(table, load.name) if load.name else None
             if earlier and self._is_done_by(earlier):
                 return replace(earlier, earlier=True)
-            record = state.record_of(table) if state.is_set_up() else RelationRecord()
+            record = self._current_record()
+            if record.outdated:
+                raise OutdatedColumns
+            self._note_older_rows()
             if self.work.target and self.work.target in load.marks:
                 self._store_marks(load.marks[self.work.target])
             rows, left_out = write(record)
-            loaded = replace(self._run_tests_and_outputs(rows), notes=new_column_notes(left_out))
+            loaded = replace(self.run_tests_and_outputs(rows), notes=new_column_notes(left_out))
             if record.waiting:
                 constraints.refuse_if_broken(table, constraints.broken_by_rows(database, table, record.waiting))
             if load.name:
                 state.put_load(table, load.name, loaded, bool(earlier))
+            self._record_run(loaded)
         if record.waiting:
             constraints.add_deferred_constraints(database, state, table)
         return loaded
+
+    def _note_older_rows(self) -> None:
+        """Before the first recorded run of an accumulating table, note that no record covers the rows that it has."""
+        state, table = self.state, self.target
+        if self.load.record and not MODES[self.work.mode].rebuilds and state.is_set_up() and not state.last_run(table):
+            with as_invalid_sql(f"the target {table}"):
+                if has_rows(self.database, table):
+                    state.note_older_rows(table)
 
     def _store_marks(self, new: StoredMarks) -> None:
         """Store the new rows' marks, before those rows are written. The old marks stay as long as old rows do."""
@@ -146,8 +174,15 @@ class TableMaterialization(Materialization):
             given = database.bound_columns(work.query)
         left_out = unpublished_columns(database, names_of(given), [*stored, *record.columns]) if work.has_star else []
         pairs = pair_columns(database, table, [column for column in given if column.name not in left_out], stored)
+        names = [pair.stored.name for pair in pairs]
+        if self.load.is_staged and MODES[work.mode].rebuilds and all(p.given.type == p.stored.type for p in pairs):
+            # A staged table is empty and has no readers, so the rows need no stop on their way.
+            values = database.names(pair.given.name for pair in pairs)
+            into = f"{database.table(table)} ({database.names(names)})"
+            counted = database.execute(f"INSERT INTO {into} SELECT {values} FROM (\n{work.query}\n) AS given")
+            return counted[0][0] if counted else self._count(database.table(table)), left_out
         with staged_query(database, table, work.query, pairs, database.execute):
-            return self.apply_staged(table, [pair.stored.name for pair in pairs]), left_out
+            return self.apply_staged(table, names), left_out
 
     def _replace_rows(self, table: TableName, columns: Sequence[str], deletes: Mapping[str, str]) -> int:
         """Delete old rows and insert the staged ones. `deletes` has each condition, with its quickest statement."""

@@ -20,6 +20,7 @@ class Merge(TableMaterialization):
             )
         match = self._same_key_sql(table, key)
         if changing := [name for name in columns if name not in key]:
-            database.execute(database.update_sql(target, NEW_ROWS, changing, match))
+            needed = " AND ".join(filter(None, [match, database.changed_row_sql(target, NEW_ROWS, changing)]))
+            database.execute(database.update_sql(target, NEW_ROWS, changing, needed))
         database.execute(f"{self._insert_sql(table, columns)} WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {match})")
         return self._staged_count()

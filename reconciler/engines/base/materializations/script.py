@@ -13,7 +13,7 @@ class Script(Materialization):
         if earlier and self._is_done_by(earlier):
             return replace(earlier, earlier=True)
         with self.database.script(self.work.query):
-            loaded = self._run_tests_and_outputs(None)
+            loaded = self.run_tests_and_outputs(None)
             if name:
                 self.state.put_load(None, name, loaded, bool(earlier))
         return loaded

@@ -22,12 +22,13 @@ class View(Materialization):
 
     def _attempt(self) -> LoadResult:
         database, view, query = self.database, self.target, self.work.query
-        with database.transaction():
-            kind, record = database.kind(view), self.state.record_of(view)
-            if kind == "view" and is_unchanged(database, view, record, query):
-                return self._run_tests_and_outputs(self._count(database.table(view)))
+        with database.write_transaction(view):
+            if is_unchanged(database, view, self._current_record(), query):
+                return self._test()
         with database.ddl_transaction():
-            if database.kind(view) == "table":
+            database.lock_against_runs(view)
+            kind, record = database.kind(view), self._current_record()
+            if kind == "table":
                 raise target_exists(view, "it is a table")
             with as_invalid_sql():
                 given = names_of(database.describe(query))
@@ -35,17 +36,20 @@ class View(Materialization):
             if left_out := unpublished_columns(database, given, published) if self.work.has_star and published else []:
                 kept = database.names(name for name in given if name not in left_out)
                 query = f"SELECT {kept} FROM (\n{query}\n) AS published"
-            self.state.put_record(view, replace(put_view(database, view, query, published), query=self.work.query))
-            return replace(
-                self._run_tests_and_outputs(self._count(database.table(view))), notes=new_column_notes(left_out)
-            )
+            new = put_view(database, view, query, published)
+            self.state.put_record(view, replace(new, query=self.work.query, version=record.version))
+            return replace(self._test(), notes=new_column_notes(left_out))
+
+    def _test(self) -> LoadResult:
+        loaded = self.run_tests_and_outputs(self._count(self.database.table(self.target)))
+        self._record_run(loaded)
+        return loaded
 
 
 def is_unchanged(database: Database, view: TableName, record: RelationRecord, query: str) -> bool:
     """Whether the view is as it was last written. An edit by hand, or a renamed input, changes its stored text."""
-    return (
-        record.query == query and record.stored_query is not None and record.stored_query == database.stored_query(view)
-    )
+    is_recorded = record.query == query and record.stored_query is not None
+    return is_recorded and database.kind(view) == "view" and record.stored_query == database.stored_query(view)
 
 
 def put_view(database: Database, view: TableName, query: str, columns: Sequence[ColumnSpec]) -> RelationRecord:

@@ -7,9 +7,10 @@ import sqlglot
 from sqlglot import exp
 
 from reconcile_sqlite import emulation
-from reconciler.engines.base.database import OWN_SCHEMA, Database, database_error, unique_name
+from reconciler.engines.base.database import Database, database_error, unique_name
 from reconciler.engines.base.protocol import Capabilities
 from reconciler.engines.base.table_schema import StoredIndex, TableSchema
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 
@@ -101,9 +102,15 @@ class SQLite(Database):
         return bool(self.kind(table))
 
     def table_names(self):
+        return [name for name in self._relations() if name.schema != OWN_SCHEMA]
+
+    def relations_in(self, schema):
+        return [name for name in self._relations() if name.schema == schema]
+
+    def _relations(self):
         rows = self._send("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'")
         names = (TableName(*(name.split(".", 1) if "." in name else ("main", name))) for (name,) in rows)
-        return sorted(name for name in names if name.schema != OWN_SCHEMA)
+        return sorted(names)
 
     def view_definition(self, view):
         return emulation.with_schema_names(self._stored("sql", view).replace(" as ", " AS ", 1).partition(" AS ")[2])

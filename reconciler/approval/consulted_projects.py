@@ -1,39 +1,63 @@
-"""Whose masks a release clears or weakens, worked out from the ledger's definitions and never from the index."""
+"""The projects that must approve a release although it edits none of their objects.
+
+Those are the projects whose masks it clears or weakens, and those whose tables it restates. They are worked out from
+the ledger's definitions, and never from the index.
+"""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reconciler.approval.backlog import waiting_edits
+from reconciler.approval.backlog import ApprovedVersions, waiting_edits
 from reconciler.index.analysis import Graph
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import Head
 from reconciler.model.facts import UNMASKED, mask_key
 from reconciler.model.objects import Object
 from reconciler.model.plans import Edit
-from reconciler.planning.decision import with_edits_applied
+from reconciler.planning.builds import BuildPlan
+from reconciler.planning.decision import ReleaseRequest, decide, with_edits_applied
 from reconciler.planning.retained_marks import carry_marks
 from reconciler.planning.unmasking import new_clearings, rules_named
 
 
-class UnmaskingCheck:
-    """Analyses the repo, which costs a pass over all objects, only where a project may be undoing another's mask."""
+class ConsultedProjects:
+    """Analyses the repo, which costs a pass over all objects, only where one project may be reaching into another."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._live = Graph.of(())
         self._heads: dict[str, Head] = {}  # the versions that `_live` has
 
-    def marking_projects(self, edits: Sequence[Edit]) -> set[str]:
-        if not self._may_clear(edits):
-            return set()
-        live, retained = self._live_graph(), self._ledger.retained_marks()
-        waiting = list(waiting_edits(self._ledger).values())
-        base = with_edits_applied(live, waiting)
-        # A release that is approved and not yet published has left no marks in the ledger.
-        approved = carry_marks(live, base, waiting, retained)
-        proposed = carry_marks(base, with_edits_applied(base, edits), edits, approved.retained)
-        return {project for each in new_clearings(proposed.base, proposed.candidate) for project in each.projects}
+    def of(self, edits: Sequence[Edit]) -> dict[str, str]:
+        """Return each project, with the reason for a message."""
+        may_clear, may_restate = self._may_clear(edits), self._may_restate(edits)
+        if not (may_clear or may_restate):
+            return {}
+        live, waiting = self._live_graph(), list(waiting_edits(self._ledger).values())
+        base, projects = with_edits_applied(live, waiting), dict[str, str]()
+        if may_restate:
+            offered = {edit.id: edit for edit in edits}
+            builds = BuildPlan(
+                decide(base, ReleaseRequest(offered, offered)), ApprovedVersions(self._ledger).is_rollback
+            )
+            projects |= {project: f"whose {id} it restates" for project, id in builds.restated_projects().items()}
+        if may_clear:
+            # A release that is approved and not yet published has left no marks in the ledger.
+            approved = carry_marks(live, base, waiting, self._ledger.retained_marks())
+            proposed = carry_marks(base, with_edits_applied(base, edits), edits, approved.retained)
+            clearings = new_clearings(proposed.base, proposed.candidate)
+            projects |= {project: "whose mask it clears" for each in clearings for project in each.projects}
+        return projects
+
+    def _may_restate(self, edits: Sequence[Edit]) -> bool:
+        """Whether the edits may restate a table of a project that has no say in them already."""
+        ledger, own = self._ledger, {version.project for edit in edits for version in edit.versions}
+        restating = [_restating_project(edit.after) for edit in edits] + [*ledger.header.restating.values()]
+        if set(filter(None, restating)) - own:
+            return True
+        others = {id.partition("/")[0] for id in ledger.live_ids() if "/" in id} - own
+        return bool(others) and any(map(ApprovedVersions(ledger).is_rollback, edits))
 
     def note_approved(self, id: str) -> None:
         header, version = self._ledger.header, self._version(id)
@@ -44,7 +68,9 @@ class UnmaskingCheck:
             masking[id] = version.project or ""
         else:
             masking.pop(id, None)
-        self._ledger.header = replace(header, masking=masking)
+        restating = {each: project for each, project in header.restating.items() if each != id}
+        restating |= {id: project} if (project := _restating_project(version)) else {}
+        self._ledger.header = replace(header, masking=masking, restating=restating)
 
     def _may_clear(self, edits: Sequence[Edit]) -> bool:
         ledger = self._ledger
@@ -79,3 +105,10 @@ class UnmaskingCheck:
         """Return the version whose masks count. A definition with errors never goes live, so the one before it does."""
         approved = self._ledger.approved(id)
         return self._ledger.live(id) if approved and approved.problems else approved
+
+
+def _restating_project(obj: Object | None) -> str:
+    """Return the project in which a task's own `restate`, or a Project's default one, computes old rows again."""
+    if obj is None or obj.problems or obj.spec.get("defaults", obj.spec).get("restate", "none") == "none":
+        return ""
+    return obj.project or obj.name

@@ -1,0 +1,289 @@
+"""Which tables a release builds, restates, keeps or leaves for their next run. It needs git alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterator
+from copy import copy
+from datetime import datetime
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from reconciler.model.builds import BuildFacts, PlannedBuild
+from reconciler.model.diagnostics import Fault
+from reconciler.model.facts import TABLE, Dependency, Facts, Provision, name_in
+from reconciler.model.graphs import reachable, strong_components
+from reconciler.model.plans import Edit
+from reconciler.model.repo_state import facts_in, providers_for, upstream
+from reconciler.planning.checks import nearest_edits
+from reconciler.planning.decision import Decision
+from reconciler.planning.edits import all_table_directives
+from reconciler.planning.guards import narrowings
+from reconciler.planning.impact import ChangedParts, ChangedTable, passed_on, spread, swapped_parts
+from reconciler.planning.restatements import range_words, restatement_of
+
+HISTORY_CODES = ("history-undecided", "cannot-restate")
+_WHOLE = ChangedParts(rows=True)
+
+IsRollback = Callable[[Edit], bool]
+"""Says whether an edit returns an object to the version that it had before."""
+
+
+class BuildPlan:
+    """The builds of one Decision. `stale` are unedited tasks whose inputs have changed in an earlier apply."""
+
+    def __init__(
+        self, decision: Decision, is_rollback: IsRollback = lambda _: False, stale: Collection[str] = ()
+    ) -> None:
+        self._base, self.candidate, self._edits = decision.base, decision.candidate, decision.edits
+        self._is_rollback = is_rollback
+        self._stale = {id for id in stale if id in decision.refreshed}
+        self.findings = list(decision.findings)  # the Decision's, and those about history
+        self.builds: dict[str, PlannedBuild] = {}  # upstream first
+        own = [id for id in sorted({*self._edits, *self.candidate.touched, *self._stale}) if self.candidate.facts(id)]
+        self._changes = {id: tables for id in own if (tables := list(self._own_changes(id)))}
+        self._own_reasons = {id: why for id in own if (why := self._own_reason(id))}
+        self._reached_by = defaultdict[str, set[str]](set)
+        for above, id in spread(self.candidate, self._changes, self._readers_changes).links:
+            self._reached_by[id].add(above)
+        ids = {*self._changes, *self._own_reasons, *self._reached_by}
+        # The objects that the release reaches, and whose rows it leaves as they are: scripts too, for example.
+        self.waiting: set[str] = set()
+        for group in strong_components(sorted(ids), lambda id: sorted(ids.intersection(upstream(self.candidate, id)))):
+            for id in group:
+                self._decide(id)
+
+    def causes(self, id: str) -> set[str]:
+        """Return the edits whose changes reach an object."""
+        sources = reachable([id], lambda each: self._reached_by.get(each, ()))
+        changed = (each for each in sources if each in self._changes or each == id)
+        return {edit for each in changed for edit in self._nearest_edits(each)}
+
+    def reason_to_wait(self, id: str, waiting: Container[str]) -> str:
+        """Say why a task must wait because the `waiting` objects upstream do, if it must."""
+        reached_by = sorted(self._reached_by.get(id, ()))
+        if reached_by and id not in self._own_reasons and all(above in waiting for above in reached_by):
+            return f"the change reaches it only through {reached_by[0]}, which waits for its next run"
+        for key, need in facts_in(self.candidate, id).needs.items():
+            for writer in providers_for(self.candidate, id, key, need) if need.flows else ():
+                lacking = self._unfilled_columns(writer, key) if writer in waiting else set()
+                if used := lacking if need.star else lacking.intersection(need.columns):
+                    return f"it reads {name_in(key)}.{min(used)}, which waits for the next run of {writer}"
+        return ""
+
+    def expected(self, at: datetime) -> tuple[PlannedBuild, ...]:
+        """Return the builds as `apply` would do them at that time, if no table that is new here has rows already."""
+        waiting, empty, builds = set(self.waiting), set[str](), []
+        for id, build in self.builds.items():
+            facts = facts_in(self.candidate, id)
+            assert facts.build is not None
+            unfilled = next((key for key, need in facts.needs.items() if self._is_unfilled(id, key, need, empty)), "")
+            why = outside_schedule(facts.build, at) or self.reason_to_wait(id, waiting)
+            why = why or (unfilled and never_filled(unfilled))
+            if why and build.action != "wait":
+                build = PlannedBuild(id, "wait", why)
+                waiting.add(id)
+            if id in waiting and self.is_new(id):
+                empty.add(id)
+            builds.append(build)
+        return tuple(builds)
+
+    def first_loads(self) -> list[str]:
+        """Return the Pipelines and Streams that make their first load."""
+        loading = (id for id, build in self.builds.items() if build.action == "build")
+        return [id for id in loading if (build := facts_in(self.candidate, id).build) and not build.target]
+
+    def without_builds(self) -> "BuildPlan":
+        """Return a plan in which every task waits for its next run."""
+        plan = copy(self)
+        plan.builds = {id: PlannedBuild(id, "wait", "an earlier reconcile began to publish it") for id in self.builds}
+        plan.findings = [finding for finding in self.findings if finding.code not in HISTORY_CODES]
+        return plan
+
+    def restated_projects(self) -> dict[str, str]:
+        """Return each project that has a table restated, with one such task."""
+        restated = (id for id, build in reversed(self.builds.items()) if build.action == "restate")
+        return {project: id for id in restated if (project := facts_in(self.candidate, id).project)}
+
+    def is_new(self, id: str) -> bool:
+        """Whether the release puts a task's table where the task had none. It may find one there, and adopt it."""
+        old, new = self._old(id).build, facts_in(self.candidate, id).build
+        return not (old and new and old.place == new.place)
+
+    def _old(self, id: str) -> Facts:
+        return facts_in(self._base, self._edits[id].old_id if id in self._edits else id)
+
+    @cached_property
+    def _nearest_edits(self) -> Callable[[str], frozenset[str]]:
+        return nearest_edits(self._base, self.candidate, self._edits)
+
+    def _own_changes(self, id: str) -> Iterator[ChangedTable]:
+        """Yield the values that an object's own new version changes, whatever becomes of its inputs."""
+        old, new = self._old(id), facts_in(self.candidate, id)
+        if id in self._edits:
+            yield from swapped_parts(self._edits[id], new)
+        for key, now in new.provides.items():
+            was = old.provides.get(old.build.target if old.build and old.build.target and now.dialect else key)
+            if now.dialect:
+                parts = _WHOLE if id in self._stale and new.build else _changed_values(old, new, was, now)
+                yield from [(key, now, parts)] if parts != ChangedParts() else ()
+            elif now.exit and was and was.value != now.value:  # an output
+                yield key, now, _WHOLE
+
+    def _own_reason(self, id: str) -> str:
+        old, new = self._old(id).build, facts_in(self.candidate, id).build
+        if new is None:
+            return ""
+        if old is None or old.place != new.place:
+            return "it is new" if old is None else "it moves to another database"
+        if id in self._stale:
+            return "its last refresh did not finish"
+        if id in self._changes or old.sql != new.sql:
+            return "it is changed" if id in self._edits else "a setting or a table that it uses is changed"
+        return "its tests, keys or outputs are changed" if old.checks != new.checks else ""
+
+    def _readers_changes(self, user: str, key: str, need: Dependency, parts: ChangedParts) -> Iterator[ChangedTable]:
+        if self._old(user).kind:  # a new reader is built in any case
+            yield from passed_on(self._base, self.candidate, user, key, need, parts, user in self._edits)
+
+    def _decide(self, id: str) -> None:
+        facts = facts_in(self.candidate, id)
+        if facts.build is None:
+            self.waiting.update([id] if facts.runs != "never" else ())
+            return
+        why = self._own_reasons.get(id) or f"it reads {min(self._reached_by[id], default='a changed table')}"
+        if not facts.build.target:
+            build = PlannedBuild(id, "build", "it is new, and makes its first load")
+            if not self.is_new(id):
+                build = PlannedBuild(id, "wait", "only its first load comes with a release")
+        elif facts.replaces or self.is_new(id) or self._old(id).provides[self._old_target(id)].storage == "view":
+            build = PlannedBuild(id, "build", why)
+        else:
+            build = self._with_history(id, facts.build, why)
+        reason = self._own_reason_to_wait(id, facts.build) or self.reason_to_wait(id, self.waiting)
+        self.builds[id] = build = PlannedBuild(id, "wait", reason) if reason and build.action != "wait" else build
+        self.waiting.update([id] if build.action == "wait" else ())
+
+    def _old_target(self, id: str) -> str:
+        build = self._old(id).build
+        return build.target if build else ""
+
+    def _with_history(self, id: str, facts: BuildFacts, why: str) -> PlannedBuild:
+        """Decide what becomes of the rows that a live table has accumulated."""
+        kept = PlannedBuild(id, "keep", f"{why}; its old rows keep the old logic, and the new SQL is tested on a copy")
+        if id not in self._changes and id not in self._reached_by:
+            return replace(kept, why=f"{why}; its rows stay as they are, and are tested on a copy")
+        causes = sorted(self.causes(id))
+        if causes and all(self._is_rollback(self._edits[each]) for each in causes):
+            restatement = replace(restatement_of(self.candidate, id, "all"), is_rollback=True)
+            # The old type holds the old rows, and the others are computed again.
+            edit = self._edits.get(id) or Edit(self._base.object(id), self.candidate.object(id))
+            harmless = {fault.message for fault in narrowings(self._base, self.candidate, edit)}
+            self.findings = [finding for finding in self.findings if finding.message not in harmless]
+            return PlannedBuild(id, "restate", f"{why}; {range_words(restatement)}", restatement)
+        table = name_in(facts.target)
+        if facts.restate is None and causes:
+            by = "its own change" if id in causes else f"the change to {causes[0]}"
+            message = f"{id} accumulates rows in {table}, and nothing says whether {by} applies to the old ones"
+            fix = (
+                f"add `restate: none` to {id} to keep them as they are, or `restate: all`, `restate: {{days: 30}}` or "
+                "`restate: {from: 2026-01-31}` to compute them again; its Project may give one under `defaults`"
+            )
+            self._report(id, Fault("history-undecided", message, fix, field="mode"), causes)
+            return PlannedBuild(id, "keep", f"{why}; what becomes of its old rows is undecided")
+        if facts.restate in (None, "none"):
+            return kept
+        restatement = restatement_of(self.candidate, id, facts.restate or "all")
+        if restatement.obstacle:
+            message = f"the old rows of {table} cannot be computed again: {restatement.obstacle}"
+            fix = f"give {id} `restate: none`, which keeps them, or change the SQL"
+            if causes:
+                self._report(id, Fault("cannot-restate", message, fix, field="restate"), causes)
+            return kept
+        return PlannedBuild(id, "restate", f"{why}; {range_words(restatement)}", restatement)
+
+    def _report(self, id: str, fault: Fault, causes: list[str]) -> None:
+        if obj := self.candidate.object(id):
+            self.findings.append(obj.report(fault, tuple(causes)))
+
+    def _own_reason_to_wait(self, id: str, build: BuildFacts) -> str:
+        if build.wait_reason:
+            return build.wait_reason
+        candidate, facts = self.candidate, facts_in(self.candidate, id)
+        for other in (each for each in candidate.providers(build.target) if each != id):
+            if (theirs := facts_in(candidate, other)).runs != "never":
+                who = f"{other} writes" if theirs.build else f"the script {other} writes"
+                return f"its table has several writers: {who} it too"
+        for key, need in facts.needs.items():
+            for other in providers_for(candidate, id, key, need):
+                if key.startswith("output:") and not self._old(other).kind and other in self.waiting:
+                    return missing_output(other)
+                if (
+                    not build.can_redirect
+                    and key.startswith(TABLE)
+                    and other in self.builds
+                    and other not in self.waiting
+                ):
+                    return f"its SQL cannot be analysed, so it cannot be pointed at the new rows of {other}"
+        return ""
+
+    def _unfilled_columns(self, writer: str, key: str) -> set[str]:
+        """Return the columns that a table which waits has no values for yet: the new ones, and the retyped ones."""
+        old, now = self._old(writer), facts_in(self.candidate, writer).provides[key]
+        was = old.provides.get(self._old_target(writer) or key)
+        if was is None or was.open or not now.owns:
+            return set()
+        edit = self._edits.get(writer)
+        renames = all_table_directives(edit, [was]).column_renames if edit else {}
+        types = was.types()
+
+        return {name for name, type in now.types().items() if types.get(renames.get(name, name), "") != type}
+
+    def _is_unfilled(self, id: str, key: str, need: Dependency, empty: Container[str]) -> bool:
+        """Whether a task reads a table that this release creates, and does not fill."""
+        if not (need.flows and need.access == "read" and key.startswith(TABLE)) or self._base.providers(key):
+            return False
+
+        def fills(writer: str) -> bool:
+            facts = facts_in(self.candidate, writer)
+            if facts.runs == "never":
+                return facts.provides[key].storage != "accumulates"
+            return writer in self.builds and writer not in empty
+
+        writers = providers_for(self.candidate, id, key, need)
+        return bool(writers) and not any(map(fills, writers))
+
+
+def _changed_values(old: Facts, new: Facts, was: Provision | None, now: Provision) -> ChangedParts:
+    """Compare two versions of a table by what decides its values, so without masks, grants or a declared default."""
+    is_declared = new.runs == "never"
+    if was is None:
+        return _WHOLE if not is_declared or now.storage == "rebuilt" else ChangedParts()
+
+    def columns(table: Provision) -> set[tuple[str, object]]:
+        return {(c.name, (c.type, None if is_declared else (c.expression, c.sources))) for c in table.columns or ()}
+
+    # Declaring the columns of someone else's table changes none of their values.
+    differing = set() if is_declared and now.storage == "elsewhere" else columns(was) ^ columns(now)
+    rows = was.rows != now.rows or old.loading != new.loading
+    if old.build and new.build and new.build.target:
+        is_edited = old.build.sql != new.build.sql or old.build.parameters != new.build.parameters
+        rows |= is_edited and (old.opaque or new.opaque or now.open)
+        rows |= old.build.parameters != new.build.parameters and not differing
+        rows |= old.build.mode != new.build.mode
+    elif not is_declared:
+        rows |= (old.opaque or new.opaque or now.open) and old.behaviour != new.behaviour
+    return ChangedParts(frozenset(name for name, _ in differing), rows)
+
+
+def outside_schedule(build: BuildFacts, at: datetime) -> str:
+    if build.start is not None and at.timestamp() < build.start:
+        return "its schedule has not started"
+    return "its schedule has ended" if build.end is not None and at.timestamp() > build.end else ""
+
+
+def never_filled(key: str) -> str:
+    return f"its input {name_in(key)} has never been filled"
+
+
+def missing_output(parent: str) -> str:
+    return f"it needs an output of {parent}, which has not run"

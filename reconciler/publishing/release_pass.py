@@ -1,0 +1,411 @@
+"""One pass over a Decision: build and test aside, then switch. It ends at the first failure, so that the rest is decided again."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from reconciler.approval import backlog
+from reconciler.approval.backlog import Failure
+from reconciler.engines.base.database import TransientError
+from reconciler.environments import PROD
+from reconciler.expressions.scheduled_times import now
+from reconciler.ledger.records import FailedBuild
+from reconciler.masking.redaction import redactor_for, written_secrets
+from reconciler.masking.stored_marks import refuse_same_database
+from reconciler.model.builds import BuildResult
+from reconciler.model.connections import redacted, spellings_of
+from reconciler.model.diagnostics import CannotRun
+from reconciler.model.facts import connection_key, split_table_key
+from reconciler.model.graphs import reachable
+from reconciler.model.masks import marks_of
+from reconciler.model.objects import Object, short_hash
+from reconciler.model.operations import ROWS_CHANGED, WorkFailed
+from reconciler.model.plans import Edit
+from reconciler.model.repo_state import Aliases, downstream_graph, facts_in, provision_of, upstream
+from reconciler.model.tables import Relation
+from reconciler.operations.interpreter import UNREACHABLE, Interpreter, PublishStep
+from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
+from reconciler.planning.builds import BuildPlan
+from reconciler.planning.decision import Decision
+from reconciler.planning.edits import all_table_directives, table_directives
+from reconciler.publishing.ledger_writer import LedgerWriter, MarkRecorder, changes_rows
+from reconciler.publishing.progress import ApplyProgress
+from reconciler.publishing.steps import ReleaseStep, switch_step, table_ddl, transactions, with_builds
+from reconciler.running.builds.request import BuildOutcome, BuildRequest
+from reconciler.running.builds.session import MOST_ATTEMPTS
+from reconciler.running.task_set import CandidateTasks, LiveTasks
+from reconciler.sessions.pool import HeldSessions
+
+_DOUBT = " It may have taken effect: the next apply finds out."
+
+
+class PassOutcome(NamedTuple):
+    published: list[ReleaseStep]
+    failures: dict[str, Failure]  # by the id of an edit or a refresh
+    in_doubt: set[str]  # ids whose publish may have committed without being recorded
+
+
+class ReleasePass:
+    def __init__(
+        self,
+        writer: LedgerWriter,
+        progress: ApplyProgress,
+        live: LiveTasks,
+        decision: Decision,
+        plan: BuildPlan,
+        begun: Collection[str],
+    ) -> None:
+        """`begun` are the ids that an interrupted or failed attempt may have committed."""
+        self._writer, self._progress, self._live, self._decision, self._plan = writer, progress, live, decision, plan
+        self._workspace, self._ledger, self._begun = live.workspace, writer.ledger, begun
+        self.marks = MarkRecorder(self._ledger, decision.base, decision.candidate, decision.edits.values())
+        self._outcome = PassOutcome([], {}, set())
+        self._outcomes: dict[str, BuildOutcome] = {}
+        tokens = [self._token_of(id) for id in decision.edits]
+        self._token = short_hash(sorted(tokens)) if tokens else uuid4().hex  # the same again after a kill
+
+    def run(self, ids: Sequence[tuple[str, ...]], left_out: Collection[str]) -> PassOutcome:
+        """Publish the steps with these ids. `left_out` are objects of the Decision that wait for a later pass."""
+        steps = [step for each in ids if (step := self._step(each))]
+        if self._writer.is_dry_run and not self._outcome.failures:
+            self._outcome.published.extend(steps)
+            self._progress.builds |= {
+                each.id: BuildResult(each.id, each.action, each.why) for each in self._plan.expected(now())
+            }
+        if self._writer.is_dry_run or self._outcome.failures:
+            return self._outcome
+        with ExitStack() as stack:
+            done = self._committed(steps)
+            if not self._outcome.failures and any(
+                each.action != "wait" and self._is_query(id) for id, each in self._plan.builds.items()
+            ):
+                self._build(stack, [step for step in steps if step.ids[0] not in done], done, left_out)
+            if not self._outcome.failures:
+                self._switch(
+                    [with_builds(step, self._outcomes) for step in steps], stack.enter_context(self._sessions())
+                )
+        return self._outcome
+
+    def _is_query(self, id: str) -> bool:
+        return bool(self._target_of(id))
+
+    def _target_of(self, id: str) -> str:
+        build = facts_in(self._decision.candidate, id).build
+        return build.target if build else ""
+
+    def _sessions(self) -> HeldSessions:
+        decision, workspace = self._decision, self._workspace
+
+        def connection(id: str) -> Object | None:
+            return decision.candidate.object(id) or decision.base.object(id)
+
+        return HeldSessions(connection, PROD, workspace.root, workspace.tell, self._progress.session.pool)
+
+    # The steps
+
+    def _step(self, ids: tuple[str, ...]) -> ReleaseStep | None:
+        decision = self._decision
+        edits = [edit_of(decision, id) for id in ids]
+        tokens = sorted(each.token for id in ids if id in decision.edits and (each := self._ledger.waiting.get(id)))
+        token = short_hash(tokens) + tokens[0] if tokens else self._unedited_token(ids[0])
+        try:
+            transition = Transition(decision.base, decision.candidate, edits)
+            return ReleaseStep(
+                ids, edits, token, operations_for(transition, PROD, datetime.now(UTC), self._included, self._owned)
+            )
+        except OperationFailed as error:
+            self._fail(ids, error)
+            return None
+
+    def _token_of(self, id: str) -> str:
+        waiting = self._ledger.waiting.get(id)
+        return waiting.token if waiting else ""
+
+    def _unedited_token(self, id: str) -> str:
+        return f"{self._token} {short_hash(id)}"
+
+    def _owned(self, id: str) -> tuple[Relation, ...]:
+        head = self._ledger.heads.get(id)
+        return head.holds if head else ()
+
+    def _included(self, edit: Edit, path: str) -> bytes:
+        published = self._ledger.published(edit.id) if edit.before is edit.after else None
+        release = published.result.release if published else backlog.release_of(self._ledger, edit.id)
+        content = self._workspace.tree(release.commit).read(path)
+        if content is None:
+            raise CannotRun(
+                f"{path}, which {edit.id} includes, is not in the commit that released it", "run `git fetch`"
+            )
+        return content
+
+    def _committed(self, steps: Sequence[ReleaseStep]) -> set[str]:
+        """Return the ids whose rows an earlier attempt has switched already."""
+        asked = [(step.ids, step.token, step.connections) for step in steps if not self._begun_none(step.ids)]
+        stepped = {id for step in steps for id in step.ids}
+        for id in (id for id in self._plan.builds if id in self._begun and id not in stepped and self._is_query(id)):
+            asked.append(((id,), self._unedited_token(id), {split_table_key(self._target_of(id))[0]}))
+        done = set[str]()
+        with self._sessions() as sessions:
+            interpreter = Interpreter(sessions.engine)
+            for ids, token, connections in asked:
+                try:
+                    with blaming(ids):
+                        done.update(
+                            ids
+                            if connections and all(interpreter.has_published(token, each) for each in connections)
+                            else ()
+                        )
+                except OperationFailed as error:
+                    self._outcome.in_doubt.update(ids)
+                    self._fail(ids, error, _DOUBT)
+        return done
+
+    def _begun_none(self, ids: Collection[str]) -> bool:
+        return not any(id in self._begun for id in ids)
+
+    # Building
+
+    def _build(
+        self, stack: ExitStack, steps: Sequence[ReleaseStep], done: Collection[str], left_out: Collection[str]
+    ) -> None:
+        ledger, progress, request = self._ledger, self._progress, self._request(steps, done, left_out)
+        connections = {split_table_key(key)[0] for id in request.builds if (key := self._target_of(id))}
+        connections |= {name for step in steps for name in step.connections}
+        unsettled = [id for id in self._begun if id in self._decision.edits or id in request.builds]
+
+        def save() -> None:
+            self._writer.save("Record what is being built", {*unsettled, *ledger.header.intent})
+
+        if not connections <= set(ledger.header.staging):
+            ledger.header = replace(ledger.header, staging=tuple(sorted({*ledger.header.staging, *connections})))
+            save()
+        failures = {} if progress.repeats_failed_builds else ledger.header.failed_builds
+        progress.session.memory = progress.session.memory._replace(failures=failures | progress.failed_builds)
+        claimed = {id: self._token_of(id) for step in steps for id in step.ids}
+        with progress.claims.giving_way(self._writer, claimed, save) as tick:
+            self._outcomes = stack.enter_context(progress.session.built(request, tick))
+        for id, outcome in self._outcomes.items():
+            if failure := outcome.failure:
+                is_passing = isinstance(failure, TransientError) or failure.code in (*UNREACHABLE, "locked")
+                progress.keeps_staged |= is_passing
+                if not is_passing:
+                    progress.failed_builds[outcome.key] = FailedBuild(
+                        failure.code, failure.message, outcome.fails_live_too
+                    )
+                if not outcome.fails_live_too:
+                    self._fail(
+                        next((step.ids for step in steps if id in step.ids and id in self._decision.edits), ()),
+                        OperationFailed(id, failure),
+                    )
+
+    def _request(self, steps: Sequence[ReleaseStep], done: Collection[str], left_out: Collection[str]) -> BuildRequest:
+        decision, plan, ledger = self._decision, self._plan, self._ledger
+        edits = {edit.id: edit for step in steps for edit in step.edits}
+        directives = {
+            id: all_table_directives(edit, facts_in(decision.base, edit.old_id).owned_tables().values())
+            for id, edit in edits.items()
+            if edit.before and edit.after
+        }
+        old_ids = {id: edit.old_id for id, edit in decision.edits.items() if edit.renamed_from}
+
+        # An unedited task's table takes the types that its query gives now. With a `*`, it keeps its columns.
+        rebuilt = (id for id, build in plan.builds.items() if build.action in ("build", "restate") and id not in done)
+        unedited = (id for id in rebuilt if id not in edits and id not in left_out and self._is_query(id))
+        reshaped = [self._step((id,)) for id in unedited if self._takes_new_types(id)]
+
+        def columns(id: str) -> list[str]:
+            table = provision_of(decision.base, self._old_target(id))
+            return list(table.types()) if table else []
+
+        def may_lose_rows(id: str) -> bool:
+            allowed = table_directives(edits[id], provision_of(decision.base, self._old_target(id))).allow_data_loss
+            return bool(allowed) and allowed.keys() >= set(columns(id))
+
+        def undone_switch(id: str) -> int:
+            heads = (ledger.heads.get(decision.edits[cause].old_id) for cause in plan.causes(id))
+            return min((head.switch for head in heads if head), default=0)
+
+        return BuildRequest(
+            CandidateTasks(self._live, decision.candidate, old_ids, self.marks.expected),
+            {id: build for id, build in plan.builds.items() if id not in done and id not in left_out},
+            self._live,
+            ledger.header.switch + 1,
+            table_ddl([*steps, *filter(None, reshaped)], {id: each.column_renames for id, each in directives.items()}),
+            {id: [each for each in step.operations.listed if each.id == id] for step in steps for id in step.ids},
+            decision.edits,
+            set(filter(plan.is_new, plan.builds)),
+            frozenset({*plan.waiting, *left_out}),
+            plan.reason_to_wait,
+            undone_switch,
+            {id for id in directives if self._is_query(id) and may_lose_rows(id)},
+            lambda id: f"add `allow_data_loss: [{', '.join(columns(id)) or 'COLUMNS'}]` to {id}, in a change to it",
+        )
+
+    def _takes_new_types(self, id: str) -> bool:
+        facts = facts_in(self._decision.candidate, id)
+        table = facts.owned_table()
+        return table is not None and table.storage != "view" and not any(need.star for need in facts.needs.values())
+
+    def _old_target(self, id: str) -> str:
+        build = facts_in(self._decision.base, edit_of(self._decision, id).old_id).build
+        return build.target if build else ""
+
+    # Switching
+
+    def _switch(self, steps: Sequence[ReleaseStep], sessions: HeldSessions) -> None:
+        ledger, stepped = self._ledger, {id for step in steps for id in step.ids}
+        for step in steps:
+            self._refuse_same_database(step, sessions)
+        if self._outcome.failures:
+            return
+        switches = [
+            switch_step(id, self._unedited_token(id), outcome.switch)
+            for id, outcome in self._outcomes.items()
+            if outcome.switch and id not in stepped
+        ]
+        for connection in sorted(
+            {split_table_key(self._target_of(id))[0] for id in self._outcomes if self._is_query(id)}
+        ):
+            with suppress(WorkFailed):  # the switch reports it
+                sessions.engine(connection)  # so that a database file stays open while the ledger is saved
+        self._record_intent([*steps, *switches])
+        successors = self._decision.order.successors
+        changing = [id for step in steps if step.operations.listed for id in step.ids]
+        following = reachable((each for id in changing for each in successors[id]), successors.__getitem__)
+        for group in transactions(steps, switches, Aliases(self._decision.candidate).others):
+            batch = [
+                PublishStep(step.token, step.operations.listed, not following.isdisjoint(step.ids)) for step in group
+            ]
+            was_begun = not all(self._begun_none(step.ids) for step in group)
+            interpreter = Interpreter(
+                sessions.engine, self._writer.guard, version=ledger.header.switch, was_begun=was_begun
+            )
+            try:
+                interpreter.publish_steps(batch)
+            except OperationFailed as error:
+                self._explain(error, group, batch, interpreter)
+                return
+            self._outcome.published.extend(group)
+
+    def _record_intent(self, steps: Sequence[ReleaseStep]) -> None:
+        """Save the ledger with the ids whose operations may commit from now on, for an apply that follows a kill."""
+        ledger, requested = self._ledger, self._ledger.header.requested_runs
+        self.marks.before_publishing()
+        ids = {*(id for step in steps for id in step.ids), *(edit.old_id for step in steps for edit in step.edits)}
+        asked = tuple(sorted({*requested, *self.runs_after(steps)})) if self._progress.wants_runs else requested
+        ledger.header = replace(ledger.header, switch=ledger.header.switch + 1, requested_runs=asked)
+        self._writer.save("Record what is about to be published", {*ids, *self._begun})
+        ledger.header = replace(ledger.header, requested_runs=requested)  # the publisher adds those that it publishes
+
+    def _explain(
+        self,
+        error: OperationFailed,
+        group: Sequence[ReleaseStep],
+        batch: Sequence[PublishStep],
+        interpreter: Interpreter,
+    ) -> None:
+        """Work out what a failed transaction means for its steps."""
+        session = self._progress.session
+        for step in group:
+            if interpreter.is_in_doubt or step.connections & interpreter.committed:
+                self._outcome.in_doubt.update(step.ids)
+        if error.code == ROWS_CHANGED and session.conflicts < MOST_ATTEMPTS:
+            self._workspace.tell(
+                f"A run has written to the table of {error.id}, so runs now wait while that is caught up."
+            )
+            session.conflicts += 1
+            return
+        self._progress.keeps_staged |= error.code in (*UNREACHABLE, "locked", ROWS_CHANGED)
+        self._fail(next(step.ids for step in group if error.id in step.ids), error, _DOUBT * interpreter.is_in_doubt)
+        # Each pass finds one failure. Trying the independent steps alone finds the others in far fewer.
+        for step, alone in (
+            zip(group, batch, strict=True) if error.code != "locked" and not interpreter.is_in_doubt else ()
+        ):
+            if not (alone.follows_others or error.id in step.ids or any(id in self._outcomes for id in step.ids)):
+                try:
+                    interpreter.try_out(alone)
+                except OperationFailed as other:
+                    self._fail(step.ids, other)
+
+    def _refuse_same_database(self, step: ReleaseStep, sessions: HeldSessions) -> None:
+        ledger, decision = self._ledger, self._decision
+        # A Connection that this release edits may lead elsewhere from now on.
+        recorded = {k: v for k, v in ledger.header.databases.items() if connection_key(k) not in decision.edits}
+        try:
+            for id in step.ids:
+                with blaming([id]):
+                    refuse_same_database(
+                        decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded
+                    )
+        except OperationFailed as error:
+            self._fail(step.ids, error)
+        if recorded != ledger.header.databases:
+            ledger.header = replace(ledger.header, databases=recorded)
+
+    # Outcomes
+
+    def _fail(self, together: Collection[str], error: OperationFailed, note: str = "") -> None:
+        """Record a failure for an object and its step. That of an unedited task holds back the changes that reach it."""
+        decision, failures, message = self._decision, self._outcome.failures, self._redacted(error) + note
+        is_published = error.id in decision.edits or (error.id in decision.refreshed and error.id in together)
+        causes = set[str]() if is_published else self._plan.causes(error.id)
+        if not (is_published or causes):  # it is a view on the way, or only refreshes that were left over reach it
+            active = {*decision.edits, *decision.refreshed}
+            causes = active & reachable([error.id], partial(upstream, decision.candidate)) or active
+        for cause in sorted(causes):
+            why = (
+                message
+                if cause == error.id
+                else f"{error.id}, which this change reaches, fails on the new rows. {message}"
+            )
+            failures.setdefault(cause, Failure("failed", error.stage, error.code, why))
+        if is_published:
+            why = f"it is published together with {error.id}, which failed"
+            for id in together:
+                failures.setdefault(id, Failure("cancelled", "conditions", "missing-dependency", why))
+            failures[error.id] = Failure("failed", error.stage, error.code, message)
+
+    def _redacted(self, error: OperationFailed) -> str:
+        """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
+        decision = self._decision
+        base = decision.base.with_retained(marks_of(self.marks.expected))
+        old, new = (redactor_for(state, error.id) for state in (base, decision.candidate))
+        secrets = spellings_of(written_secrets(decision.candidate, error.id))
+        return redacted((old if new.words is None else new).message_of(error), secrets)
+
+    def build_results(self) -> dict[str, BuildResult]:
+        """Say what became of the rows of each task that the published steps reach."""
+        published = {id for step in self._outcome.published for id in step.ids}
+        is_whole, results = not (self._outcome.failures or self._outcome.in_doubt) and bool(published), {}
+        for id, planned in self._plan.builds.items():
+            outcome = self._outcomes.get(id) or BuildOutcome(id, planned.action, planned.why)
+            is_unedited = id not in self._decision.edits and id not in self._decision.refreshed and not outcome.switch
+            if (id in published or (is_whole and is_unedited)) and (self._is_query(id) or planned.action == "wait"):
+                kept = str(outcome.switch.keep_as or "") if outcome.switch else ""
+                results[id] = BuildResult(
+                    id, outcome.action, outcome.why, outcome.run.rows if outcome.run else None, kept
+                )
+        return results
+
+    def runs_after(self, steps: Sequence[ReleaseStep]) -> set[str]:
+        """Return what `apply --run` runs after these steps: all that they change or reach, and that was not built."""
+        decision, state = self._decision, self._decision.candidate
+        changed = {edit.id for step in steps for edit in step.edits if edit.after and changes_rows(decision, edit)}
+        built = {id for id, outcome in self._outcomes.items() if outcome.run}
+        loaded = {id for id, build in self._plan.builds.items() if build.action == "build" and not self._is_query(id)}
+        reached = downstream_graph(state, changed)
+        unbuilt = {id for id in reached if id in changed or id in self._plan.builds or not self._is_query(id)}
+        return {id for id in unbuilt - built - loaded if facts_in(state, id).runs in ("by hand", "by itself")}
+
+
+def edit_of(decision: Decision, id: str) -> Edit:
+    """Return an object's edit or, for one that is only refreshed, an edit that changes nothing."""
+    if id in decision.edits:
+        return decision.edits[id]
+    unchanged = decision.base.object(id)
+    return Edit(unchanged, unchanged)

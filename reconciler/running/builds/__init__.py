@@ -1,0 +1,1 @@
+"""Builds tables aside and tests them, so that a release, or `run --full-refresh`, can switch to them at once."""
