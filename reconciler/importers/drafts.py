@@ -100,6 +100,7 @@ class ImportedTable:
             "target": self.spelling or None,
             "mode": self.mode,
             "key" if self.mode == "merge" else "partition_by": self.key or None,
+            "restate": "none" if self.mode in ("append", "partition", "merge") else None,  # which is what dbt does
             "schedule": schedule,
             "depends_on": depends_on or None,
             "params": {literal: {"type": "fixed"} for literal in self.literals} or None,

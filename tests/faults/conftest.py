@@ -64,7 +64,7 @@ def worlds(request):
 @pytest.fixture
 def world(request, worlds, monkeypatch):
     # So that a slow machine sends the same operations as a quick one.
-    for name in ("ledger.lease._TRUSTED_FOR", "ledger.lease.TERM", "publishing.publisher._BATCH_SECONDS"):
+    for name in ("ledger.lease._TRUSTED_FOR", "ledger.lease.TERM", "publishing.claims._LONG_SECONDS"):
         monkeypatch.setattr(f"reconciler.{name}", 3600)
     built = worlds(getattr(request, "param", "duckdb"))
     built.rewind()

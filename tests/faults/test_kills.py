@@ -14,7 +14,7 @@ import pytest
 from reconciler.git.commits import write_commit
 from reconciler.git.repository import Git
 from reconciler.ledger import lease, ledger
-from reconciler.publishing import publisher
+from reconciler.publishing import claims
 from tests.faults import injection
 from tests.faults.injection import Fault, Tripwire, everything, injected
 from tests.faults.processes import applying
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.slow
 
 
 def eagerly(patch):
-    """As in a long release: results are saved, and the lease is renewed, at each step."""
-    patch.setattr(publisher, "_BATCH_SECONDS", 0)
+    """As in a long release: the lease is given up for the builds, and renewed at each step."""
+    patch.setattr(claims, "_LONG_SECONDS", 0)
     patch.setattr(lease, "_TRUSTED_FOR", 0)
     patch.setattr(lease, "_RENEWALS_PER_TERM", math.inf)
     patch.setattr(lease.Lease, "keep_until", lambda *_: None)

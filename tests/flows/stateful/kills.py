@@ -7,7 +7,8 @@ import pytest
 
 from reconciler.ledger.ledger import Ledger
 from reconciler.operations.interpreter import Interpreter
-from reconciler.publishing import publisher
+from reconciler.publishing import claims
+from reconciler.running.builds.builder import Builder
 
 
 class Killed(BaseException):
@@ -15,8 +16,8 @@ class Killed(BaseException):
 
 
 @contextmanager
-def killed_at(moment, batch_seconds):
-    """The moments lie before and after each write to the ledger or a database. Yields a list that a kill fills."""
+def killed_at(moment, long_build_seconds):
+    """The moments lie before and after each write to the ledger, the builds and the switch. Yields a list that a kill fills."""
     moments, kills = itertools.count(), []
 
     def pass_a_moment():
@@ -33,7 +34,8 @@ def killed_at(moment, batch_seconds):
         return wrapped
 
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-        patch.setattr(publisher, "_BATCH_SECONDS", batch_seconds)
+        patch.setattr(claims, "_LONG_SECONDS", long_build_seconds)
         patch.setattr(Ledger, "save", mortal(Ledger.save))
-        patch.setattr(Interpreter, "publish", mortal(Interpreter.publish))
+        patch.setattr(Builder, "build", mortal(Builder.build))
+        patch.setattr(Interpreter, "publish_steps", mortal(Interpreter.publish_steps))
         yield kills

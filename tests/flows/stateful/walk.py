@@ -98,7 +98,9 @@ class Walk:
         self.world.apply(ANA)
 
     def kill_apply(self):
-        moment = self.random.choice([*range(8), 3, 3, 3])  # 3 lies between the first effect and its record
+        moment = self.random.choice(
+            [*range(12), 3, 7, 7]
+        )  # 3 follows the builds, and 7 lies between the switch and its record
         self.world.kill_apply(ANA, moment, self.random.choice([0, 3600]))
 
     def tidy_up(self):

@@ -175,10 +175,10 @@ class World:
         self.counts["applies"] += 1
         return said
 
-    def kill_apply(self, user, moment, batch_seconds):
-        with killed_at(moment, batch_seconds) as kills:
+    def kill_apply(self, user, moment, long_build_seconds):
+        with killed_at(moment, long_build_seconds) as kills:
             self.run(user, "apply", statuses=(0, 1))
-        self.log.append(f"  killed at {kills}, with batches of {batch_seconds} s")
+        self.log.append(f"  killed at {kills}, with builds counting as long after {long_build_seconds} s")
         live = self.live()
         self.model.see_live(live, is_settled=False)
         self.model.see_live(self._in_database() | {"settings": live["settings"]}, is_settled=False)
