@@ -34,8 +34,13 @@ def peer(name: str, *requirements: str) -> Tool:
 
 def this_project() -> Tool:
     """Installed as a user would have it, and so proof against edits to the source during a run."""
-    _install(TOOLS / "reconcile", str(PROJECT))
-    return _tool(TOOLS / "reconcile", "reconcile")
+    return installed("reconcile", str(PROJECT))
+
+
+def installed(name: str, source: str) -> Tool:
+    """A reconcile from any source that pip takes, such as an earlier checkout."""
+    _install(TOOLS / name, source)
+    return _tool(TOOLS / name, "reconcile")
 
 
 def _install(folder: Path, *arguments: str) -> None:

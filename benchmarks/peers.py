@@ -29,6 +29,14 @@ disable_anonymized_analytics: true
 
 def write_dbt_project(warehouse: Warehouse, folder: Path) -> None:
     _write_models(warehouse, folder, range(warehouse.size), 0, partial(_dbt_model, warehouse))
+    write_dbt_settings(folder)
+
+
+def write_sqlmesh_settings(folder: Path) -> None:
+    (folder / "config.yaml").write_text(_SQLMESH_CONFIG)
+
+
+def write_dbt_settings(folder: Path) -> None:
     (folder / "dbt_project.yml").write_text(_DBT_PROJECT)
     (folder / "profiles.yml").write_text(_DBT_PROFILES)
 
@@ -64,7 +72,7 @@ def sqlmesh(tool: Tool, warehouse: Warehouse, folder: Path) -> dict[str, Cost]:
         return f"MODEL (name marts.{warehouse.name(model)}, kind FULL);\n\n{warehouse.sql(model, revision)}"
 
     _write_models(warehouse, folder, range(warehouse.size), 0, text)
-    (folder / "config.yaml").write_text(_SQLMESH_CONFIG)
+    write_sqlmesh_settings(folder)
     plan = [tool.bin / "sqlmesh", "plan", "--skip-backfill", "--skip-tests", "--skip-linter"]
     run([*plan, "--auto-apply", "--no-prompts"], folder)
     _write_models(warehouse, folder, warehouse.changed, 1, text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -138,8 +138,18 @@ class Build:
             rows = self._scratch.ask(f"SELECT {value} FROM (\n{query.text}\n) AS asked LIMIT 1")
         return rows[0][0] if rows else None
 
-    def build(self, steps: BuildSteps, reviewed: SqlFacts | None = None, *, is_live: bool) -> SqlFacts | None:
-        """Build one object's table, and return its query's facts. Those of the live version are the `reviewed` ones."""
+    def build(
+        self,
+        steps: BuildSteps,
+        reviewed: SqlFacts | None = None,
+        *,
+        is_live: bool,
+        rows: Literal["live", "none", "built"] = "live",
+    ) -> SqlFacts | None:
+        """Build one object's table, and return its query's facts. Those of the live version are the `reviewed` ones.
+
+        `rows` says what an accumulating table starts with: prod's rows, none, or what the last call left.
+        """
         assert steps.table and steps.former_table
         table, former, run = self._connection.plain(steps.table), self._connection.plain(steps.former_table), steps.run
         old, earlier = self.readable(former), dict(self.tables)
@@ -151,7 +161,10 @@ class Build:
                 elif steps.seed:
                     query, self.tables[table] = None, self._seeded(table, steps, steps.seed)
                 else:
-                    self.tables[table] = self._copy(table, steps, old)
+                    if rows == "none":
+                        self.tables[table] = self._empty(table, self._columns(steps, old))
+                    elif rows == "live":
+                        self.tables[table] = self._copy(table, steps, old)
                     query = self.query(run.query) if run else None
                 if not (is_live or self._connection.proposed.is_own):
                     self._guard_counts(table, steps, old, query, reviewed)

@@ -16,6 +16,7 @@ from reconciler.model.tables import TableName
 from reconciler.model.work import Job
 from reconciler.rehearsal.build import Build, RehearsalConnection, hiding_row_errors
 from reconciler.rehearsal.disclosure import refuse_masked_change
+from reconciler.rehearsal.history import HistoryRehearser
 from reconciler.rehearsal.proposed_tasks import BuildSteps, Outputs, build_steps_of
 from reconciler.rehearsal.report import TableBuilds, compare_builds
 from reconciler.running.task_set import TaskSet
@@ -54,6 +55,7 @@ class ObjectRehearser:
         self._before, self._after, self._again = Build(connection), Build(connection), Build(connection)
         self._outputs: dict[tuple[Build, str], dict[str, str]] = {}
         self._notes: list[str] = []
+        self._planned = {build.id: build for build in connection.proposed.plan.builds}
         self.unreported: dict[TableName, _Built] = {}
 
     def take(self, id: str, notes: list[str]) -> bool:
@@ -78,6 +80,13 @@ class ObjectRehearser:
             keyed = {name for key in _matching_keys(new) - _matching_keys(old) for name in key}
             refuse_masked_change(keyed, self._connection.marks(table, sorted(keyed)), "it would match rows by")
 
+        planned = self._planned.get(id)
+        if planned and planned.restatement and not planned.restatement.is_rollback:
+            history = HistoryRehearser(self._connection, self._after, id, new)
+            self._notes.append(history.restate(planned.restatement, self._options.at))
+            self._note(id, new, table, former, tuple(self._failed_tests(new, old)))
+            return True
+        untouched = dict(self._before.tables), dict(self._after.tables), dict(self._again.tables)
         reviewed, is_comparable = None, bool(old.run and old.table and self._connection.plain(old.table) == former)
         earlier = dict(self._before.tables)
         if is_comparable:
@@ -94,9 +103,16 @@ class ObjectRehearser:
         if is_comparable:
             with suppress(WorkFailed):
                 self._again.build(self._build_steps(proposed.live, self._again, live_id), is_live=True)
-        if new.run and not MODES[new.run.mode].rebuilds:
+        tests, build = tuple(self._failed_tests(new, old)), facts_in(proposed.state, id).build
+        if planned and planned.action == "keep" and build and build.restate == "none":
+            self._before.tables, self._after.tables, self._again.tables = untouched
+            self._after.build(new._replace(job=None), is_live=False)
+            self._notes.append(f"{id} has `restate: none`, so its rows stay; its tests saw one more run on a copy")
+        elif planned and planned.action == "wait":
+            self._notes.append(f"this is the next run of {id}, which `apply` waits for: {planned.why}")
+        elif new.run and not MODES[new.run.mode].rebuilds:
             self._notes.append(f"this is one run of {id} in mode {new.run.mode}, on top of prod's rows")
-        self._note(id, new, table, former, tuple(self._failed_tests(new, old)))
+        self._note(id, new, table, former, tests)
         return True
 
     def _refuse_unfiltered(self, id: str, table: TableName, former: TableName) -> None:

@@ -12,7 +12,7 @@ from reconciler.engines.registry import installed_spec
 from reconciler.environments import REHEARSAL
 from reconciler.expressions.scheduled_times import iso
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.facts import connection_key, split_table_key, table_key
+from reconciler.model.facts import TABLE, connection_key, split_table_key, table_key
 from reconciler.model.operations import DropRelation, WorkFailed
 from reconciler.model.repo_state import RepoState, facts_in
 from reconciler.model.results import Rehearsal, TableChange, UnbuiltObject
@@ -106,6 +106,9 @@ class _Rehearser:
             except WorkFailed as failure:
                 fix = "run it where prod can be reached, with a login that has the rights in docs/rehearse.md"
                 raise CannotRun(f"cannot rehearse on {name}: {failure.message}", fix) from None
+            keys = (key for id in ids for key in facts_in(self._proposed.state, id).needs if key.startswith(TABLE))
+            written = (key for id in ids for key in facts_in(self._proposed.live.state, id).owned_tables())
+            scratch.lock_inputs([table for on, table in map(split_table_key, {*keys, *written}) if on == name])
             watchdog, steps = (
                 Watchdog(),
                 ObjectRehearser(RehearsalConnection(name, scratch, self._proposed), self._options),

@@ -182,8 +182,8 @@ def _release(stage: DemoShell) -> None:
     stage.become("dan")
     stage.reconcile("pr", "merge", "1")
 
-    stage.narrate("Apply verifies the review, publishes in dependency order, and runs what the release affects.")
-    stage.reconcile("apply", "--run")
+    stage.narrate("Apply verifies the review, builds and tests the new rows aside, and switches to them at once.")
+    stage.reconcile("apply")
 
     stage.narrate("The ledger, a branch in the same repo, keeps who published what.")
     stage.reconcile("history", "--release", "categories")

@@ -159,7 +159,7 @@ def assert_own_tables_are_read(database):
     assert [each for (loaded,) in loads for each in lost_in_reading(loaded, LoadResult)] == []
     with database.session() as engine:
         state = StateTables(engine.database)
-        assert all(state.is_done(token) for (token,) in tokens)
+        assert all(state.done_tokens([token]) for (token,) in tokens)
         for name, note in relations:
             assert state.record_of(work.name(name)) != RelationRecord()
             assert lost(json.loads(note), as_json(state.record_of(work.name(name)))) == []

@@ -135,7 +135,10 @@ def test_a_watermark_may_be_read_from_the_table_that_its_child_fills():
     fill = task("fill", "select ${n} as id", mode="append", target="raw.orders", params={"n": output_of("mark", "top")})
     prod = {"orders": table("orders"), "mark": mark, "fill": fill}
     assert codes(plan_of({}, prod)) == []
-    assert codes(plan_of(prod, {"mark": mark.replace("max(id)", "max(idd)")})) == [("broken-column", "mark")]
+    assert codes(plan_of(prod, {"mark": mark.replace("max(id)", "max(idd)")})) == [
+        ("broken-column", "mark"),
+        ("history-undecided", "fill"),
+    ]
 
 
 def test_an_output_comes_from_the_run_then_the_default_and_stays_a_value():

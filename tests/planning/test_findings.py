@@ -110,7 +110,7 @@ def test_a_spent_allowance_does_not_cover_a_later_loss():
 
 def test_data_loss_follows_a_star_into_an_incremental_task():
     prod = {"a": task("a", "select 1 as x, 2 as y"), "log": task("log", "select * from marts.a", mode="append")}
-    assert codes(plan_of(prod, {"a": task("a", ONE)})) == [("data-loss", "log")]
+    assert codes(plan_of(prod, {"a": task("a", ONE)})) == [("data-loss", "log"), ("history-undecided", "log")]
 
 
 class TestGrants:

@@ -41,6 +41,9 @@ class ScratchSpace(ABC):
     def read_only(self) -> AbstractContextManager[None]:
         """Within the block, the database refuses to write to any table but a temporary one."""
 
+    def lock_inputs(self, tables: Collection[TableName]) -> None:  # noqa: B027
+        """Before any other call, keep a release from switching tables that a snapshot would then see as empty."""
+
     def attempt(self) -> AbstractContextManager[None]:
         """Keep the session usable after a database error in the block."""
         return nullcontext()

@@ -8,7 +8,7 @@ from typing import Any
 from reconciler.connections import read_settings
 from reconciler.engines.base.scratch import PREFIX, ScratchSpace, refuse_functions
 from reconciler.engines.base.staging import ColumnPair
-from reconciler.engines.postgres.catalog import try_statements
+from reconciler.engines.postgres.catalog import lock_against_switches, try_statements
 from reconciler.engines.postgres.database import KEYS, Postgres
 from reconciler.model.operations import RunSql, WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
@@ -33,6 +33,9 @@ def connect(
 
 
 class _PostgresScratch(ScratchSpace):
+    def lock_inputs(self, tables: Collection[TableName]) -> None:
+        lock_against_switches(self.database, tables)
+
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
         """Judge each function by the catalog. Of those that users have added, only immutable ones may be called."""
         text = self.database.text

@@ -215,6 +215,11 @@ def _reason_to_always_skip(builder: FactsBuilder, values: ParameterValues) -> st
     """Return why `when` skips every run. One that looks at a date or an output can be told only by a run."""
     names = names_in(builder.spec.get("when", ""))
     outputs = {name for name, parameter in builder.spec["params"].items() if "from" in parameter}
-    if "when" not in builder.spec or outputs.intersection(names) or values.dates & set(map(values.known.get, names)):
+    if (
+        "when" not in builder.spec
+        or builder.faults
+        or outputs.intersection(names)
+        or values.dates & set(map(values.known.get, names))
+    ):
         return ""
     return reason_to_skip(builder, values)

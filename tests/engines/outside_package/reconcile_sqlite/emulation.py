@@ -84,6 +84,7 @@ FUNCTIONS = {
     "fitted_or_null": fitted_or_null,
     "md5": lambda text: None if text is None else hashlib.md5(text.encode()).hexdigest(),
     "concat": lambda *texts: "".join(texts),
+    "concat_ws": lambda separator, *texts: separator.join(text for text in texts if text is not None),
     "greatest": max,
     "least": min,
 }

@@ -1,0 +1,153 @@
+"""Builds beside the rest of a team's life: kills, runs that write meanwhile, schedulers that lag, and hotfixes."""
+
+import shutil
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from reconciler.engines.base.sql_engine import SqlEngine
+from reconciler.operations.interpreter import Interpreter
+from reconciler.publishing import apply, claims
+from reconciler.running.airflow.worker import run_task
+from reconciler.running.builds.builder import Builder
+from tests.support.team import Team, table, task
+
+pytestmark = pytest.mark.slow
+SALES = table("sales", "day int, cents int")
+
+
+class Killed(BaseException):
+    pass
+
+
+def log(value, **keys):
+    sql = f"select day, {value} as amount from raw.sales where day = ${{bizdate}}"
+    return task("log", sql, **{"mode": "append", "restate": "all", **keys})
+
+
+TOTAL = task("total", "select sum(amount) as amount from marts.log")
+
+
+@pytest.fixture
+def released(db, start_on):
+    """A team that has loaded three of four days, and has merged a release that restates them."""
+    team = start_on(db, sales=SALES, log=log("cents"), total=TOTAL)
+    db.sql("insert into raw.sales values (20260101, 100), (20260102, 200), (20260103, 300), (20260104, 400)")
+    team.run("backfill", "*", "--from", "2026-01-01", "--to", "2026-01-03")
+    team.commit(log=log("cents + 1"))
+    team.release()
+    return team
+
+
+@contextmanager
+def around(owner, name, before=lambda: None, after=lambda: None):
+    """Act once, before or after the first call of a method."""
+    real = getattr(owner, name)
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+
+        def acting(*arguments, **keywords):
+            patch.undo()
+            before()
+            answer = real(*arguments, **keywords)
+            after()
+            return answer
+
+        patch.setattr(owner, name, acting)
+        yield
+
+
+def kill():
+    raise Killed
+
+
+@contextmanager
+def counted_loads(killed_after=None):
+    loads, real = [], SqlEngine.load
+
+    def load(engine, work, options):
+        if len(loads) == killed_after:
+            raise Killed
+        loads.extend(work.target.name.split("_")[1:2])  # of a staged table
+        return real(engine, work, options)
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        patch.setattr(SqlEngine, "load", load)
+        yield loads
+
+
+def test_finished_periods_survive_a_kill(db, released):
+    with counted_loads(killed_after=2):
+        released.run("apply")
+    assert db.rows("marts.total") == [(600,)]
+
+    with counted_loads() as loads:
+        released.run("apply")
+
+    assert (loads, db.rows("marts.total"), db.private("staged")) == (["log", "total"], [(603,)], [])
+
+
+def test_what_was_built_from_other_rows_is_not_reused(db, released):
+    with around(Builder, "build", after=kill):
+        released.run("apply")
+    db.sql("update raw.sales set cents = cents * 10")
+    released.run("apply")
+    assert (db.rows("marts.total"), db.private("staged")) == ([(6003,)], [])
+
+
+def test_a_switch_that_was_not_recorded_is_not_built_again_and_no_old_run_undoes_it(db, released, monkeypatch):
+    monkeypatch.setattr("reconciler.running.runner.RELOAD_PAUSES", (0,))
+    with around(Interpreter, "publish_steps", after=kill):
+        released.run("apply")
+    assert "newer version" in released.run("run", "log", "--at", "2026-01-05", status=1).text
+
+    with counted_loads() as loads:
+        assert released.json("apply").statuses == {"default/log": "published"}
+
+    assert (loads, db.rows("marts.total")) == ([], [(603,)])
+
+
+def test_a_period_that_is_written_during_the_build_is_replayed_before_the_switch(db, released):
+    with around(Builder, "build", after=lambda: released.run("run", "--at", "2026-01-05")), counted_loads() as loads:
+        released.run("apply")
+
+    assert db.rows("marts.log") == [(20260101, 101), (20260102, 201), (20260103, 301), (20260104, 401)]
+    assert (db.rows("marts.total"), loads.count("log")) == ([(1004,)], 4)
+
+
+def test_a_scheduler_with_an_older_ledger_reloads_it(db, released, tmp_path):
+    old_ledger, lagging = released.git("rev-parse", "reconcile/ledger"), tmp_path / "lagging"
+    released.git("clone", "-q", released.path, lagging)
+    shutil.copytree(released.path / "data", lagging / "data")
+    released.run("apply")
+
+    outcome = run_task(lagging, old_ledger, "default/log", datetime(2026, 1, 5, tzinfo=UTC), {})
+
+    assert (outcome.status, db.rows("marts.log")[-1]) == ("succeeded", (20260104, 401))
+
+
+def test_a_hotfix_is_published_during_a_long_build(db, released, monkeypatch):
+    monkeypatch.setattr(claims, "_LONG_SECONDS", 0)
+    seen = {}
+
+    def hotfix():
+        released.hotfix(fix=task("fix", "select 1 as n"))
+        seen.update(released.json("apply", status=1).statuses, total=db.rows("marts.total"), fix=db.rows("marts.fix"))
+
+    with around(Builder, "build", after=hotfix), counted_loads() as loads:
+        applied = released.json("apply")
+
+    assert seen == {"default/fix": "published", "default/log": "cancelled", "total": [(600,)], "fix": [(1,)]}
+    assert (applied.statuses, loads.count("log")) == ({"default/log": "published"}, 3)
+    assert (db.rows("marts.total"), db.private("staged")) == ([(603,)], [])
+
+
+def test_a_killed_apply_makes_up_the_runs_that_it_was_asked_for(start):
+    team = start(sales=SALES)
+    team.commit(fill=task("fill", "insert into raw.sales values (1, 1)", mode="script"))
+    team.release()
+    with around(apply, "_run", before=kill):
+        team.run("apply", "--run")
+
+    assert Team(team.path).json("apply").by_id("runs", "status") == {"default/fill": "succeeded"}
+    assert (team.json("apply")["runs"], team.sql("from raw.sales")) == ([], [(1, 1)])
