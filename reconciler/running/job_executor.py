@@ -14,7 +14,7 @@ from reconciler.model.connections import STORE_TYPES
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.operations import LoadResult, OutdatedRun, RunWork, Unreachable, WorkFailed
 from reconciler.operations.interpreter import Interpreter
-from reconciler.running.run_request import PreparedRun
+from reconciler.running.run_request import APPLY_RUN_PREFIX, PreparedRun
 from reconciler.sessions.pool import SessionPool
 from reconciler.sessions.watchdog import Stopped, Watchdog
 
@@ -38,7 +38,6 @@ class RunOutcome(Struct, frozen=True):
 
 
 RELOAD_PAUSES = (0, 0.5, 1, 2, 4, 8)  # seconds. An apply records a switch in the ledger a moment after it commits
-BUILD_RUN_PREFIX = "build "  # starts the run id that is stored with a period which a release loaded
 RETIRED = RunOutcome("cancelled", message="A release has deleted or renamed it.", interrupted=True)
 STOPPED = RunOutcome("cancelled", message="It was stopped before it had finished.", interrupted=True)
 
@@ -103,6 +102,8 @@ class JobExecutor:
                 )
             except WorkFailed as failure:
                 message = run.redactor.message_of(failure)
+                if run.may_lack_input and failure.code == "missing-file":
+                    return RunOutcome("skipped", message=f"Its input is not there yet. {message}", attempts=attempt)
                 is_outage = isinstance(failure, Unreachable)
                 if attempt > run.job.retries:
                     return RunOutcome("failed", message=message, attempts=attempt, is_outage=is_outage)
@@ -133,7 +134,7 @@ def outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
     message = f"It has already loaded {run.period}"
     if run.trigger == "schedule" or loaded.run_id == run.load.run_id:  # an attempt may commit, and lose the reply
         return RunOutcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)
-    if run.trigger == "manual" and loaded.run_id.startswith(BUILD_RUN_PREFIX):
+    if run.trigger == "manual" and loaded.run_id.startswith(APPLY_RUN_PREFIX):
         message = f"A release has already loaded {run.period}. To append it again, give --again."
         return RunOutcome("skipped", message=message, outputs=outputs)
     if run.trigger == "manual":

@@ -29,12 +29,16 @@ from reconciler.sessions.pool import SessionPool
 Trigger = Literal["manual", "backfill", "apply", "schedule"]
 
 
+APPLY_RUN_PREFIX = "apply "  # starts the run id that is stored with a period which a release has loaded
+
+
 class RunRequest(Struct, frozen=True):
     """Who asks for some runs, and with which options."""
 
     trigger: Trigger = "manual"
     overrides: dict[str, str] = {}
     again: bool = False  # append even to a period that is loaded
+    may_lack_input: bool = False  # a missing input file skips the run, as it does a first load
 
 
 class PreparedRun(Struct, frozen=True):
@@ -47,6 +51,7 @@ class PreparedRun(Struct, frozen=True):
     secrets: Secrets
     redactor: ErrorRedactor
     executor: str  # as its kind names it
+    may_lack_input: bool = False
 
 
 def period_for(tasks: TaskSet, instance: TaskInstance) -> datetime:
@@ -71,7 +76,8 @@ def prepare_run(
         name = f"{first_id}, scheduled for {iso(instance.at)}"
     load = LoadOptions(name, request.again, {key: output.sql for key, output in job.outputs.items() if output.sql})
     secrets = tasks.secrets(instance.id, job)
-    load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=uuid4().hex if name else "")
+    run_id = f"{APPLY_RUN_PREFIX * (request.trigger == 'apply')}{uuid4().hex}" if name else ""
+    load = replace(load, marks=_marks_by_table(tasks, instance.id), run_id=run_id)
     if (version := tasks.version_for(instance.id)) is not None:
         given = {name: value for name, value in request.overrides.items() if job.params.get(name) == value}  # no secret
         record = RunRecord(uuid4().hex, iso(instance.at), period, version, given, outputs)
@@ -88,7 +94,16 @@ def prepare_run(
     redactor, obj = redactor_for(tasks.state, instance.id), tasks.state.object(instance.id)
     assert obj is not None
     return PreparedRun(
-        job, request.trigger, period, load, addresses, setup_ddl, secrets, redactor, kind_of(obj).executor
+        job,
+        request.trigger,
+        period,
+        load,
+        addresses,
+        setup_ddl,
+        secrets,
+        redactor,
+        kind_of(obj).executor,
+        request.may_lack_input,
     )
 
 

@@ -90,7 +90,7 @@ def test_a_rebaseline_is_the_way_past_a_database_that_is_gone_for_good(world):
     with injected(injection.database, Fault()) as clean:
         world.apply(status=0)
     world.rewind()
-    altering = next(at for at, (text, writes) in enumerate(clean.operations) if writes and '"orders"' in text)
+    altering = next(at for at, (text, writes) in enumerate(clean.operations) if text == 'DROP table "raw"."orders"')
     with injected(injection.database, Fault(LOST_FOR_GOOD, clean.operations.index(("COMMIT", True), altering))):
         assert "the next apply finds out" in world.apply(status=1).out
         world.merge_sequel()

@@ -1,4 +1,4 @@
-"""A release that creates, alters, renames and deletes, merged and not yet applied, which can be rewound cheaply."""
+"""A merged release that creates, alters, renames, deletes, builds and restates, and that can be rewound cheaply."""
 
 import io
 import json
@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import tarfile
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 from unittest.mock import patch
 
 import pytest
 
+from reconciler.running.airflow.worker import run_task
 from tests.support.fake_github import FakeGitHub
 from tests.support.forge_site import run_git
 from tests.support.team import Team, table, task
@@ -22,6 +24,8 @@ LIVE = {
     "clients": table("clients", "id int"),
     "old": table("old", "id int", on_delete="drop"),
     "star": task("star", "select * from raw.orders", mode="view"),
+    "total": task("total", "select sum(amount) as amount from raw.orders"),
+    "log": task("log", "select 1 as id, amount from marts.total", mode="merge", key=["id"], restate="all"),
 }
 ROWS = ("insert into raw.orders values (1, 10), (2, 20)", "insert into raw.clients values (7)")
 RELEASE = {
@@ -29,6 +33,7 @@ RELEASE = {
     "clients": table("customers", "id int", renamed_from="clients"),
     "old": None,
     "new": task("new", "select id from raw.customers"),
+    "total": task("total", "select sum(amount + 50) as amount from raw.orders", tests=[{"not_null": ["amount"]}]),
 }
 SEQUEL = {"orders": table("orders", SWAPPED % "bigint")}
 
@@ -36,9 +41,17 @@ RELEASED = {
     "raw.orders": (["id", "amount", "more"], [(10, 1, None), (20, 2, None)]),
     "raw.customers": (["id"], [(7,)]),
     "marts.star": (["id", "amount", "more"], [(10, 1, None), (20, 2, None)]),
-    "marts.new": (["id"], []),
+    "marts.new": (["id"], [(7,)]),
+    "marts.total": (["amount"], [(103,)]),
+    "marts.log": (["id", "amount"], [(1, 103)]),
 }
-VERSIONS = [("default/customers", 2), ("default/new", 1), ("default/old", 2), ("default/orders", 2)]
+VERSIONS = [
+    ("default/customers", 2),
+    ("default/new", 1),
+    ("default/old", 2),
+    ("default/orders", 2),
+    ("default/total", 2),
+]
 ENGINES = ("duckdb", "postgres", "mariadb")
 
 
@@ -57,6 +70,7 @@ class World:
         self.bot = Team(self.now / "bot", {"RECONCILE_TOKEN": site.token("bot")} if site else {})
         self._shared = self.remote or self.bot.path / ".git"
         self._sequel = self._merge_on_forge() if site else self._merge_locally()
+        self._old_ledger = run_git(self._shared, "rev-parse", "reconcile/ledger").strip()
         self._batches = self._ledger()["ledger.json"]["batches"]
         for repository in {self._shared, self.bot.path / ".git"}:
             run_git(repository, "repack", "-adqn")
@@ -75,6 +89,7 @@ class World:
     def _merge_locally(self):
         team = Team.start(self.bot.path, warehouse=self._warehouse(), **LIVE)
         self.db.sql(*ROWS)
+        team.run("run")
         team.hotfix(**RELEASE)
 
     def _merge_on_forge(self):
@@ -86,6 +101,7 @@ class World:
         ana.push("prod", "dev")
         team.run("apply", "--bootstrap", first)
         self.db.sql(*ROWS)
+        team.run("run")
         run_git(self.now, "clone", "-q", "--template=", site.bare.as_uri(), self.bot.path)
         tips = []
         for number, definitions in enumerate((RELEASE, SEQUEL), 1):
@@ -140,14 +156,22 @@ class World:
         return self.bot.json("apply", status=status)
 
     def converge(self, overtaken=False):
-        """One plain apply, which has no lease to wait for."""
+        """One plain apply, which has no lease to wait for. A scheduler runs from the old ledger before and after."""
 
         def tell(message):
             assert "Waiting for the apply" not in message
 
+        self._run_from_old_ledger()
         with patch("reconciler.cli.common.tell", tell):
             self.apply(status=0)
         self.assert_released(overtaken)
+        assert self.db.private("staged") == []
+        assert self._run_from_old_ledger().status == "succeeded"
+        assert self.db.rows("marts.total") == RELEASED["marts.total"][1]
+
+    def _run_from_old_ledger(self):
+        with patch("reconciler.running.airflow.worker.RELOAD_PAUSES", (0, 0)):
+            return run_task(self.bot.path, self._old_ledger, "default/total", datetime.now(UTC), {})
 
     def assert_released(self, overtaken=False):
         """Reads the database through its driver and the ledger through git, so the product vouches for nothing."""
@@ -159,7 +183,7 @@ class World:
         published = [each for path in batches for each in ledger[path] if each["status"] == "published"]
         versions = sorted((each["id"], each["version"]) for each in published if each["change"] != "refreshed")
         # An overtaken version that never took effect is skipped.
-        assert versions == VERSIONS or (overtaken and versions == [*VERSIONS, ("default/orders", 3)]), versions
+        assert versions == VERSIONS or (overtaken and versions == sorted([*VERSIONS, ("default/orders", 3)])), versions
 
     def _ledger(self):
         archive = subprocess.check_output(["git", "archive", "reconcile/ledger", ":!index"], cwd=self._shared)

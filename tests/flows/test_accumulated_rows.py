@@ -12,7 +12,7 @@ QUERY = "select id, day from raw.orders"
 APPEND, BY_DAY = {"mode": "append"}, {"mode": "partition", "partition_by": ["day"]}
 BY_ID, BY_BOTH = ({"mode": "merge", "key": key} for key in (["id"], ["day", "id"]))
 WRITERS = {
-    "task": lambda mode, **keys: task("log", QUERY, **mode, **keys),
+    "task": lambda mode, **keys: task("log", QUERY, restate="none", **mode, **keys),
     "pipeline": lambda mode, **keys: pipeline(
         "log", {"input": {"query": QUERY}}, {"output": {"table": "marts.log", **mode}}, **keys
     ),

@@ -32,7 +32,7 @@ def test_apply_needs_a_ledger_and_a_bootstrap_needs_a_commit_id_of_prod(start):
     assert team.json(*bootstrap, "--dry-run").statuses["default/a"] == "published"
     assert not (team.path / "data").exists()
     team.run(*bootstrap)
-    assert team.sql("from marts.a") == []  # publishing moves no data
+    assert team.sql("from marts.a") == [(1,)]
     assert "already" in team.run(*bootstrap, status=2).err
     refs = team.git("for-each-ref", "refs/heads")
     team.run("apply")
@@ -177,7 +177,7 @@ def test_an_object_does_not_take_the_room_of_a_delete_that_failed(start):
     (team.path / "data/second.duckdb").write_text("not a database")
     team.hotfix(old=None, new=task("new", ONE, schedule="@daily"))
     applied = team.json("apply", status=1)
-    assert applied.statuses == {"default/old": "failed", "default/new": "failed"}
+    assert applied.statuses == {"default/old": "failed", "default/new": "cancelled"}
     assert applied["results"][1]["stages"][-1]["stage"] == "quota"
 
 
@@ -212,7 +212,7 @@ def test_a_ci_job_refuses_a_database_that_it_would_throw_away(start):
 
 def test_a_newer_ledger_is_refused(start):
     team = start()
-    header = json.loads(team.git("show", "reconcile/ledger:ledger.json")) | {"format": 3}
+    header = json.loads(team.git("show", "reconcile/ledger:ledger.json")) | {"format": 4}
     newer = write_commit(
         Git(team.path), [team.git("rev-parse", "reconcile/ledger")], {"ledger.json": json.dumps(header).encode()}, "m"
     )

@@ -85,9 +85,9 @@ def warnings_of(ran):
     return {name for run in ran["runs"] for name in re.findall(r"(\w+) \(\d+ rows?\)", run["message"] or "")}
 
 
-def test_each_day_leaves_the_rows_and_the_warnings_that_dbt_does(start, builds):
+def test_each_day_leaves_the_rows_and_the_warnings_that_dbt_does(start_unbuilt, builds):
     first, second = builds
-    team, said = imported(start, second)
+    team, said = imported(start_unbuilt, second)
     assert "is_incremental" not in said.out
 
     assert warnings_of(team.json("run", "--at", "2026-01-03T02:00")) == first.warnings == set()

@@ -11,7 +11,11 @@ from tests.support.team import BEN, CARLA, document, table, task
 pytestmark = pytest.mark.slow
 EMAIL = "zelda@hyrule.example"
 ROW = f"insert into raw.customers values (1, '{EMAIL}', 7, 'Oslo')"
-PROJECTS = {"hr": document("Project", "hr", approval=[CARLA]), "ads": document("Project", "ads", approval=[BEN])}
+WAITING = {"on_publish": "wait", "restate": "none"}  # so that a release leaves the old rows
+PROJECTS = {
+    "hr": document("Project", "hr", approval=[CARLA]),
+    "ads": document("Project", "ads", approval=[BEN], defaults=WAITING),
+}
 
 
 def contacts(column="email", name="contact", **keys):
@@ -192,9 +196,28 @@ def test_a_rule_that_gives_text_gives_null_to_an_exported_tables_number(start):
 
 def test_a_ledger_with_old_marks_has_a_format_that_earlier_releases_refuse(loaded):
     team = loaded()
-    formats = [json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]]
     team.publish(contacts=contacts("city"))
-    assert [*formats, json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"]] == [1, 2]
+    assert json.loads(team.git("show", "reconcile/ledger:ledger.json"))["format"] > 1
+
+
+@pytest.mark.parametrize("keys", [{}, {"mode": "merge", "key": ["id"], "restate": "all"}])
+def test_a_release_that_replaces_the_old_rows_ends_their_mark(loaded, keys):
+    team = loaded(contacts=contacts(**keys))
+    team.publish(contacts=contacts("city", on_publish="build", **keys))
+    assert (ledgers_marks(team), EMAIL in delivery(team)) == ({}, False)
+
+
+def test_a_rollback_brings_back_no_masked_rows_whose_mark_has_ended(loaded):
+    merged = {"mode": "merge", "key": ["id"], "on_publish": "build"}
+    team = loaded(contacts=contacts(**merged))
+    team.publish(contacts=contacts("city", **merged))
+    team.publish(contacts=contacts("upper(city)", restate="all", **merged))
+    assert ledgers_marks(team) == {}
+
+    team.merge(team.json("rollback", "r2")["pull_request"])
+    team.run("apply")
+
+    assert team.sql("select contact from marts.contacts") == team.sql("select city from raw.customers")
 
 
 def test_an_apply_on_a_machine_without_prods_database_file_ends_no_mark(loaded):

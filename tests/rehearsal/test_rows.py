@@ -96,7 +96,7 @@ def test_incremental_tasks_run_once_on_top_of_prods_rows(db, shop):
     prod = db.contents()
     own = "select id from raw.orders where id > (select coalesce(max(id), 2) from marts.fresh)"
 
-    said = rehearse(team, fresh=task("fresh", own, mode="append"), **tasks(2))
+    said = rehearse(team, fresh=task("fresh", own, mode="append"), **tasks(2), status=1)  # history is undecided
 
     assert counts(said) == {"log": (0, 0, 2), "days": (0, 0, 2), "latest": (0, 0, 1), "fresh": (3, 0, 0)}
     found = tables(said)

@@ -14,8 +14,8 @@ def days_run(said, name):
     return [run["at"][5:10] for run in said["runs"] if run["id"] == f"default/{name}"]
 
 
-def test_it_stops_at_a_failure_and_resumes_there(start):
-    team = start(
+def test_it_stops_at_a_failure_and_resumes_there(start_unbuilt):
+    team = start_unbuilt(
         bad=table("bad", "day text"),
         stage=task("stage", "select '${bizdate}' as day", schedule="0 2 * * *"),
         log=task(
@@ -43,11 +43,11 @@ def test_it_stops_at_a_failure_and_resumes_there(start):
     assert team.sql("select count(*) from marts.log") == [(3,)]
 
 
-def test_a_new_version_is_backfilled_afresh(start):
+def test_a_new_version_is_backfilled_afresh(start_unbuilt):
     def days(label):
         return task("days", f"select '${{bizdate}}' as day, '{label}' as label", mode="partition", partition_by=["day"])
 
-    team = start(days=days("old"))
+    team = start_unbuilt(days=days("old"))
     team.run("backfill", "days", *DAYS)
     team.publish(days=days("new"))
     assert team.json("backfill", "days", *DAYS)["done_before"] == 0
@@ -65,9 +65,9 @@ def test_it_brings_along_the_tasks_whose_outputs_are_used_unless_told_not_to(sta
     assert team.sql("from marts.log order by n") == [(0,), (20260227,), (20260228,), (20260301,)]
 
 
-def test_a_day_waits_for_all_its_hours_in_the_schedules_zone(start):
+def test_a_day_waits_for_all_its_hours_in_the_schedules_zone(start_unbuilt):
     zone = {"timezone": "Europe/Berlin"}
-    team = start(
+    team = start_unbuilt(
         hours=task(
             "hours",
             "select '${bizdate}' as day",

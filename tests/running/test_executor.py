@@ -11,7 +11,7 @@ from reconciler.model.operations import WorkFailed
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.tasks import output_of, script
-from tests.support.team import table, task
+from tests.support.team import shapes_only, table, task
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_a_failure_is_tried_again_as_often_as_asked(start, tmp_path):
 
 def test_a_time_out_ends_the_query_and_leaves_the_old_rows(db, start_on):
     endless = task("slow", "select 2 as n", tests=[{"sql": ENDLESS[db.type]}], schedule=daily(timeout="1s"))
-    team = start_on(db, slow=endless, quick=task("quick", "select 1 as n"))
+    team = start_on(db, project=shapes_only(), slow=endless, quick=task("quick", "select 1 as n"))
     db.sql("insert into marts.slow values (1)")
     ran = team.json("run", "--jobs", 1, status=1)
     assert "time-out of 1 s" in ran.by_id("runs", "message")["default/slow"]
@@ -81,8 +81,8 @@ def test_independent_tasks_run_side_by_side_up_to_the_limit(start, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_a_run_that_is_cut_short_leaves_the_old_rows_and_is_listed_as_cancelled(start, spawn, ending):
-    team = start(slow=task("slow", "select 2 as n", tests=[{"sql": ENDLESS["duckdb"]}]))
+def test_a_run_that_is_cut_short_leaves_the_old_rows_and_is_listed_as_cancelled(start_unbuilt, spawn, ending):
+    team = start_unbuilt(slow=task("slow", "select 2 as n", tests=[{"sql": ENDLESS["duckdb"]}]))
     team.sql("insert into marts.slow values (1)")
     running = spawn(team, "run")
     wait_until(lambda: team.json("runs", "--status", "running")["runs"], "the run")
@@ -158,8 +158,8 @@ def test_a_secret_that_a_script_prints_is_hidden_in_its_log(start, monkeypatch):
     assert "using ***" in team.run("runs", "--log", "loud").out
 
 
-def test_apply_runs_what_it_published_and_what_that_affects(start):
-    team = start(
+def test_apply_runs_what_it_published_and_what_that_affects(start_unbuilt):
+    team = start_unbuilt(
         top=task("top", "select 1 as n"),
         below=task("below", "select n from marts.top"),
         apart=task("apart", "select 1 as n"),
@@ -170,11 +170,11 @@ def test_apply_runs_what_it_published_and_what_that_affects(start):
     assert (team.sql("from marts.below"), team.sql("from marts.apart")) == ([(2,)], [])
 
 
-def test_dev_runs_the_working_tree_and_never_writes_to_prod(start):
+def test_dev_runs_the_working_tree_and_never_writes_to_prod(start_unbuilt):
     def connection(dev):
         return f"{{kind: Connection, name: warehouse, type: duckdb, prod: {{path: data/prod.duckdb}}, {dev}}}"
 
-    team = start(top=task("top", "select 1 as n"))
+    team = start_unbuilt(top=task("top", "select 1 as n"))
     team.write(top=task("top", "select 2 as n, 3 as more"))
     assert "no `dev` settings" in team.run("run", "--env", "dev", status=1).out
     team.write(warehouse=connection("dev: {path: data/prod.duckdb}"))
@@ -203,9 +203,9 @@ def failing_once(monkeypatch, *, after_commit):
     [(True, True, "succeeded", 2), (False, True, "succeeded", 2), (False, False, "failed", 1)],
 )
 def test_a_retry_appends_once_and_tells_its_own_load_from_an_older_one(
-    start, monkeypatch, after_commit, again, status, rows
+    start_unbuilt, monkeypatch, after_commit, again, status, rows
 ):
-    team = start(log=task("log", "select 1 as n", mode="append", schedule=daily(retries=1)))
+    team = start_unbuilt(log=task("log", "select 1 as n", mode="append", schedule=daily(retries=1)))
     team.run("run", "--at", "2026-01-02")
     failing_once(monkeypatch, after_commit=after_commit)
 

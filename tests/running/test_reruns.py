@@ -50,10 +50,10 @@ WATERMARKS = {
 
 
 @pytest.mark.parametrize("watermark", WATERMARKS)
-def test_a_rerun_that_a_watermark_empties_drops_nothing(start, watermark, tmp_path, monkeypatch):
+def test_a_rerun_that_a_watermark_empties_drops_nothing(start_unbuilt, watermark, tmp_path, monkeypatch):
     parents, since, params = WATERMARKS[watermark]
     monkeypatch.setenv("MARK", str(tmp_path / "mark"))
-    team = start(orders=ORDERS, sales=table("sales", "region text, n int", table="marts.sales"))
+    team = start_unbuilt(orders=ORDERS, sales=table("sales", "region text, n int", table="marts.sales"))
     team.sql(f"create view raw.mark as {MARK}; insert into raw.orders values (1, 'eu', 1)")
     query = f"select region, n from raw.orders where n > {since}"
     team.publish(load=task("load", query, target="marts.sales", params=params, **PARTITIONED), **parents)

@@ -75,9 +75,9 @@ def test_outputs_reach_children_and_decide_whether_they_run(start):
 
 
 @pytest.mark.slow
-def test_append_refuses_a_loaded_period_even_after_renames_and_with_no_run_store(start):
+def test_append_refuses_a_loaded_period_even_after_renames_and_with_no_run_store(start_unbuilt):
     log = task("log", "select '${bizdate}' as day", mode="append", schedule="0 2 * * *")
-    team = start(log=log)
+    team = start_unbuilt(log=log)
     team.run("run", "--at", AT)
     assert "already loaded business date 2026-03-01" in team.run("run", "--at", "2026-03-02T00:30", status=1).out
     team.publish(log=log.replace('"log"', '"diary"').replace("marts.log", "marts.diary") + "renamed_from: log\n")
@@ -112,7 +112,7 @@ def test_only_the_live_version_runs_with_the_files_of_its_release(start):
 
 
 @pytest.mark.slow
-def test_one_task_runs_at_a_pinned_ledger_commit_and_only_once(start):
+def test_one_task_runs_at_a_pinned_ledger_commit_and_only_once(start_unbuilt):
     parent = task("parent", "select 1 as n", outputs={"n": {"sql": "select 1", "default": 0}})
     log = task(
         "log",
@@ -121,9 +121,9 @@ def test_one_task_runs_at_a_pinned_ledger_commit_and_only_once(start):
         params={"n": output_of("parent")},
         outputs={"total": {"sql": "select sum(n) from marts.log"}},
     )
-    team = start(parent=parent, log=log)
+    team = start_unbuilt(parent=parent, log=log)
     pinned = team.git("rev-parse", "reconcile/ledger")
-    team.publish(log=log.replace("${n} as", "-${n} as"))
+    team.publish(parent=parent + "description: Changed since.\n")
     for _ in range(2):
         outcome = run_task(
             team.path, pinned, "default/log", datetime(2026, 3, 2, tzinfo=UTC), {"default/parent": {"n": "7"}}

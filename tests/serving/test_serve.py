@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.servers import wait_until
 from tests.support.tasks import output_of, script
-from tests.support.team import task
+from tests.support.team import shapes_only, task
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +42,7 @@ def test_killed_and_restarted_it_loses_and_doubles_no_period(db, start_on, spawn
     each = {"schedule": EACH_SECOND, "params": STAMP}
     team = start_on(
         db,
+        project=shapes_only(),
         stage=task("stage", "select concat('${at}', '') as stamp", **each),
         log=task("log", "select stamp from marts.stage", mode="append", schedule=EACH_SECOND),
         plain=task("plain", "insert into raw.plain values ('${at}')", mode="script", **each),
@@ -79,9 +80,9 @@ def _move_cursors_back(team, by, not_before):
     store.close()
 
 
-def test_run_apply_and_serve_share_one_duckdb_file(start, spawn):
+def test_run_apply_and_serve_share_one_duckdb_file(start_unbuilt, spawn):
     slow = "select max(hash(range)) as n from range(5000000)"
-    team = start(
+    team = start_unbuilt(
         log=task("log", "select '${at}' as stamp", mode="append", schedule=EACH_SECOND, params=STAMP),
         long=task("long", slow),
     )
@@ -212,7 +213,7 @@ def test_what_keeps_it_from_starting_is_named(start, monkeypatch):
 
 def test_a_period_outlasts_its_databases_outage_and_health_shows_it(postgres, start_on, spawn):
     log = task("log", "select '${at}' as stamp from pg_sleep(0.5)", mode="append", schedule=EACH_SECOND, params=STAMP)
-    team = start_on(postgres, log=log)
+    team = start_on(postgres, project=shapes_only(), log=log)
     serving = spawn(team, *SERVE)
     url = serving.until(r"http://\S+/health")[0]
     serving.until("default/log .* succeeded")

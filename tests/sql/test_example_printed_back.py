@@ -32,6 +32,8 @@ def test_each_query_and_the_definition_of_its_view_have_the_same_lineage(db):
     shutil.copytree(EXAMPLE, db.root, dirs_exist_ok=True)
     for file in db.root.glob("definitions/*/*.yaml"):  # MySQL takes no `text` column as a key
         file.write_text(file.read_text().replace("type: text", "type: varchar(80)"))
+    config = db.root / "reconcile.yaml"  # this MariaDB has no time zone tables
+    config.write_text(config.read_text().replace("Europe/Lisbon", "UTC"))
     team = Team(db.root)
     team.git("init", "-q", "-b", "prod")
     team.become(ANA)

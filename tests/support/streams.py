@@ -17,7 +17,10 @@ ORDERS = {"table": "shop.orders", "target": "raw.orders"}
 
 
 def stream(*tables, name="live", **keys):
-    return document("Stream", name, **{"source": "shop", "tables": list(tables or [ORDERS]), **keys})
+    """Unless told otherwise, it leaves its first load to the test."""
+    return document(
+        "Stream", name, **{"source": "shop", "on_publish": "wait", "tables": list(tables or [ORDERS]), **keys}
+    )
 
 
 def connection(name, database, **settings):

@@ -39,6 +39,11 @@ def document(kind, name, **keys):
     return "".join(f"{key}: {json.dumps(value)}\n" for key, value in {"kind": kind, "name": name, **keys}.items())
 
 
+def shapes_only(project="default"):
+    """A Project whose releases build nothing, for a test that is about the runs."""
+    return document("Project", project, defaults={"on_publish": "wait", "restate": "none"})
+
+
 class Said:
     """One command's outcome. Indexing it reads the JSON."""
 
@@ -178,3 +183,9 @@ class Team:
 def start(tmp_path):
     """Starts a Team whose prod holds the given files, and is live."""
     return lambda *arguments, **keywords: Team.start(tmp_path / "repo", *arguments, **keywords)
+
+
+@pytest.fixture
+def start_unbuilt(start):
+    """Starts a Team whose releases leave every table to its next run."""
+    return lambda *arguments, **keywords: start(*arguments, default_project=shapes_only(), **keywords)

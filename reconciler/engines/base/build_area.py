@@ -16,6 +16,7 @@ from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.switch import definition_hash
 from reconciler.engines.base.table_schema import names_of
 from reconciler.model.builds import OWN_SCHEMA, LoadHistory, TableStatus, is_private
+from reconciler.model.masks import StoredMarks
 from reconciler.model.operations import EnsureTable, LoadOptions, LoadResult, RunSql
 from reconciler.model.tables import TableName
 
@@ -62,6 +63,9 @@ class BuildArea:
             values = database.execute(f"SELECT DISTINCT {text} FROM {database.table(table)}")
             return found._replace(partitions=tuple(value for (value,) in values if value))
         return found
+
+    def stored_marks(self, table: TableName) -> StoredMarks:
+        return self._state.marks(table)
 
     def checksum(self, table: TableName) -> str | None:
         """Return a text that changes when a table's rows do, or None if the engine has none."""

@@ -44,7 +44,11 @@ def first_loads(tasks: LiveTasks, ids: Collection[str]) -> tuple[list[BuildResul
         except WorkFailed as failure:
             runs.append(Run(id, "failed", message=tasks.secrets(id).hidden_in(failure.message), at=iso(at)))
             continue
-        [run] = run_once(tasks, [id], at, RunRequest("apply")) if tasks.runs(id) else [_copy_stream(tasks, id)]
+        [run] = (
+            run_once(tasks, [id], at, RunRequest("apply", may_lack_input=True))
+            if tasks.runs(id)
+            else [_copy_stream(tasks, id)]
+        )
         runs.append(run)
         if run.status == "succeeded":
             results.append(BuildResult(id, "build", "it is new, and has made its first load", run.rows))

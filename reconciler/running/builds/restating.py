@@ -9,6 +9,8 @@ from reconciler.engines.base.build_area import BuildArea, RowMatch, StagedTable
 from reconciler.engines.base.protocol import Engine
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.model.builds import KeptTable, Restatement, RestateRange, RunRecord, staged_name
+from reconciler.model.mask_propagation import marked_table
+from reconciler.model.masks import Retained, column_origins, marks_by_column
 from reconciler.model.objects import short_hash
 from reconciler.model.operations import MODES, EnsureTable, LoadResult, WorkFailed, unique_key
 from reconciler.model.repo_state import facts_in, provision_of
@@ -70,6 +72,7 @@ class Restating:
             if k.source == build.kept_source and k.version >= undone
         ]:
             kept = min(own, key=lambda each: each.version).name
+        kept = kept if kept and (yield from self._is_masked_enough(kept)) else None
         history = yield from build.ask(lambda area: area.history(self._live))
         held = history.runs
         bad = [run for run in held if run.version >= undone]
@@ -108,6 +111,13 @@ class Restating:
             _cannot_run(left, how.obstacle or "their sources give no rows now"),
         ]
         return (yield from self._finish(name, rows, " ".join(filter(None, notes)) + unknown))
+
+    def _is_masked_enough(self, kept: TableName) -> Procedure[bool]:
+        """Whether the table's marks would cover the kept rows. The ledger forgot theirs when they were replaced."""
+        tasks, key = self._build.tasks, self._build.key
+        stored = yield from self._build.ask(lambda area: area.stored_marks(kept))
+        in_force = column_origins(marks_by_column(marked_table(tasks.state, key)))
+        return stored.marks <= in_force | tasks.retained.get(key, Retained()).cleared
 
     def _is_retyped(self) -> bool:
         build = self._build

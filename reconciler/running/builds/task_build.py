@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
 from typing import NamedTuple, TypeVar
-from uuid import uuid4
 
 from msgspec.structs import replace
 
@@ -34,7 +33,6 @@ from reconciler.running.builds.periods import latest_due, time_of
 from reconciler.running.builds.procedures import Procedure, on_database
 from reconciler.running.builds.request import BuildRequest
 from reconciler.running.dependencies import TaskInstance
-from reconciler.running.job_executor import BUILD_RUN_PREFIX
 from reconciler.running.run_request import PreparedRun, RunRequest, period_for, prepare_run
 from reconciler.running.run_store import RunStore
 from reconciler.running.task_set import LiveTasks
@@ -101,7 +99,7 @@ class TaskBuild:
         if run.job.work is None and not is_past:
             raise MustWait(run.job.skip)
         record = run.load.record and replace(run.load.record, version=self.context.request.version, repeats=period.id)
-        return replace(run, load=replace(run.load, record=record, run_id=f"{BUILD_RUN_PREFIX}{uuid4().hex}"))
+        return replace(run, load=replace(run.load, record=record))
 
     def _overrides(self, period: RunRecord) -> dict[str, str]:
         """Return the values that the run got from --param, without those that the release defines anew."""
@@ -277,7 +275,7 @@ class TaskBuild:
         return (yield from self.call(test))
 
 
-REUSED = "An earlier apply had built it."
+REUSED = "It was built before, from the same version and inputs."
 
 
 def _row_tests(work: RunSql) -> tuple[DataTest, ...]:

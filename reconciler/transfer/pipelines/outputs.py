@@ -68,7 +68,8 @@ def run_copy(
     warnings = tuple(warning for each in done for warning in each.warnings)
     notes = tuple(dict.fromkeys(note for each in done for note in each.notes))
     rows = sum(each.rows or 0 for each in done)
-    run_id = load.run_id if load.run_id in {each.run_id for each in done} else ""
+    run_ids = {each.run_id for each in done}
+    run_id = load.run_id if load.run_id in run_ids else max(run_ids, default="")
     return LoadResult(rows, outputs, all(each.earlier for each in done), warnings, notes, run_id)
 
 

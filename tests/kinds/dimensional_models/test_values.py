@@ -11,7 +11,7 @@ import pytest
 
 from reconciler.expressions.periods import window_of
 from tests.kinds.dimensional_models.shop import MODELS, ORDER_COLUMNS, RAW, atomic, composite, derived, dimension, fact
-from tests.support.team import table
+from tests.support.team import shapes_only, table
 
 
 def quarter(day):
@@ -195,7 +195,11 @@ def test_history_keeps_each_day_and_a_rerun_replaces_its_own_even_by_nothing(db,
         "whole": derived("whole", period="1d", history=True),
         "share": composite("share", "round(100 * daily / whole, 1)", history=True),
     }
-    team, first, second = start_on(db, **RAW, **MODELS, whole=derived("whole")), date(2024, 1, 1), date(2024, 1, 2)
+    team, first, second = (
+        start_on(db, **RAW, **MODELS, whole=derived("whole"), project=shapes_only()),
+        date(2024, 1, 1),
+        date(2024, 1, 2),
+    )
     sales = [Sale(1, first, 1, "web", 1), Sale(2, first, None, "web", 2), Sale(3, second, 3, "web", 5)]
     load(db, sales)
     run_for(team, first)  # its row has no day, and must not stay

@@ -18,7 +18,7 @@ PARAMS = {"top": {"type": "upstream", "from": "total", "output": "top"}, **AT}
 
 def stamped(name, label, schedule):
     sql = f"select '${{at}}'::text as at, made, ${{top}} as top, amount, '{label}'::text as label from marts.total"
-    return task(name, sql, mode="merge", key=["at"], params=PARAMS, schedule=schedule)
+    return task(name, sql, mode="merge", key=["at"], params=PARAMS, schedule=schedule, restate="none")
 
 
 CHAIN = {

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.copies import FILES, SHOP, pipeline
-from tests.support.team import Team, table, task
+from tests.support.team import Team, shapes_only, table, task
 
 pytestmark = pytest.mark.slow
 
@@ -67,8 +67,8 @@ def test_each_table_of_a_pipeline_is_renamed_kept_or_dropped_by_itself(team):
         return pipeline("load", ORDERS, *outputs, max_errors=1, rejects="raw.bad", **keys)
 
     team.publish(load=load("raw.a", "raw.b"))
-    team.json("run")
-    assert "already loaded" in team.json("run", status=1)["runs"][0]["message"]
+    [again] = team.json("run")["runs"]
+    assert (again["status"], "A release has already loaded" in again["message"]) == ("skipped", True)
     team.publish(load=load("raw.c", "raw.a", on_delete="drop"))
     assert team.tables() == ["raw.a", "raw.bad", "raw.c"]
     assert team.sql("select count(*) from raw.c") == [(3,)]
@@ -137,7 +137,7 @@ def test_a_dev_run_makes_its_own_tables_and_never_writes_prods(tmp_path):
             "load": pipeline("load", {"input": {"query": "select 1 as id"}}, {"output": {"table": "raw.one"}}),
         }
 
-    team = Team.start(tmp_path / "repo", **files("shop"))
+    team = Team.start(tmp_path / "repo", project=shapes_only(), **files("shop"))
     team.json("run", "--env", "dev")
     assert (shop(team, "from raw.one"), team.sql("from raw.one")) == ([(1,)], [])
     team.write(**files("prod"))

@@ -12,6 +12,7 @@ from reconciler.serving import streams as stream_supervisor
 from tests.support.databases import PASSWORD
 from tests.support.servers import free_port, wait_until
 from tests.support.streams import ORDERS, connection, live_tasks, start_between, statuses, stream
+from tests.support.team import task
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +59,7 @@ def test_the_manuals_stream_is_served_paused_stopped_and_deleted(start, postgres
     team.publish(live=EXAMPLE)
     until_state(team, "streaming")
     assert duck.rows("raw.orders") == [(1, 5), (2, 1)]
-    assert serving.said.count("is copying all of shop.orders") == 1
+    assert serving.said.count("is copying all of shop.orders") <= 1  # apply may have made the first load
 
     source.sql("alter table shop.customers rename email to mail")
     assert "email was dropped or renamed" in until_state(team, "stopped").problem
@@ -200,3 +201,11 @@ def test_the_grants_that_mysql_is_asked_for_are_enough(start, mysql_source, duck
     live.catch_up()
     source.sql("insert into shop.orders values (1)")
     assert (live.catch_up(), duck.rows("raw.orders")) == ([], [(1,)])
+
+
+def test_a_new_stream_makes_its_first_load_before_its_readers_are_built(start, source, duck):
+    source.sql("create table shop.orders (id int primary key)", "insert into shop.orders values (1), (2)")
+    team = start_between(start, source, duck)
+    applied = team.publish(live=stream(on_publish="build"), total=task("total", "select sum(id) as n from raw.orders"))
+    assert applied.by_id("builds", "action") == {ID: "build", "default/total": "build"}
+    assert duck.rows("marts.total") == [(3,)]
