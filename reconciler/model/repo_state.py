@@ -54,6 +54,12 @@ def facts_in(state: RepoState, id: str) -> fact_keys.Facts:
     return state.facts(id) or NO_FACTS
 
 
+def target_of(state: RepoState, id: str) -> str:
+    """Return the key of the one table that a query task fills. It is empty for any other object."""
+    build = facts_in(state, id).build
+    return build.target if build else ""
+
+
 def provider_of(state: RepoState, key: str) -> tuple[str, fact_keys.Provision] | None:
     """Return the id and the provision of a key's owner or, if it has none, of its first provider."""
     providers = state.providers(key)

@@ -13,7 +13,7 @@ from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import TABLE, Dependency, Facts, Provision, name_in
 from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import facts_in, providers_for, upstream
+from reconciler.model.repo_state import facts_in, providers_for, target_of, upstream
 from reconciler.planning.checks import nearest_edits
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import all_table_directives
@@ -164,8 +164,7 @@ class BuildPlan:
         self.waiting.update([id] if build.action == "wait" else ())
 
     def _old_target(self, id: str) -> str:
-        build = self._old(id).build
-        return build.target if build else ""
+        return target_of(self._base, self._edits[id].old_id if id in self._edits else id)
 
     def _with_history(self, id: str, facts: BuildFacts, why: str) -> PlannedBuild:
         """Decide what becomes of the rows that a live table has accumulated."""

@@ -91,7 +91,7 @@ def owe_run(ledger: Ledger, decision: Decision, edit: Edit) -> None:
 
 
 def settle_runs(ledger: Ledger, owed: Mapping[str, str], done: Collection[str], requested: Collection[str]) -> None:
-    """Clear the owed runs that are done, and the requested ones. One published again while it ran is still owed a run."""
+    """Clear the requested runs, and the owed ones that are done. A task published again meanwhile is still owed one."""
     unrun = {id: token for id, token in ledger.header.unrun.items() if id not in done or owed.get(id) != token}
     left = tuple(id for id in ledger.header.requested_runs if id not in requested)
     ledger.header = replace(ledger.header, unrun=unrun, requested_runs=left)
@@ -123,7 +123,7 @@ class MarkRecorder:
         record_marks(self._ledger, self.expected)
 
     def after_publishing(self, reached: RepoState, published: Collection[Edit], built: Container[str]) -> None:
-        """Replace those marks with the ones that the published edits really left. `built` tables have stored their token."""
+        """Keep only the marks that the published edits left. The `built` tables have stored their tokens already."""
         left = carry_marks(self._live, reached, published, self._before).retained
         tokens = {key: entry.token for key, entry in self.expected.items() if key in built}
         record_marks(

@@ -18,7 +18,7 @@ from reconciler.sessions.addresses import address_of
 
 
 class ApplyProgress:
-    """What one apply has done so far. It outlasts the ledger that it began with, since a long build gives up the lease."""
+    """What one apply has done so far. It outlasts one reading of the ledger, since a long build gives up the lease."""
 
     def __init__(self, session: BuildSession, claims: Claims, *, wants_runs: bool, repeats_failed_builds: bool) -> None:
         self.session, self.claims = session, claims

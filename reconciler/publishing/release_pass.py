@@ -1,4 +1,4 @@
-"""One pass over a Decision: build and test aside, then switch. It ends at the first failure, so that the rest is decided again."""
+"""One pass over a Decision: build and test aside, then switch. After a failure, the caller decides the rest again."""
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -15,30 +15,28 @@ from reconciler.engines.base.database import TransientError
 from reconciler.environments import PROD
 from reconciler.expressions.scheduled_times import now
 from reconciler.ledger.records import FailedBuild
-from reconciler.masking.redaction import redactor_for, written_secrets
 from reconciler.masking.stored_marks import refuse_same_database
 from reconciler.model.builds import BuildResult
-from reconciler.model.connections import redacted, spellings_of
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import connection_key, split_table_key
 from reconciler.model.graphs import reachable
-from reconciler.model.masks import marks_of
 from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import ROWS_CHANGED, WorkFailed
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import Aliases, downstream_graph, facts_in, provision_of, upstream
+from reconciler.model.repo_state import Aliases, downstream_graph, facts_in, target_of
 from reconciler.model.tables import Relation
 from reconciler.operations.interpreter import UNREACHABLE, Interpreter, PublishStep
 from reconciler.operations.planner import OperationFailed, Transition, blaming, operations_for
 from reconciler.planning.builds import BuildPlan
 from reconciler.planning.decision import Decision
-from reconciler.planning.edits import all_table_directives, table_directives
+from reconciler.publishing.blame import Blame
+from reconciler.publishing.build_request import build_request
 from reconciler.publishing.ledger_writer import LedgerWriter, MarkRecorder, changes_rows
 from reconciler.publishing.progress import ApplyProgress
-from reconciler.publishing.steps import ReleaseStep, switch_step, table_ddl, transactions, with_builds
-from reconciler.running.builds.request import BuildOutcome, BuildRequest
+from reconciler.publishing.steps import ReleaseStep, switch_step, transactions, with_builds
+from reconciler.running.builds.request import BuildOutcome
 from reconciler.running.builds.session import MOST_ATTEMPTS
-from reconciler.running.task_set import CandidateTasks, LiveTasks
+from reconciler.running.task_set import LiveTasks
 from reconciler.sessions.pool import HeldSessions
 
 _DOUBT = " It may have taken effect: the next apply finds out."
@@ -58,13 +56,15 @@ class ReleasePass:
         live: LiveTasks,
         decision: Decision,
         plan: BuildPlan,
-        begun: Collection[str],
+        begun: set[str],
     ) -> None:
         """`begun` are the ids that an interrupted or failed attempt may have committed."""
         self._writer, self._progress, self._live, self._decision, self._plan = writer, progress, live, decision, plan
         self._workspace, self._ledger, self._begun = live.workspace, writer.ledger, begun
         self.marks = MarkRecorder(self._ledger, decision.base, decision.candidate, decision.edits.values())
-        self._outcome = PassOutcome([], {}, set())
+        self._blame = Blame(decision, plan, self.marks.expected)
+        self._outcome = PassOutcome([], self._blame.failures, set())
+        self._target_of = partial(target_of, decision.candidate)
         self._outcomes: dict[str, BuildOutcome] = {}
         tokens = [self._token_of(id) for id in decision.edits]
         self._token = short_hash(sorted(tokens)) if tokens else uuid4().hex  # the same again after a kill
@@ -82,7 +82,7 @@ class ReleasePass:
         with ExitStack() as stack:
             done = self._committed(steps)
             if not self._outcome.failures and any(
-                each.action != "wait" and self._is_query(id) for id, each in self._plan.builds.items()
+                each.action != "wait" and self._target_of(id) for id, each in self._plan.builds.items()
             ):
                 self._build(stack, [step for step in steps if step.ids[0] not in done], done, left_out)
             if not self._outcome.failures:
@@ -90,13 +90,6 @@ class ReleasePass:
                     [with_builds(step, self._outcomes) for step in steps], stack.enter_context(self._sessions())
                 )
         return self._outcome
-
-    def _is_query(self, id: str) -> bool:
-        return bool(self._target_of(id))
-
-    def _target_of(self, id: str) -> str:
-        build = facts_in(self._decision.candidate, id).build
-        return build.target if build else ""
 
     def _sessions(self) -> HeldSessions:
         decision, workspace = self._decision, self._workspace
@@ -119,7 +112,7 @@ class ReleasePass:
                 ids, edits, token, operations_for(transition, PROD, datetime.now(UTC), self._included, self._owned)
             )
         except OperationFailed as error:
-            self._fail(ids, error)
+            self._blame.add(ids, error)
             return None
 
     def _token_of(self, id: str) -> str:
@@ -145,9 +138,9 @@ class ReleasePass:
 
     def _committed(self, steps: Sequence[ReleaseStep]) -> set[str]:
         """Return the ids whose rows an earlier attempt has switched already."""
-        asked = [(step.ids, step.token, step.connections) for step in steps if not self._begun_none(step.ids)]
+        asked = [(step.ids, step.token, step.connections) for step in steps if not self._begun.isdisjoint(step.ids)]
         stepped = {id for step in steps for id in step.ids}
-        for id in (id for id in self._plan.builds if id in self._begun and id not in stepped and self._is_query(id)):
+        for id in (id for id in self._plan.builds if id in self._begun and id not in stepped and self._target_of(id)):
             asked.append(((id,), self._unedited_token(id), {split_table_key(self._target_of(id))[0]}))
         done = set[str]()
         with self._sessions() as sessions:
@@ -162,18 +155,25 @@ class ReleasePass:
                         )
                 except OperationFailed as error:
                     self._outcome.in_doubt.update(ids)
-                    self._fail(ids, error, _DOUBT)
+                    self._blame.add(ids, error, _DOUBT)
         return done
-
-    def _begun_none(self, ids: Collection[str]) -> bool:
-        return not any(id in self._begun for id in ids)
 
     # Building
 
     def _build(
         self, stack: ExitStack, steps: Sequence[ReleaseStep], done: Collection[str], left_out: Collection[str]
     ) -> None:
-        ledger, progress, request = self._ledger, self._progress, self._request(steps, done, left_out)
+        ledger, progress = self._ledger, self._progress
+        request = build_request(
+            self._live,
+            self._decision,
+            self._plan,
+            steps,
+            switched=done,
+            left_out=left_out,
+            retained=self.marks.expected,
+            step_of=lambda id: self._step((id,)),
+        )
         connections = {split_table_key(key)[0] for id in request.builds if (key := self._target_of(id))}
         connections |= {name for step in steps for name in step.connections}
         unsettled = [id for id in self._begun if id in self._decision.edits or id in request.builds]
@@ -198,62 +198,10 @@ class ReleasePass:
                         failure.code, failure.message, outcome.fails_live_too
                     )
                 if not outcome.fails_live_too:
-                    self._fail(
+                    self._blame.add(
                         next((step.ids for step in steps if id in step.ids and id in self._decision.edits), ()),
                         OperationFailed(id, failure),
                     )
-
-    def _request(self, steps: Sequence[ReleaseStep], done: Collection[str], left_out: Collection[str]) -> BuildRequest:
-        decision, plan, ledger = self._decision, self._plan, self._ledger
-        edits = {edit.id: edit for step in steps for edit in step.edits}
-        directives = {
-            id: all_table_directives(edit, facts_in(decision.base, edit.old_id).owned_tables().values())
-            for id, edit in edits.items()
-            if edit.before and edit.after
-        }
-        old_ids = {id: edit.old_id for id, edit in decision.edits.items() if edit.renamed_from}
-
-        # An unedited task's table takes the types that its query gives now. With a `*`, it keeps its columns.
-        rebuilt = (id for id, build in plan.builds.items() if build.action in ("build", "restate") and id not in done)
-        unedited = (id for id in rebuilt if id not in edits and id not in left_out and self._is_query(id))
-        reshaped = [self._step((id,)) for id in unedited if self._takes_new_types(id)]
-
-        def columns(id: str) -> list[str]:
-            table = provision_of(decision.base, self._old_target(id))
-            return list(table.types()) if table else []
-
-        def may_lose_rows(id: str) -> bool:
-            allowed = table_directives(edits[id], provision_of(decision.base, self._old_target(id))).allow_data_loss
-            return bool(allowed) and allowed.keys() >= set(columns(id))
-
-        def undone_switch(id: str) -> int:
-            heads = (ledger.heads.get(decision.edits[cause].old_id) for cause in plan.causes(id))
-            return min((head.switch for head in heads if head), default=0)
-
-        return BuildRequest(
-            CandidateTasks(self._live, decision.candidate, old_ids, self.marks.expected),
-            {id: build for id, build in plan.builds.items() if id not in done and id not in left_out},
-            self._live,
-            ledger.header.switch + 1,
-            table_ddl([*steps, *filter(None, reshaped)], {id: each.column_renames for id, each in directives.items()}),
-            {id: [each for each in step.operations.listed if each.id == id] for step in steps for id in step.ids},
-            decision.edits,
-            set(filter(plan.is_new, plan.builds)),
-            frozenset({*plan.waiting, *left_out}),
-            plan.reason_to_wait,
-            undone_switch,
-            {id for id in directives if self._is_query(id) and may_lose_rows(id)},
-            lambda id: f"add `allow_data_loss: [{', '.join(columns(id)) or 'COLUMNS'}]` to {id}, in a change to it",
-        )
-
-    def _takes_new_types(self, id: str) -> bool:
-        facts = facts_in(self._decision.candidate, id)
-        table = facts.owned_table()
-        return table is not None and table.storage != "view" and not any(need.star for need in facts.needs.values())
-
-    def _old_target(self, id: str) -> str:
-        build = facts_in(self._decision.base, edit_of(self._decision, id).old_id).build
-        return build.target if build else ""
 
     # Switching
 
@@ -269,7 +217,7 @@ class ReleasePass:
             if outcome.switch and id not in stepped
         ]
         for connection in sorted(
-            {split_table_key(self._target_of(id))[0] for id in self._outcomes if self._is_query(id)}
+            {split_table_key(self._target_of(id))[0] for id in self._outcomes if self._target_of(id)}
         ):
             with suppress(WorkFailed):  # the switch reports it
                 sessions.engine(connection)  # so that a database file stays open while the ledger is saved
@@ -281,7 +229,7 @@ class ReleasePass:
             batch = [
                 PublishStep(step.token, step.operations.listed, not following.isdisjoint(step.ids)) for step in group
             ]
-            was_begun = not all(self._begun_none(step.ids) for step in group)
+            was_begun = not all(self._begun.isdisjoint(step.ids) for step in group)
             interpreter = Interpreter(
                 sessions.engine, self._writer.guard, version=ledger.header.switch, was_begun=was_begun
             )
@@ -321,7 +269,9 @@ class ReleasePass:
             session.conflicts += 1
             return
         self._progress.keeps_staged |= error.code in (*UNREACHABLE, "locked", ROWS_CHANGED)
-        self._fail(next(step.ids for step in group if error.id in step.ids), error, _DOUBT * interpreter.is_in_doubt)
+        self._blame.add(
+            next(step.ids for step in group if error.id in step.ids), error, _DOUBT * interpreter.is_in_doubt
+        )
         # Each pass finds one failure. Trying the independent steps alone finds the others in far fewer.
         for step, alone in (
             zip(group, batch, strict=True) if error.code != "locked" and not interpreter.is_in_doubt else ()
@@ -330,7 +280,7 @@ class ReleasePass:
                 try:
                     interpreter.try_out(alone)
                 except OperationFailed as other:
-                    self._fail(step.ids, other)
+                    self._blame.add(step.ids, other)
 
     def _refuse_same_database(self, step: ReleaseStep, sessions: HeldSessions) -> None:
         ledger, decision = self._ledger, self._decision
@@ -343,40 +293,11 @@ class ReleasePass:
                         decision.candidate, id, lambda name: sessions.engine(name).identity(), recorded
                     )
         except OperationFailed as error:
-            self._fail(step.ids, error)
+            self._blame.add(step.ids, error)
         if recorded != ledger.header.databases:
             ledger.header = replace(ledger.header, databases=recorded)
 
     # Outcomes
-
-    def _fail(self, together: Collection[str], error: OperationFailed, note: str = "") -> None:
-        """Record a failure for an object and its step. That of an unedited task holds back the changes that reach it."""
-        decision, failures, message = self._decision, self._outcome.failures, self._redacted(error) + note
-        is_published = error.id in decision.edits or (error.id in decision.refreshed and error.id in together)
-        causes = set[str]() if is_published else self._plan.causes(error.id)
-        if not (is_published or causes):  # it is a view on the way, or only refreshes that were left over reach it
-            active = {*decision.edits, *decision.refreshed}
-            causes = active & reachable([error.id], partial(upstream, decision.candidate)) or active
-        for cause in sorted(causes):
-            why = (
-                message
-                if cause == error.id
-                else f"{error.id}, which this change reaches, fails on the new rows. {message}"
-            )
-            failures.setdefault(cause, Failure("failed", error.stage, error.code, why))
-        if is_published:
-            why = f"it is published together with {error.id}, which failed"
-            for id in together:
-                failures.setdefault(id, Failure("cancelled", "conditions", "missing-dependency", why))
-            failures[error.id] = Failure("failed", error.stage, error.code, message)
-
-    def _redacted(self, error: OperationFailed) -> str:
-        """Return the database's error without masked values, those of old rows included: the ledger keeps it for good."""
-        decision = self._decision
-        base = decision.base.with_retained(marks_of(self.marks.expected))
-        old, new = (redactor_for(state, error.id) for state in (base, decision.candidate))
-        secrets = spellings_of(written_secrets(decision.candidate, error.id))
-        return redacted((old if new.words is None else new).message_of(error), secrets)
 
     def build_results(self) -> dict[str, BuildResult]:
         """Say what became of the rows of each task that the published steps reach."""
@@ -385,7 +306,7 @@ class ReleasePass:
         for id, planned in self._plan.builds.items():
             outcome = self._outcomes.get(id) or BuildOutcome(id, planned.action, planned.why)
             is_unedited = id not in self._decision.edits and id not in self._decision.refreshed and not outcome.switch
-            if (id in published or (is_whole and is_unedited)) and (self._is_query(id) or planned.action == "wait"):
+            if (id in published or (is_whole and is_unedited)) and (self._target_of(id) or planned.action == "wait"):
                 kept = str(outcome.switch.keep_as or "") if outcome.switch else ""
                 results[id] = BuildResult(
                     id, outcome.action, outcome.why, outcome.run.rows if outcome.run else None, kept
@@ -397,9 +318,9 @@ class ReleasePass:
         decision, state = self._decision, self._decision.candidate
         changed = {edit.id for step in steps for edit in step.edits if edit.after and changes_rows(decision, edit)}
         built = {id for id, outcome in self._outcomes.items() if outcome.run}
-        loaded = {id for id, build in self._plan.builds.items() if build.action == "build" and not self._is_query(id)}
+        loaded = {id for id, build in self._plan.builds.items() if build.action == "build" and not self._target_of(id)}
         reached = downstream_graph(state, changed)
-        unbuilt = {id for id in reached if id in changed or id in self._plan.builds or not self._is_query(id)}
+        unbuilt = {id for id in reached if id in changed or id in self._plan.builds or not self._target_of(id)}
         return {id for id in unbuilt - built - loaded if facts_in(state, id).runs in ("by hand", "by itself")}
 
 

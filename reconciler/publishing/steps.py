@@ -1,4 +1,4 @@
-"""The steps of one pass of publishing, with their operations, and the transactions that they share. It touches no database."""
+"""The steps of one pass of publishing, and the transactions that they share. It touches no database."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple

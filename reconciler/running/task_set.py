@@ -204,7 +204,7 @@ class CandidateTasks(LiveTasks):
     def __init__(
         self, live: LiveTasks, candidate: RepoState, old_ids: Mapping[str, str], retained: Mapping[str, Retained]
     ) -> None:
-        """`old_ids` has the live id of each object that is renamed, and `retained` the marks that old rows will have."""
+        """`old_ids` has the live id of each renamed object, and `retained` the marks that old rows will have."""
         super().__init__(live.workspace, live.ledger, candidate)
         self._old_ids, self.retained = old_ids, dict(retained)
         self.state = self.state.with_retained(marks_of(retained))

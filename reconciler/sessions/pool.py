@@ -227,7 +227,7 @@ class SessionPool:
 
 
 class HeldSessions(ExitStack):
-    """Sessions that are opened when first asked for. Each database file stays locked from then until they are closed."""
+    """Sessions that are opened when first asked for. Each database file stays locked until they are closed."""
 
     def __init__(
         self,

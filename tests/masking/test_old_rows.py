@@ -161,6 +161,8 @@ def test_old_rows_cannot_leave_as_an_output(loaded):
     team.commit(asking=asking)
     assert team.json("plan", status=1).codes() == [("masked-value", "default/asking")]
     team.hotfix(asking=asking)
+    assert "would show the masked" in team.json("apply", status=1)["results"][0]["message"]
+    team.hotfix(asking=asking + "on_publish: wait\n")
     team.json("apply")
     assert "would show the masked" in " ".join(team.run("run", "asking", status=1).text.split())
 

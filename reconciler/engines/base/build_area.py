@@ -1,4 +1,4 @@
-"""The staged and the kept tables of one database, in the private schema `_reconcile`. Nothing here changes a live one."""
+"""The staged and kept tables of one database, in its private schema `_reconcile`. No live table is changed here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -127,7 +127,7 @@ class BuildArea:
             self._database.change_grants(view, self._database.grants(view), set())
 
     def stage_new_shape(self, staged: StagedTable, renames: Mapping[str, str]) -> TableName:
-        """Show a live table's rows as they will be after its DDL, and return where. A view does, unless a type changes."""
+        """Show a live table as it will be after its DDL, and return where: in a view or, for a new type, in a copy."""
         database = self._database
         assert staged.template is not None
         live, view = database.resolve(staged.template), staged.name._replace(name=f"{staged.name.name}_view")
@@ -145,7 +145,7 @@ class BuildArea:
             self.stage_table(staged._replace(with_rows=True))
             return staged.name
         values = ", ".join(
-            f"{f'live.{database.name(source.name)}' if source else f'added.{database.name(each.name)}'} AS {database.name(each.name)}"
+            f"{'live' if source else 'added'}.{database.name((source or each).name)} AS {database.name(each.name)}"
             for each, source in sources.items()
         )
         self.stage_view(view, f"SELECT {values} FROM {database.table(live)} AS live{new}")

@@ -284,7 +284,7 @@ class Database(ABC):
         return list(names_of(self.columns(table)))
 
     def clone(self, table: TableName, staged: TableName) -> None:
-        """Create an empty table that accepts the same rows as `table`. For `swap_in`, it must have all that that has."""
+        """Create an empty table that accepts the same rows as `table`. `swap_in` needs it to be a full clone."""
         shape, stored = self.shape(table), self.stored_columns(table)
         unique = (each for each in shape.indexes if each.unique and each.plain and set(each.columns) <= set(stored))
         indexes = tuple(

@@ -1,4 +1,4 @@
-"""The first run after a release that left a table's old columns in place: it builds aside, and switches with the rows."""
+"""The first run after a release that left a table's old columns in place. It builds aside, and then switches."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -242,7 +242,7 @@ def diff_columns(
 def without_losses(
     change: SchemaChange, wanted: Sequence[ColumnSpec], rules: NamingRules
 ) -> tuple[list[ColumnSpec], list[ColumnSpec]]:
-    """Return the columns that get as near to `wanted` as is possible with no value lost, and the old ones among them."""
+    """Return the columns nearest to `wanted` that lose no value, and the outdated ones among them."""
     narrowed = {
         new.name: replace(old, name=new.name)
         for old, new in change.kept

@@ -366,7 +366,7 @@ class DuckDB(Database):
     def swap_in(
         self, staged: TableName, table: TableName, change: SchemaChange | None, keep_as: TableName | None
     ) -> bool:
-        """DuckDB cannot move a table to another schema. Where the columns change, this at least spares the old rows a copy."""
+        """DuckDB cannot move a table between schemas. Where columns change, this spares the old rows a conversion."""
         if change is None or not change.changes_anything:
             return False
         if keep_as:

@@ -220,6 +220,7 @@ def is_plain(database: Database, table: TableName) -> bool:
         database.execute(f"SELECT 1 FROM information_schema.triggers WHERE {triggers}")
         or read_foreign_key_columns(database, table)
         or database.execute(
-            f"SELECT 1 FROM information_schema.tables WHERE {table_condition(database, table)} AND table_type <> 'BASE TABLE'"
+            f"SELECT 1 FROM information_schema.tables WHERE {table_condition(database, table)} "
+            "AND table_type <> 'BASE TABLE'"
         )
     )

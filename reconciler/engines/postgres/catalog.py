@@ -122,6 +122,6 @@ def missing_grants(database: Database, used: TablesUsed) -> Iterator[str]:
 
 
 def lock_against_switches(database: Database, tables: Iterable[TableName]) -> None:
-    """Lock tables for reading, which takes no snapshot. One that LOCK refuses, such as a foreign one, is never renamed."""
+    """Lock tables for reading, which takes no snapshot. A table that LOCK refuses, as a foreign one, is passed over."""
     for table in sorted(set(map(database.resolve, tables))):
         try_statements(database, f"LOCK TABLE {database.table(table)} IN ACCESS SHARE MODE")

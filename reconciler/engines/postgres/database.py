@@ -362,7 +362,8 @@ class Postgres(base.Database):
 
     def copy_rows_sql(self, source: TableName, table: TableName, columns: Sequence[str]) -> str:
         names = self.names(columns)
-        return f"INSERT INTO {self.table(table)} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {self.table(source)}"
+        rows = f"SELECT {names} FROM {self.table(source)}"
+        return f"INSERT INTO {self.table(table)} ({names}) OVERRIDING SYSTEM VALUE {rows}"
 
     def can_swap(self, table: TableName) -> bool:
         return swap.is_plain(self, table)

@@ -19,7 +19,8 @@ from reconciler.model.tables import TableName
 def clone(database: Database, table: TableName, staged: TableName) -> None:
     this, name = oid(database, table), database.table(staged)
     [(options,)] = database.execute(
-        f"SELECT array_to_string(reloptions, ', ') FROM pg_class WHERE oid = {this} AND relkind = 'r' UNION ALL SELECT NULL LIMIT 1"
+        f"SELECT array_to_string(reloptions, ', ') FROM pg_class WHERE oid = {this} "
+        "AND relkind = 'r' UNION ALL SELECT NULL LIMIT 1"
     )
     like = f"LIKE {database.table(table)} INCLUDING ALL EXCLUDING INDEXES EXCLUDING IDENTITY EXCLUDING STATISTICS"
     database.execute(f"CREATE TABLE {name} ({like}){f' WITH ({options})' if options else ''}")
@@ -73,9 +74,10 @@ def definition(database: Database, table: TableName) -> object:
 
 
 def is_plain(database: Database, table: TableName) -> bool:
-    """Whether a table has nothing but what a rename here carries over. Whatever else depends on it makes it not plain."""
+    """Whether a table has only what `swap_in` carries over. Any other object that depends on it rules that out."""
     carried = """(classid = 'pg_type'::regclass AND deptype = 'i') OR classid = 'pg_attrdef'::regclass
-        OR classid = 'pg_class'::regclass AND (objid IN (t.oid, t.reltoastrelid) OR objid IN (SELECT indexrelid FROM pg_index))
+        OR classid = 'pg_class'::regclass
+            AND (objid IN (t.oid, t.reltoastrelid) OR objid IN (SELECT indexrelid FROM pg_index))
         OR classid = 'pg_constraint'::regclass AND objid IN (
             SELECT oid FROM pg_constraint WHERE conrelid = t.oid AND contype <> 'f' AND convalidated)
         OR classid = 'pg_rewrite'::regclass AND objid IN (
@@ -89,11 +91,13 @@ def is_plain(database: Database, table: TableName) -> bool:
                 WHERE refclassid = 'pg_class'::regclass AND refobjid = t.oid AND NOT ({carried}))
             AND NOT EXISTS (SELECT 1 FROM pg_depend
                 WHERE refclassid = 'pg_type'::regclass AND refobjid = t.reltype AND deptype <> 'i')
-            AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = t.oid AND deptype = 'e')
+            AND NOT EXISTS (SELECT 1 FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND objid = t.oid AND deptype = 'e')
             AND NOT EXISTS (SELECT 1 FROM pg_inherits WHERE t.oid IN (inhrelid, inhparent))
             AND NOT EXISTS (SELECT 1 FROM pg_seclabel WHERE objoid = t.oid)
             AND NOT EXISTS (SELECT 1 FROM pg_attribute
-                WHERE attrelid = t.oid AND attnum > 0 AND (attstattarget >= 0 OR attoptions IS NOT NULL) AND NOT attisdropped)
+                WHERE attrelid = t.oid AND attnum > 0 AND (attstattarget >= 0 OR attoptions IS NOT NULL)
+                    AND NOT attisdropped)
             AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = t.oid AND (indisclustered OR NOT indisvalid
                 OR obj_description(indexrelid, 'pg_class') IS NOT NULL))
             AND NOT EXISTS (SELECT 1 FROM pg_constraint
@@ -182,7 +186,7 @@ def _index_names(database: Database, table: TableName) -> list[str]:
 
 
 def _restore_index_names(database: Database, staged: TableName, table: TableName, old: Sequence[str]) -> None:
-    """Give the indexes their old names. A new primary key, which is named after the staged table, gets the usual one."""
+    """Give the indexes their old names. A new primary key is named after the staged table, and gets the usual name."""
     names = {_staged_index(staged, index): index for index in old}
     for index in _index_names(database, table):
         if index in names:
@@ -212,9 +216,9 @@ def lock_for_switch(database: Database, relations: Sequence[TableName], contende
     wanted = dict.fromkeys([*views, *tables])
     for relation in dict.fromkeys([*(each for each in contended if each in wanted), *wanted]):
         # LOCK would also lock every table under a view.
-        owner = f"SELECT relowner::regrole::text FROM pg_class WHERE oid = {oid(database, relation)} AND pg_has_role(relowner, 'usage')"
+        owner = f"SELECT relowner::regrole::text FROM pg_class WHERE oid = {oid(database, relation)}"
         try:
-            for (role,) in database.execute(owner):
+            for (role,) in database.execute(f"{owner} AND pg_has_role(relowner, 'usage')"):
                 database.execute(f"ALTER TABLE {database.table(relation)} OWNER TO {role}")
         except LockTimeout:
             contended.insert(0, relation)

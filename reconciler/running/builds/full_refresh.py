@@ -1,4 +1,4 @@
-"""`run --full-refresh`: accumulating tables are restated whole, each aside and then switched, and other tasks run as usual."""
+"""`run --full-refresh`: each accumulating table is restated aside and switched, and the other tasks run as usual."""
 
 from collections.abc import Collection
 from datetime import datetime

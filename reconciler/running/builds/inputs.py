@@ -14,7 +14,7 @@ from reconciler.model.facts import TABLE, connection_key, split_table_key, table
 from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.objects import short_hash
 from reconciler.model.operations import WorkFailed
-from reconciler.model.repo_state import Aliases, RepoState, facts_in, provider_of, providers_for
+from reconciler.model.repo_state import Aliases, RepoState, facts_in, provider_of, providers_for, target_of
 from reconciler.model.tables import TableName
 from reconciler.running.builds.procedures import Procedure, ProcedureRunner, on_database
 from reconciler.running.builds.request import BuildRequest
@@ -39,6 +39,7 @@ class BuildInputs:
     def __init__(self, request: BuildRequest, checksums: MutableMapping[str, str]) -> None:
         """`checksums` has those that earlier builds of the same apply took, and gains the new ones."""
         self._request, self.state, self._checksums = request, request.tasks.state, checksums
+        self.target_of = partial(target_of, self.state)
         active = [id for id, build in request.builds.items() if build.action != "wait" and self.target_of(id)]
         ids = reachable(active, self._needed_by)
         self.graph: dict[str, set[str]] = {}  # upstream first
@@ -53,10 +54,6 @@ class BuildInputs:
         self._statuses: dict[str, TableStatus] = {}
         self.logic_keys: dict[str, str] = {}  # by object, a hash of its version and those upstream
         self.keys: dict[str, str] = {}  # the same, with the rows that the live tables have
-
-    def target_of(self, id: str) -> str:
-        build = facts_in(self.state, id).build
-        return build.target if build else ""
 
     def is_view(self, id: str) -> bool:
         build = facts_in(self.state, id).build
@@ -186,7 +183,7 @@ class BuildInputs:
 
 
 def is_filled_here(state: RepoState, key: str) -> bool:
-    """Whether a table starts empty and is filled later. Someone else's table, or a data file's, may be empty for good."""
+    """Whether a table starts empty and is filled later. An external table, or a data file's, may be empty for good."""
     owner = provider_of(state, key)
     return owner is not None and (owner[1].storage == "accumulates" or facts_in(state, owner[0]).runs != "never")
 

@@ -1,4 +1,4 @@
-"""Lists builds among this machine's runs. A build succeeds only once its table is switched, since it may be thrown away."""
+"""Lists builds among this machine's runs. A build may be thrown away, so it succeeds only once it is switched to."""
 
 import time
 from collections.abc import Callable, Collection, Iterator

@@ -32,7 +32,7 @@ def business_date(timing: Timing, run: RunRecord) -> date:
 
 
 def held_periods(history: LoadHistory, timing: Timing, range: RestateRange, now: datetime) -> list[RunRecord]:
-    """Return a run for each period that a table holds, oldest first. Those with no record are worked out, or refused."""
+    """Return a run for each period that a table holds, oldest first. Those with no record are worked out."""
     if not history.has_older_rows:
         return history.runs
     recorded = {run.period for run in history.runs}

@@ -133,7 +133,7 @@ class Restating:
         return periods.held_periods(history, build.timing, range, now())
 
     def _stage(self, *, with_rows: bool, template: TableName | None = None) -> Procedure[TableName]:
-        """Make the staged table, unless an earlier attempt has. That one's periods stay good if a run has come between."""
+        """Make the staged table, unless an earlier attempt has. Its periods stay good if a run has come between."""
         build = self._build
         key = short_hash(build.inputs.logic_keys[build.id], with_rows, template)
         name = self._names.setdefault(key, build.name_for("periods", with_rows, template))
@@ -208,6 +208,7 @@ class Restating:
         what = "rows" if not by_key else "partitions" if MODES[work.mode].tracks_periods else "keys"
         if not (lost or by_hand):
             return
+        fix = build.context.request.how_to_lose_rows(build.id)
         loss = (
             f"{lost:,} of its {held:,} {what}"
             if lost
@@ -216,11 +217,11 @@ class Restating:
         raise WorkFailed(
             "data-loss",
             f"Computing {build.table} again would lose {loss}, so the old rows stay. A source may have dropped old "
-            f"data: restate fewer periods, or none. If the loss is meant, {build.context.request.how_to_lose_rows(build.id)}.",
+            f"data: restate fewer periods, or none. If the loss is meant, {fix}.",
         )
 
     def _keep_hand_made_values(self, name: TableName) -> Procedure[list[str]]:
-        """Carry over the values of columns that were added by hand, where rows have a key. Return those that are lost."""
+        """Carry over the values of hand-made columns, where rows have a key. Return the columns that lose theirs."""
         columns = yield from self._build.ask(lambda area: area.filled_by_hand(self._live))
         if columns and unique_key(self._work.mode, self._work.key):
             yield from self._build.ask(lambda area: area.carry_over_columns(self._match(name), columns))

@@ -1,4 +1,4 @@
-"""The sessions, the run log and the locks that all the attempts at one set of builds share, and the clearing up after."""
+"""The sessions, the run log and the locks that all attempts at one set of builds share, and the clearing up after."""
 
 import time
 from collections import defaultdict
@@ -31,7 +31,7 @@ MOST_ATTEMPTS = 3
 
 
 class BuildSession(ExitStack):
-    """The first attempt lets runs go on. If one writes to a table meanwhile, the next makes them wait for the switch."""
+    """The first attempt lets runs go on. If one writes to a table meanwhile, the next makes them wait."""
 
     def __init__(self, workspace: Workspace, jobs: int = DEFAULT_JOBS) -> None:
         super().__init__()

@@ -70,17 +70,21 @@ def test_an_exports_snapshot_holds_off_the_switch(server, shop):
 
 POSTGRES_FACTS = """
 select 'grant', grantee::text || privilege_type from information_schema.table_privileges where table_name = 'one'
-union all select 'column grant', attname || attacl::text from pg_attribute where attrelid = 'marts.one'::regclass and attacl is not null
+union all select 'column grant', attname || attacl::text from pg_attribute
+    where attrelid = 'marts.one'::regclass and attacl is not null
 union all select 'index', indexdef from pg_indexes where tablename = 'one'
-union all select 'constraint', conname || pg_get_constraintdef(oid) from pg_constraint where 'marts.one'::regclass in (conrelid, confrelid)
+union all select 'constraint', conname || pg_get_constraintdef(oid) from pg_constraint
+    where 'marts.one'::regclass in (conrelid, confrelid)
 union all select 'comment', objsubid || description from pg_description where objoid = 'marts.one'::regclass
-union all select 'column', attname::text from pg_attribute where attrelid = 'marts.one'::regclass and attname = 'by_hand'
+union all select 'column', attname::text from pg_attribute
+    where attrelid = 'marts.one'::regclass and attname = 'by_hand'
 union all select 'trigger', tgname::text from pg_trigger where tgrelid = 'marts.one'::regclass and not tgisinternal
 union all select 'policy', policyname::text from pg_policies where tablename = 'one'
 union all select 'publication', pubname::text from pg_publication_tables where tablename = 'one'
 union all select 'sequence', sequencename::text from pg_sequences
 union all select 'view', viewname || definition from pg_views where schemaname = 'marts'
-union all select 'table', relowner::regrole || coalesce(reloptions::text, '') || relrowsecurity from pg_class where oid = 'marts.one'::regclass
+union all select 'table', relowner::regrole || coalesce(reloptions::text, '') || relrowsecurity from pg_class
+    where oid = 'marts.one'::regclass
 order by 1, 2"""
 CARRIED_BY_A_RENAME = [
     "grant select on marts.one to reader with grant option",
@@ -162,7 +166,8 @@ def test_all_that_belongs_to_a_mysql_table_survives(mysql, shop, more):
     team = shop(mysql)
     mysql.sql(
         "grant select on marts.one to reader",
-        "alter table marts.one add column by_hand text comment 'Mine', add index by_version (version), add constraint sane check (id > 0), comment 'One'",
+        "alter table marts.one add column by_hand text comment 'Mine', add index by_version (version)",
+        "alter table marts.one add constraint sane check (id > 0), comment 'One'",
         "create view marts.by_hand as select id, version from marts.one",
         *more,
     )

@@ -17,7 +17,7 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_at(moment, long_build_seconds):
-    """The moments lie before and after each write to the ledger, the builds and the switch. Yields a list that a kill fills."""
+    """The moments lie around each ledger write, the builds and the switch. Yields a list that a kill fills."""
     moments, kills = itertools.count(), []
 
     def pass_a_moment():
