@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -169,28 +168,3 @@ def approved_settings(workspace: Workspace, *, fetch: bool) -> dict[str, Any]:
     ledger = Ledger.at(refs, refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF), None)
     approved = ledger.approved(CONFIG_ID) if ledger else None
     return approved.spec if approved else workspace.config
-
-
-class ApprovedVersions:
-    """The order in which each object's versions were approved. It reads all the ledger's releases when first asked."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-
-    def is_rollback(self, edit: Edit) -> bool:
-        """Whether an edit returns an object to the version that was approved before the one that it replaces."""
-        digests = self._digests.get(edit.old_id, [])
-        replaced = [place for place, digest in enumerate(digests) if digest == digest_of(edit.before)]
-        return bool(replaced and replaced[-1]) and digests[replaced[-1] - 1] == digest_of(edit.after)
-
-    @cached_property
-    def _digests(self) -> dict[str, list[str | None]]:
-        releases = self._ledger.releases
-        records = (record for name in releases.keys() for record in releases.parts(name).values())  # noqa: SIM118
-        digests: dict[str, list[str | None]] = {}
-        for record in sorted(records, key=lambda record: record.release.number):
-            for change in () if record.refusal else record.changes:
-                digests[change.id] = [*digests.get(change.old_id, [None]), change.digest]
-                if change.old_id != change.id:
-                    digests[change.old_id] = digests[change.id]
-        return digests

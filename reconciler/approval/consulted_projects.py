@@ -4,11 +4,11 @@ Those are the projects whose masks it clears or weakens, and those whose tables 
 the ledger's definitions, and never from the index.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from reconciler.approval.backlog import ApprovedVersions, waiting_edits
+from reconciler.approval.backlog import waiting_edits
 from reconciler.index.analysis import Graph
 from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import Head
@@ -29,18 +29,16 @@ class ConsultedProjects:
         self._live = Graph.of(())
         self._heads: dict[str, Head] = {}  # the versions that `_live` has
 
-    def of(self, edits: Sequence[Edit]) -> dict[str, str]:
+    def of(self, edits: Sequence[Edit], rolled_back: Collection[str]) -> dict[str, str]:
         """Return each project, with the reason for a message."""
-        may_clear, may_restate = self._may_clear(edits), self._may_restate(edits)
+        may_clear, may_restate = self._may_clear(edits), bool(rolled_back) or self._may_restate(edits)
         if not (may_clear or may_restate):
             return {}
         live, waiting = self._live_graph(), list(waiting_edits(self._ledger).values())
         base, projects = with_edits_applied(live, waiting), dict[str, str]()
         if may_restate:
             offered = {edit.id: edit for edit in edits}
-            builds = BuildPlan(
-                decide(base, ReleaseRequest(offered, offered)), ApprovedVersions(self._ledger).is_rollback
-            )
+            builds = BuildPlan(decide(base, ReleaseRequest(offered, offered)), rolled_back)
             projects |= {project: f"whose {id} it restates" for project, id in builds.restated_projects().items()}
         if may_clear:
             # A release that is approved and not yet published has left no marks in the ledger.
@@ -51,13 +49,10 @@ class ConsultedProjects:
         return projects
 
     def _may_restate(self, edits: Sequence[Edit]) -> bool:
-        """Whether the edits may restate a table of a project that has no say in them already."""
-        ledger, own = self._ledger, {version.project for edit in edits for version in edit.versions}
-        restating = [_restating_project(edit.after) for edit in edits] + [*ledger.header.restating.values()]
-        if set(filter(None, restating)) - own:
-            return True
-        others = {id.partition("/")[0] for id in ledger.live_ids() if "/" in id} - own
-        return bool(others) and any(map(ApprovedVersions(ledger).is_rollback, edits))
+        """Whether a `restate` may apply in a project that has no say in the edits already."""
+        own = {version.project for edit in edits for version in edit.versions}
+        restating = [*(_restating_project(edit.after) for edit in edits), *self._ledger.header.restating.values()]
+        return bool(set(filter(None, restating)) - own)
 
     def note_approved(self, id: str) -> None:
         header, version = self._ledger.header, self._version(id)

@@ -9,7 +9,7 @@ from reconciler.git.commands import GitFailed
 from reconciler.git.commits import Commit, commits_between, merge_commit
 from reconciler.git.repository import UnrelatedHistories
 from reconciler.git.trees import Tree
-from reconciler.index.id_lists import ADOPTED, ListedVersion, read_listed
+from reconciler.index.id_lists import ADOPTED, ROLLED_BACK, ListedVersion, read_listed
 from reconciler.index.sources import Sources
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import CannotRun
@@ -29,12 +29,13 @@ class MergeDiff(NamedTuple):
     hidden: set[str]  # seemingly deleted, but perhaps only unreadable
     adopted: set[ListedVersion]
     lapsed: set[ListedVersion]  # adoptions of a version that prod no longer has
+    rolled_back: set[str]  # the ids whose edits `reconcile rollback` made
 
     def substance(self) -> object:
         """Return all that a reviewer vouches for."""
         edits = (edit for edit in self.edits.values() if is_reviewable(edit))
         versions = {edit.id: edit.after and (edit.after.digest, edit.after.directives) for edit in edits}
-        return versions, self.hidden, self.adopted
+        return versions, self.hidden, self.adopted, self.rolled_back
 
 
 def is_reviewable(edit: Edit) -> bool:
@@ -46,18 +47,20 @@ def is_reviewable(edit: Edit) -> bool:
 def diff_to(before: Sources, commit: str, *, keep_paths: bool = False) -> MergeDiff:
     """Compare prod's definitions with a later commit's. `paths` changes only if reconcile.yaml is up for review."""
     tree = before.history.at(commit)
-    entries = _adoptions(tree) - _adoptions(before.tree)
+    entries = _listed(tree, ADOPTED) - _listed(before.tree, ADOPTED)
     after, edits = before.moved(tree, keep_paths=True)
     if not keep_paths and CONFIG_ID in {*edits, *(entry.id for entry in entries)}:
         after, edits = before.moved(tree)
     adopted = {entry for entry in entries if digest_of(after.object(entry.id)) == entry.digest}
     hidden = doubtful_deletes(edits, after.unreadable_since(before))
-    return MergeDiff(before, after, edits, hidden, adopted, entries - adopted)
+    returns = _listed(tree, ROLLED_BACK) - _listed(before.tree, ROLLED_BACK)
+    rolled_back = {entry.id for entry in returns if entry.id in edits}
+    return MergeDiff(before, after, edits, hidden, adopted, entries - adopted, rolled_back)
 
 
-def _adoptions(tree: Tree) -> set[ListedVersion]:
+def _listed(tree: Tree, path: str) -> set[ListedVersion]:
     try:
-        return read_listed(tree, ADOPTED)
+        return read_listed(tree, path)
     except GitFailed:
         raise
     except CannotRun:

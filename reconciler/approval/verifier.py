@@ -1,6 +1,6 @@
 """Walks prod's history, and records each version as approved if its review holds."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -111,7 +111,7 @@ class ApprovalVerifier:
         tainted = {id for id, record in unapproved.items() if not record.hidden and id not in adopted}
         authors = {author for id in adopted & unapproved.keys() for author in unapproved[id].authors}
         evidence = review.evidence(diff, authors) if review else None
-        judgement = judge_approval(self.policy, judged, tainted, evidence, self._consulted.of(judged))
+        judgement = judge_approval(self.policy, judged, tainted, evidence, self._consulted.of(judged, diff.rolled_back))
         return judged, judgement, evidence
 
     def approve_baseline(self, commit: str, name: str, publisher: str, reason: str) -> None:
@@ -170,7 +170,7 @@ class ApprovalVerifier:
             people = {p for people in review.commit_authors.values() for p in people} if review else {commit.author}
             release = self._numbered(replace(release, authors=tuple(sorted(people))))
             verdicts = tuple(evidence.verdicts) if evidence else ()
-            self._record(ReleaseRecord(release, (), verdicts, judgement.refusal), edits)
+            self._record(ReleaseRecord(release, (), verdicts, judgement.refusal), edits, diff.rolled_back)
         self._note_unapproved(diff, release, judgement.refusal, commit, review)
         self.merged = diff.after
         self.ledger.header = replace(self.ledger.header, examined=commit.id, paths=self.merged.paths)
@@ -179,7 +179,7 @@ class ApprovalVerifier:
         self.ledger.header = replace(self.ledger.header, releases=self.ledger.header.releases + 1)
         return replace(release, number=self.ledger.header.releases)
 
-    def _record(self, record: ReleaseRecord, edits: Iterable[Edit]) -> None:
+    def _record(self, record: ReleaseRecord, edits: Iterable[Edit], rolled_back: Container[str] = ()) -> None:
         ledger, release, changes = self.ledger, record.release, []
         for edit in edits:
             earlier = ledger.approving_release(edit.old_id) if edit.before else None
@@ -187,17 +187,21 @@ class ApprovalVerifier:
                 ReleasedChange(edit.id, digest_of(edit.after), edit.old_id, earlier.commit if earlier else None)
             )
             if not record.refusal:
-                self._approve(edit, release)
+                self._approve(edit, release, edit.id in rolled_back)
         ledger.releases.put(release.name, replace(record, changes=tuple(changes)), f"{release.number:07}")
         self.has_changes = True
 
-    def _approve(self, edit: Edit, release: Release) -> None:
+    def _approve(self, edit: Edit, release: Release, is_rollback: bool) -> None:
         ledger, directives = self.ledger, directives_from_live(self.ledger, edit)
         if edit.renamed_from:
             self._renames[directives.renamed_from or edit.old_id] = edit.id
         for id, version in edit.by_id().items():
             waiting = Waiting(
-                version and to_store(version), release, uuid4().hex, directives if version else Directives()
+                version and to_store(version),
+                release,
+                uuid4().hex,
+                directives if version else Directives(),
+                is_rollback=is_rollback,
             )
             is_live = digest_of(ledger.live(id)) == digest_of(version) and id not in ids_being_renamed(ledger)
             renames_columns = any(to != was for to, was in waiting.directives.column_renames.items())

@@ -11,6 +11,7 @@ from reconciler.git.trees import Tree
 from reconciler.model.diagnostics import CannotRun
 
 FOLDER = ".reconcile"
+ROLLED_BACK = f"{FOLDER}/rolled_back.yaml"
 DISMISSED, ADOPTED, BACKPORTED = f"{FOLDER}/dismissed.yaml", f"{FOLDER}/adopted.yaml", f"{FOLDER}/backported"
 _VERSION = 1
 _ABSENT = "absent"

@@ -78,6 +78,7 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     token: str  # the database records it with the effects
     directives: Directives = Directives()  # from the live version to this one
     last: Result | None = None
+    is_rollback: bool = False  # `reconcile rollback` proposed it
 
 
 class Unapproved(Struct, frozen=True, omit_defaults=True):

@@ -24,18 +24,16 @@ from reconciler.planning.restatements import range_words, restatement_of
 HISTORY_CODES = ("history-undecided", "cannot-restate")
 _WHOLE = ChangedParts(rows=True)
 
-IsRollback = Callable[[Edit], bool]
-"""Says whether an edit returns an object to the version that it had before."""
-
 
 class BuildPlan:
-    """The builds of one Decision. `stale` are unedited tasks whose inputs have changed in an earlier apply."""
+    """The builds of one Decision.
 
-    def __init__(
-        self, decision: Decision, is_rollback: IsRollback = lambda _: False, stale: Collection[str] = ()
-    ) -> None:
+    `rolled_back` are the edits that a rollback makes. `stale` are unedited tasks whose inputs an earlier apply changed.
+    """
+
+    def __init__(self, decision: Decision, rolled_back: Container[str] = (), stale: Collection[str] = ()) -> None:
         self._base, self.candidate, self._edits = decision.base, decision.candidate, decision.edits
-        self._is_rollback = is_rollback
+        self._rolled_back = rolled_back
         self._stale = {id for id in stale if id in decision.refreshed}
         self.findings = list(decision.findings)  # the Decision's, and those about history
         self.builds: dict[str, PlannedBuild] = {}  # upstream first
@@ -172,7 +170,7 @@ class BuildPlan:
         if id not in self._changes and id not in self._reached_by:
             return replace(kept, why=f"{why}; its rows stay as they are, and are tested on a copy")
         causes = sorted(self.causes(id))
-        if causes and all(self._is_rollback(self._edits[each]) for each in causes):
+        if causes and all(each in self._rolled_back for each in causes):
             restatement = replace(restatement_of(self.candidate, id, "all"), is_rollback=True)
             # The old type holds the old rows, and the others are computed again.
             edit = self._edits.get(id) or Edit(self._base.object(id), self.candidate.object(id))

@@ -1,6 +1,6 @@
 """Describes a decision for the people who review it, down to the fields that differ."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from reconciler.model.masks import Retained
 from reconciler.model.objects import Object
 from reconciler.model.plans import Approval, Change, Edit, FieldChange, ObjectReason, Plan
 from reconciler.model.repo_state import facts_in, providers_for, upstream
-from reconciler.planning.builds import BuildPlan, IsRollback
+from reconciler.planning.builds import BuildPlan
 from reconciler.planning.decision import Decision
 from reconciler.planning.edits import release_digest, swapped_columns
 from reconciler.planning.guards import likely_renames, too_many_deletes
@@ -79,7 +79,7 @@ def describe(
     *,
     with_reach: bool = True,
     retained: Mapping[str, Retained] | None = None,
-    is_rollback: IsRollback = lambda _: False,
+    rolled_back: Container[str] = (),
 ) -> Plan:
     """Turn a Decision into a Plan. `more` are findings from outside the RepoStates.
 
@@ -117,7 +117,7 @@ def describe(
     quotas = meter.dry_run([quota_change(base, candidate, *ids) for ids in moved])
     carried = carry_marks(base, candidate, edits, retained or {})
     clearings = new_clearings(carried.base, carried.candidate)
-    builds = BuildPlan(decision, is_rollback)
+    builds = BuildPlan(decision, rolled_back)
     consulted = {*(project for each in clearings for project in each.projects), *builds.restated_projects()}
     findings = [
         *(each.finding(candidate) for each in clearings),

@@ -77,6 +77,7 @@ class Publisher:
                 _refuse_throwaway_databases(self._workspace, decision)
             self._make_pass(decision, plan)
             self._mark_readers_stale(plan.first_loads() if self.awaits_first_loads else (), checked[1])
+        self._begun = self.unsettled if was_checked else self._begun
         for old, new in backlog.ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
                 why = f"it takes the id of an object whose rename to {new} is not published yet"
@@ -119,7 +120,8 @@ class Publisher:
                 self._record(waiting.get(id) or edit_of(decision, id), failures[id])
 
     def _plan_of(self, decision: Decision, stale: Collection[str] = ()) -> BuildPlan:
-        return BuildPlan(decision, backlog.ApprovedVersions(self._ledger).is_rollback, stale)
+        rolled_back = {id for id in decision.edits if (waiting := self._ledger.waiting.get(id)) and waiting.is_rollback}
+        return BuildPlan(decision, rolled_back, stale)
 
     def _submitters(self, id: str) -> set[str]:
         release = backlog.release_of(self._ledger, id)

@@ -71,24 +71,21 @@ class ReleasePass:
 
     def run(self, ids: Sequence[tuple[str, ...]], left_out: Collection[str]) -> PassOutcome:
         """Publish the steps with these ids. `left_out` are objects of the Decision that wait for a later pass."""
-        steps = [step for each in ids if (step := self._step(each))]
-        if self._writer.is_dry_run and not self._outcome.failures:
-            self._outcome.published.extend(steps)
-            self._progress.builds |= {
-                each.id: BuildResult(each.id, each.action, each.why) for each in self._plan.expected(now())
-            }
-        if self._writer.is_dry_run or self._outcome.failures:
+        steps, failures = [step for each in ids if (step := self._step(each))], self._blame.failures
+        if failures:
             return self._outcome
+        if self._writer.is_dry_run:
+            expected = self._plan.expected(now())
+            self._progress.builds |= {each.id: BuildResult(each.id, each.action, each.why) for each in expected}
+            return self._outcome._replace(published=steps)
+        has_builds = any(each.action != "wait" and self._target_of(id) for id, each in self._plan.builds.items())
         with ExitStack() as stack:
             done = self._committed(steps)
-            if not self._outcome.failures and any(
-                each.action != "wait" and self._target_of(id) for id, each in self._plan.builds.items()
-            ):
+            if has_builds and not failures:
                 self._build(stack, [step for step in steps if step.ids[0] not in done], done, left_out)
-            if not self._outcome.failures:
-                self._switch(
-                    [with_builds(step, self._outcomes) for step in steps], stack.enter_context(self._sessions())
-                )
+            if not failures:
+                sessions = stack.enter_context(self._sessions())
+                self._switch([with_builds(step, self._outcomes) for step in steps], sessions)
         return self._outcome
 
     def _sessions(self) -> HeldSessions:
@@ -148,11 +145,8 @@ class ReleasePass:
             for ids, token, connections in asked:
                 try:
                     with blaming(ids):
-                        done.update(
-                            ids
-                            if connections and all(interpreter.has_published(token, each) for each in connections)
-                            else ()
-                        )
+                        if connections and all(interpreter.has_published(token, each) for each in connections):
+                            done.update(ids)
                 except OperationFailed as error:
                     self._outcome.in_doubt.update(ids)
                     self._blame.add(ids, error, _DOUBT)
@@ -176,10 +170,9 @@ class ReleasePass:
         )
         connections = {split_table_key(key)[0] for id in request.builds if (key := self._target_of(id))}
         connections |= {name for step in steps for name in step.connections}
-        unsettled = [id for id in self._begun if id in self._decision.edits or id in request.builds]
 
         def save() -> None:
-            self._writer.save("Record what is being built", {*unsettled, *ledger.header.intent})
+            self._writer.save("Record what is being built", self._begun)
 
         if not connections <= set(ledger.header.staging):
             ledger.header = replace(ledger.header, staging=tuple(sorted({*ledger.header.staging, *connections})))
@@ -189,6 +182,7 @@ class ReleasePass:
         claimed = {id: self._token_of(id) for step in steps for id in step.ids}
         with progress.claims.giving_way(self._writer, claimed, save) as tick:
             self._outcomes = stack.enter_context(progress.session.built(request, tick))
+        edited_steps = {id: step.ids for step in steps for id in step.ids if id in self._decision.edits}
         for id, outcome in self._outcomes.items():
             if failure := outcome.failure:
                 is_passing = isinstance(failure, TransientError) or failure.code in (*UNREACHABLE, "locked")
@@ -198,10 +192,7 @@ class ReleasePass:
                         failure.code, failure.message, outcome.fails_live_too
                     )
                 if not outcome.fails_live_too:
-                    self._blame.add(
-                        next((step.ids for step in steps if id in step.ids and id in self._decision.edits), ()),
-                        OperationFailed(id, failure),
-                    )
+                    self._blame.add(edited_steps.get(id, ()), OperationFailed(id, failure))
 
     # Switching
 
@@ -216,9 +207,8 @@ class ReleasePass:
             for id, outcome in self._outcomes.items()
             if outcome.switch and id not in stepped
         ]
-        for connection in sorted(
-            {split_table_key(self._target_of(id))[0] for id in self._outcomes if self._target_of(id)}
-        ):
+        built = filter(None, map(self._target_of, self._outcomes))
+        for connection in sorted({split_table_key(key)[0] for key in built}):
             with suppress(WorkFailed):  # the switch reports it
                 sessions.engine(connection)  # so that a database file stays open while the ledger is saved
         self._record_intent([*steps, *switches])
@@ -272,10 +262,10 @@ class ReleasePass:
         self._blame.add(
             next(step.ids for step in group if error.id in step.ids), error, _DOUBT * interpreter.is_in_doubt
         )
-        # Each pass finds one failure. Trying the independent steps alone finds the others in far fewer.
-        for step, alone in (
-            zip(group, batch, strict=True) if error.code != "locked" and not interpreter.is_in_doubt else ()
-        ):
+        if error.code == "locked" or interpreter.is_in_doubt:
+            return
+        # A transaction shows only its first failure. Trying the independent steps alone saves a pass for each other.
+        for step, alone in zip(group, batch, strict=True):
             if not (alone.follows_others or error.id in step.ids or any(id in self._outcomes for id in step.ids)):
                 try:
                     interpreter.try_out(alone)

@@ -93,7 +93,9 @@ class MergePlanner:
             if (refusal := judgement.refusal) and require_approval:
                 fix = "get the approval that it lacks; this check runs again on every review"
                 findings.append(Finding("approval", f"pull request {pull.number} is not approved: {refusal}", fix))
-        plan = described(decision, status, findings, (head, self.base), judgement.approvers)
+        plan = described(
+            decision, status, findings, (head, self.base), judgement.approvers, rolled_back=step.rolled_back
+        )
         return JudgedPlan(plan, judgement, evidence)
 
     def _as_apply_reads_it(self) -> IndexedTree:

@@ -1,12 +1,11 @@
 """The plan of pending objects, from dev or from the working tree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconciler.approval.backlog import ApprovedVersions
 from reconciler.git.refs import complete_history
 from reconciler.index.index import IndexedTree, state_at
 from reconciler.index.workspace import Workspace
@@ -154,14 +153,14 @@ def described(
     approvers: Sequence[str] | None = (),
     *,
     with_reach: bool = True,
+    rolled_back: Container[str] = (),
 ) -> Plan:
     # Before the first release, prod has no settings, and the release's own are all there is to show.
     policy = status.policy if status.policy.config else Policy(decision.candidate.object)
     retained = status.verifier.ledger.retained_marks() if status.verifier else {}
-    is_rollback = ApprovedVersions(status.verifier.ledger).is_rollback if status.verifier else lambda _: False
     decision, now = status.guarded(decision), datetime.now(UTC)
     plan = describe(
-        decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained, is_rollback=is_rollback
+        decision, policy, now, findings, approvers, with_reach=with_reach, retained=retained, rolled_back=rolled_back
     )
     changes = (
         replace(change, written=to_store(change.edit.latest).spec) if change.edit.type == "new" else change

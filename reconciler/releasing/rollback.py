@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reconciler.approval.backlog import is_stalled
 from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.definitions import dump_definition, read_file
+from reconciler.index.id_lists import ROLLED_BACK, ListedVersion, listed_text
 from reconciler.index.sources import Sources, document_of, parse_or_last_readable
 from reconciler.index.workspace import Workspace
 from reconciler.ledger.ledger import Ledger
@@ -25,6 +26,8 @@ from reconciler.planning.policy import Policy
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.propose import BranchEdit, Proposal, commit_edits, propose_commit
 
+_HEADING = "The versions that the last `reconcile rollback` brought back."
+
 
 def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
@@ -39,9 +42,12 @@ def rollback(workspace: Workspace, release: str, name: str, remarks: str) -> Pro
     carried = [each for change in record.changes if (each := _undoing(planner, change, record.release, sources_at))]
     if not carried:
         raise Refused(f"prod already has the versions from before {release}, as far as they can return")
+    # The list tells a rollback from a setting that merely returns to an earlier value, whose history must stay.
+    entries = [ListedVersion(each.edit.id, digest_of(each.edit.after), record.release.commit) for each in carried]
+    listed = {workspace.prefix + ROLLED_BACK: listed_text(entries, _HEADING)}
     remarks = remarks or f"Rolls back {release}."
     return propose_commit(
-        workspace, planner, name, remarks, lambda title: commit_edits(workspace, prod, carried, title, {})
+        workspace, planner, name, remarks, lambda title: commit_edits(workspace, prod, carried, title, listed)
     )
 
 

@@ -376,7 +376,7 @@ class DuckDB(Database):
         return True
 
     def checksum_sql(self, table: TableName) -> str:
-        return f"SELECT count(*), sum(hash(checked)) FROM (SELECT * FROM {self.table(table)}) AS checked"
+        return f"SELECT count(*), sum(hash(reconcile_row)) FROM {self.table(table)} AS reconcile_row"
 
     def grants(self, table: TableName) -> set[Grant]:
         return set()

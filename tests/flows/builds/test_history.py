@@ -194,3 +194,14 @@ def test_a_rehearsal_shows_the_rows_that_apply_then_changes(loaded, mode, restat
     team.run("apply")
     assert (report["added"], report["removed"], report["changed"]) == (0, 0, changed)
     assert sum(amount % 100 for amount in amounts(team)) == changed
+
+
+def test_a_setting_that_returns_to_its_old_value_is_no_rollback(loaded):
+    def rate(value):
+        return document("Variable", "rate", value=value)
+
+    team = loaded(rate=rate("19"), log=log("${rate}", restate="none"))
+    team.publish(rate=rate("16"))
+    team.run("backfill", "log", "--from", "2026-01-04", "--to", "2026-01-04")
+    team.publish(rate=rate("19"))
+    assert amounts(team) == [19, 19, 19, 16]
