@@ -144,8 +144,8 @@ def record_result(ledger: Ledger, edit: Edit, result: Result, holds: tuple[Relat
         if not ((successor := ledger.waiting.get(edit.old_id)) and successor.object):
             ledger.waiting.put(edit.old_id, None)
     written = waiting.object if waiting and waiting.object else to_store(edit.latest)
-    ledger.versions.put(f"{edit.id}@{result.version}", Published(written, result))
-    ledger.heads.put(edit.id, Head(result.version, edit.after is not None, holds, former_ids, ledger.header.switch))
+    ledger.versions.put(f"{edit.id}@{result.version}", Published(written, result, ledger.header.switch))
+    ledger.heads.put(edit.id, Head(result.version, edit.after is not None, holds, former_ids))
     ledger.waiting.put(edit.id, None)
 
 
@@ -168,3 +168,17 @@ def approved_settings(workspace: Workspace, *, fetch: bool) -> dict[str, Any]:
     ledger = Ledger.at(refs, refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF), None)
     approved = ledger.approved(CONFIG_ID) if ledger else None
     return approved.spec if approved else workspace.config
+
+
+def undone_switch(ledger: Ledger, edit: Edit) -> int:
+    """Return the switch that first replaced the version to which a rollback returns, or else that of the live one."""
+    head = ledger.heads.get(edit.old_id)
+    versions = filter(
+        None, (ledger.published(edit.old_id, number) for number in range(head.version if head else 0, 0, -1))
+    )
+    switches: list[int] = []
+    for each in versions:
+        if each.result.digest == digest_of(edit.after) and switches:
+            return switches[-1]
+        switches.append(each.switch)
+    return (switches[0] if edit.after else switches[-1]) if switches else 0

@@ -60,7 +60,6 @@ class Head(Struct, frozen=True, omit_defaults=True):
     live: bool
     holds: tuple[Relation, ...] = ()  # the tables and views that this version owns
     former_ids: tuple[str, ...] = ()
-    switch: int = 0  # the one that made it live
 
 
 class Published(Struct, frozen=True):
@@ -68,6 +67,7 @@ class Published(Struct, frozen=True):
 
     object: Object  # for a delete, what was deleted
     result: Result
+    switch: int = 0  # the one that made it live
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):

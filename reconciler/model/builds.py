@@ -41,7 +41,7 @@ class KeptTable(NamedTuple):
     label: str  # the start of the live table's name
     source: str  # a hash of the task's first id
     version: int  # of the switch that replaced them
-    replaced_at: int  # seconds since 1970
+    replaced_at: int  # milliseconds since 1970
 
     @property
     def name(self) -> TableName:
@@ -51,7 +51,7 @@ class KeptTable(NamedTuple):
 
     @property
     def expires_at(self) -> int:
-        return self.replaced_at + KEPT_DAYS * 86400
+        return self.replaced_at // 1000 + KEPT_DAYS * 86400
 
     @classmethod
     def named(cls, table: TableName) -> "KeptTable | None":
@@ -142,6 +142,7 @@ class TableStatus(NamedTuple):
     last_run: RunRecord | None = None
     version: int = 0
     is_view: bool = False
+    unfilled: tuple[str, ...] = ()  # the columns that an earlier release added or retyped, and that wait for a run
 
     @property
     def last_run_id(self) -> str:

@@ -3,7 +3,7 @@
 from reconciler.model.builds import DateUse, Restatement, RestateRange
 from reconciler.model.graphs import strong_components
 from reconciler.model.operations import MODES
-from reconciler.model.repo_state import RepoState, facts_in
+from reconciler.model.repo_state import RepoState, facts_in, target_of
 
 
 def restatement_of(state: RepoState, id: str, range: RestateRange) -> Restatement:
@@ -23,6 +23,8 @@ def restatement_of(state: RepoState, id: str, range: RestateRange) -> Restatemen
             dated.add(each)
         clocked = _read_columns(state, chain, each, use.clock_columns)
         obstacle = obstacle or _obstacle(each, use, clocked, () if each in chosen else stamped)
+    if id not in chosen and (parent := next(filter(None, (_watermark_source(state, each, id) for each in chain)), "")):
+        obstacle = obstacle or f"the output of {parent} may be a watermark, which a full load cannot start from empty"
     adds_rows = MODES[facts.build.mode].rerun_adds_rows
     if adds_rows and not (id in chosen or facts.reads_own_target):
         obstacle = obstacle or "it appends with neither a date nor a watermark, so nothing says what each run added"
@@ -40,6 +42,15 @@ def _rebuilt_inputs(state: RepoState, id: str) -> set[str]:
     reads = (key for key, need in facts_in(state, id).needs.items() if need.flows and need.access == "read")
     writers = {writer: facts_in(state, writer) for key in reads for writer in state.providers(key)}
     return {writer for writer, facts in writers.items() if facts.build and facts.build.target and facts.replaces}
+
+
+def _watermark_source(state: RepoState, user: str, id: str) -> str:
+    """Return a task whose output `user` takes, and which may have worked that out from the table of `id`."""
+    outputs = (key for key in facts_in(state, user).needs if key.startswith("output:"))
+    parents = {parent: facts_in(state, parent) for key in outputs for parent in state.providers(key)}
+    return next(
+        (parent for parent, facts in parents.items() if facts.opaque or target_of(state, id) in facts.needs), ""
+    )
 
 
 def _read_columns(state: RepoState, chain: list[str], id: str, columns: tuple[str, ...]) -> tuple[str, ...]:

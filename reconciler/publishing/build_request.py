@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from reconciler.approval.backlog import undone_switch
 from reconciler.model.facts import Facts, Provision
 from reconciler.model.masks import Retained
 from reconciler.model.repo_state import facts_in, provision_of, target_of
@@ -49,9 +50,9 @@ def build_request(
         allowed = table_directives(edits[id], old_table(id)).allow_data_loss
         return bool(allowed) and allowed.keys() >= set(old_columns(id))
 
-    def undone_switch(id: str) -> int:
-        heads = (ledger.heads.get(decision.edits[cause].old_id) for cause in plan.causes(id))
-        return min((head.switch for head in heads if head), default=0)
+    def first_undone_switch(id: str) -> int:
+        causes = (decision.edits[cause] for cause in plan.causes(id))
+        return min((undone_switch(ledger, edit) for edit in causes if edit.before), default=ledger.header.switch + 1)
 
     def how_to_lose_rows(id: str) -> str:
         return f"add `allow_data_loss: [{', '.join(old_columns(id)) or 'COLUMNS'}]` to {id}, in a change to it"
@@ -70,7 +71,7 @@ def build_request(
         new=set(filter(plan.is_new, builds)),
         waiting=frozenset({*plan.waiting, *left_out}),
         reason_to_wait=plan.reason_to_wait,
-        undone_switch=undone_switch,
+        undone_switch=first_undone_switch,
         may_lose_rows=set(filter(may_lose_rows, changed)),
         how_to_lose_rows=how_to_lose_rows,
     )

@@ -61,11 +61,12 @@ class HistoryRehearser(NamedTuple):
         return periods.held_periods(history, connection.proposed.timing_or_manual(self.id), restatement.range, now())
 
     def _load(self, id: str, period: RunRecord, *, replaces: bool = False) -> None:
-        proposed, at = self.connection.proposed, periods.time_of(period)
+        proposed = self.connection.proposed
+        at = periods.time_of(period, proposed.timing_or_manual(id))
         steps = build_steps_of(proposed, id, at, period.overrides, period.inputs)
         if not (steps.job and steps.run):
             return
-        if replaces and MODES[steps.run.mode].rerun_adds_rows:
+        if replaces and not MODES[steps.run.mode].tracks_periods:
             run = replace(steps.run, delete_condition=proposed.period_condition(id, at, period.overrides))
             steps = steps._replace(job=replace(steps.job, work=run))
         self.after.build(steps, self._reviewed(id, period), is_live=False, rows="built")
@@ -75,7 +76,11 @@ class HistoryRehearser(NamedTuple):
         proposed = self.connection.proposed
         with suppress(WorkFailed, NotRehearsed), self.connection.scratch.attempt():
             live = build_steps_of(
-                proposed.live, proposed.live_id(id), periods.time_of(period), period.overrides, period.inputs
+                proposed.live,
+                proposed.live_id(id),
+                periods.time_of(period, proposed.timing_or_manual(id)),
+                period.overrides,
+                period.inputs,
             )
             return Build(self.connection).query(live.run.query).facts if live.run else None
         return None

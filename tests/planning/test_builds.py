@@ -165,3 +165,14 @@ def test_the_text_and_the_comment_list_the_builds(start):
     team.commit(paid=task("paid", EUROS))
     assert "restate  default/log" in team.run("plan").out
     assert "| **restate** | `default/log` |" in team.run("plan", "--format", "markdown").out
+
+
+def test_a_watermark_that_comes_as_an_output_cannot_start_from_empty(plan):
+    since = {"since": {"type": "upstream", "from": "mark", "output": "n"}}
+    live = {
+        "mark": task("mark", "select 1 as one", outputs={"n": {"sql": "select max(id) from marts.log"}}),
+        "log": task(
+            "log", "select id, amount from marts.paid where id > ${since}", restate="all", **MERGED | {"params": since}
+        ),
+    }
+    assert plan(live, status=1).codes() == [("cannot-restate", "default/log")]

@@ -116,7 +116,7 @@ class BuildArea:
         else:
             record = RelationRecord(old.columns or database.columns(name), old.waiting)
         database.change_grants(name, database.grants(name), set())  # default privileges may have given some
-        self._state.put_record(name, replace(record, cloned=definition_hash(database, template) if template else ""))
+        self._state.add_record(name, replace(record, cloned=definition_hash(database, template) if template else ""))
 
     def stage_view(self, view: TableName, query: str) -> None:
         with self._database.ddl_transaction():

@@ -15,7 +15,7 @@ from reconciler.engines.base.materializations.view import is_unchanged, put_view
 from reconciler.engines.base.query_columns import columns_for
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.switch import Switch
-from reconciler.engines.base.table_schema import Constraints
+from reconciler.engines.base.table_schema import Constraints, names_of
 from reconciler.model import operations
 from reconciler.model.tables import Relation, TableName
 
@@ -154,12 +154,28 @@ class DdlBatch:
             wanted = columns_for(database, work, exists=found)
             if found:
                 record = reshape.alter_table(database, table, work if held else _adopting(work), wanted, old)
+                record = self._with_unfilled(table, work, old, record) if held else record
             else:
                 record = reshape.create_table(database, table, work, wanted)
                 self._state.forget_loads(table)
         if work.query is not None and not found:
             query_columns.verify_own_reads(database, work.query, table)
         self._finish(table, work, inherited, replace(record, version=old.version))
+
+    def _with_unfilled(
+        self, table: TableName, work: operations.EnsureTable, old: RelationRecord, new: RelationRecord
+    ) -> RelationRecord:
+        """Note the columns that only the next run will fill, so that no later release builds on their NULLs."""
+        if not work.keeps_rows or work.relation.accumulates or not old.columns:
+            return new
+        last_run, fold = self._state.last_run(table), self._database.fold
+        since = last_run.id if last_run else ""
+        filled = set(map(fold, names_of(old.columns))) - set(
+            map(fold, old.unfilled if old.unfilled_since == since else ())
+        )
+        lacking = (name for name in names_of(new.columns) if fold(work.column_renames.get(name, name)) not in filled)
+        unfilled = (*lacking, *names_of(new.outdated))
+        return replace(new, unfilled=unfilled, unfilled_since=since) if unfilled else new
 
     def _switch(self, switch: Switch) -> None:
         work, database = switch.work, self._database
@@ -202,8 +218,8 @@ class DdlBatch:
                 )
             if not (found and record.columns == wanted and is_unchanged(database, view, record, work.query)):
                 record = replace(put_view(database, view, work.query, wanted), version=record.version)
-        if work.run:
-            self._state.put_run(view, work.run, database.record)
+        for statement in self._state.put_run_sql(view, work.run) if work.run else ():
+            database.record(statement)
         self._finish(view, work, inherited, record)
 
     def _load_rows(self, work: operations.LoadRows) -> None:

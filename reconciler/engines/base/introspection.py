@@ -75,4 +75,6 @@ def table_status(database: Database, state: StateTables, name: TableName) -> Tab
     is_filled = kind == "table" and has_rows(database, table)  # asking a view would run its query
     if not state.is_set_up():
         return TableStatus(True, is_filled, is_view=kind == "view")
-    return TableStatus(True, is_filled, state.last_run(table), state.record_of(table).version, kind == "view")
+    record = state.record_of(table)
+    status = TableStatus(True, is_filled, state.last_run(table), record.version, kind == "view")
+    return status._replace(unfilled=record.unfilled) if record.unfilled_since == status.last_run_id else status

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -46,6 +46,8 @@ class RelationRecord(Struct, frozen=True, omit_defaults=True):
     # The old columns whose drop or retyping waits for the next run, and the relation that the table then becomes.
     outdated: tuple[ColumnSpec, ...] = ()
     relation: Relation | None = None
+    unfilled: tuple[str, ...] = ()  # the columns that have no values as long as the last run is `unfilled_since`
+    unfilled_since: str = ""
     cloned: str = ""  # of a staged table: a hash of the live table's definition, when it was cloned
 
     @property
@@ -114,6 +116,10 @@ class StateTables:
     def put_record(self, table: TableName, record: RelationRecord) -> None:
         self.put_records({table: record})
 
+    def add_record(self, table: TableName, record: RelationRecord) -> None:
+        """Store the record of a relation that has none."""
+        self._insert(_NOTES, [(self._table_key(table), str(table), msgspec.json.encode(record).decode())])
+
     def put_records(self, records: Mapping[TableName, RelationRecord]) -> None:
         """Store relations' records. An empty one takes no row."""
         database, keys = self.database, {table: self._table_key(table) for table in records}
@@ -149,18 +155,18 @@ class StateTables:
         rows = self.database.execute(f"SELECT loaded FROM {self._load_row(table, _LAST_RUN)}")
         return msgspec.json.decode(rows[0][0], type=RunRecord) if rows else None
 
-    def put_run(
-        self, table: TableName, run: RunRecord, send: Callable[[str], object], *, by_period: bool = False
-    ) -> None:
-        """Record a table's last run and, with `by_period`, the last run of that period with those values."""
+    def put_run_sql(
+        self, table: TableName, run: RunRecord, *, by_period: bool = False, is_first: bool = False
+    ) -> list[str]:
+        """Return the statements that record a table's last run and, with `by_period`, the last run of that period."""
         database, relation, text = self.database, self._table_key(table), msgspec.json.encode(run).decode()
         names = {_key(_LAST_RUN): _LAST_RUN}
         if by_period:
             names[_key(_PERIOD_RUN, run.period, *sorted(map("=".join, run.overrides.items())))] = _PERIOD_RUN
         loads = database.table(_LOADS)
-        send(f"DELETE FROM {loads} WHERE relation = '{relation}' AND id IN ({database.texts(names)})")
+        delete = f"DELETE FROM {loads} WHERE relation = '{relation}' AND id IN ({database.texts(names)})"
         rows = ", ".join(f"({database.texts((relation, id, name, text))})" for id, name in names.items())
-        send(f"INSERT INTO {loads} VALUES {rows}")
+        return [*([] if is_first else [delete]), f"INSERT INTO {loads} VALUES {rows}"]
 
     def note_older_rows(self, table: TableName) -> None:
         """Record that a table had rows before its first recorded run."""

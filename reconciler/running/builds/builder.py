@@ -15,15 +15,17 @@ from reconciler.expressions.scheduled_times import now
 from reconciler.ledger.records import FailedBuild
 from reconciler.masking.redaction import redactor_for
 from reconciler.model.builds import KEPT_DAYS, PlannedBuild, in_live_names, staged_name
-from reconciler.model.facts import split_table_key, table_key
+from reconciler.model.facts import name_in, split_table_key, table_key
 from reconciler.model.objects import short_hash
 from reconciler.model.operations import EnsureTable, LoadOptions, LoadResult, LoadRows, VerifyTable, WorkFailed
 from reconciler.model.repo_state import facts_in, provision_of
 from reconciler.model.tables import TableName
 from reconciler.operations.interpreter import UNREACHABLE
 from reconciler.planning.builds import never_filled, outside_schedule
+from reconciler.planning.restatements import restatement_of
 from reconciler.running.builds.inputs import BuildInputs, TableSource
 from reconciler.running.builds.log import BuildLog
+from reconciler.running.builds.periods import business_date
 from reconciler.running.builds.procedures import Procedure, ProcedureRunner, on_database
 from reconciler.running.builds.request import BuildOutcome, BuildRequest
 from reconciler.running.builds.restating import Restating
@@ -149,6 +151,8 @@ class Builder:
         if planned.action == "keep" and build.status.exists:
             loaded = yield from build.test_on_copy(run)
             return BuildOutcome(id, "keep", " ".join([planned.why, *_warnings(run, loaded)]))
+        if not (planned.restatement or build.status.last_run or facts_in(inputs.state, id).replaces):
+            yield from self._refuse_other_period(build)
         self._log.begin(build.tasks, id, build.last_period, run)
         why = planned.why + "".join(
             f"; as its last run did, it uses --param {n}={v}" for n, v in _overrides(run).items()
@@ -190,9 +194,8 @@ class Builder:
         """Raise MustWait if the time or an input rules a build out."""
         id, facts = build.id, facts_in(build.tasks.state, build.id)
         assert facts.build is not None
-        obstacles = (self.inputs.source(key).obstacle for key in self.inputs.reads(id))
         why = outside_schedule(facts.build, now()) or self._request.reason_to_wait(id, self._waiting)
-        if why := why or next(filter(None, obstacles), ""):
+        if why := why or self._obstacle(id):
             raise MustWait(why)
         live = self._request.live.state
         for key, view in sorted(self._never_filled(id)):
@@ -200,6 +203,33 @@ class Builder:
             was_read = key in facts_in(live, view or id).needs and self.inputs.status(key).exists
             if not (was_read and (build.status.has_rows or build.status.last_run)):
                 raise MustWait(never_filled(key))
+
+    def _obstacle(self, id: str) -> str:
+        """Say why a task cannot read one of its inputs now, if that is so."""
+        for key in self.inputs.reads(id):
+            source, need = self.inputs.source(key), facts_in(self.inputs.state, id).needs[key]
+            unfilled = () if source.is_rebuilt else self.inputs.status(key).unfilled
+            if used := [name for name in unfilled if need.star or name.lower() in map(str.lower, need.columns)]:
+                return f"it reads {name_in(key)}.{used[0]}, which waits for the next run of its task"
+            if source.obstacle:
+                return source.obstacle
+        return ""
+
+    def _refuse_other_period(self, build: TaskBuild) -> Procedure[None]:
+        """Keep a table's first period from being loaded out of an input that holds another day."""
+        day = business_date(build.timing, build.last_period)
+        for id in restatement_of(self.inputs.state, build.id, "all").replayed:
+            above = TaskBuild(self._context, id)
+            is_built = (outcome := self.outcomes.get(id)) is not None and outcome.run is not None
+            held = (
+                above.last_period
+                if is_built
+                else (yield from above.ask(methodcaller("status", above.live or above.table))).last_run
+            )
+            if held and business_date(above.timing, held) != day:
+                raise MustWait(
+                    f"its latest period is {day}, and {above.table} holds {business_date(above.timing, held)}"
+                )
 
     def _never_filled(self, id: str) -> frozenset[tuple[str, str]]:
         found = (each for key in self.inputs.reads(id) for each in self.inputs.source(key).never_filled)
@@ -247,7 +277,7 @@ class Builder:
     def _show_view(self, build: TaskBuild) -> Procedure[None]:
         """Stage a view that is not tested, if it is changed or reads a staged table."""
         source = TableSource(never_filled=self._never_filled(build.id))
-        obstacle = next(filter(None, (self.inputs.source(key).obstacle for key in self.inputs.reads(build.id))), "")
+        obstacle = self._obstacle(build.id)
         is_missing = any(not self.inputs.status(key).exists for key, _ in source.never_filled)
         if not (obstacle or is_missing) and (build.ddl or self.inputs.places_for(build.id, None)):
             try:

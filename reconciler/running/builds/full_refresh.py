@@ -90,7 +90,7 @@ def _refresh(tasks: LiveTasks, build: PlannedBuild, may_lose_rows: bool) -> Run:
             session.log.note(replace(outcome, run=replace(outcome.run, message=outcome.why)), show=False)
             session.log.switched([id])
         elif outcome.run:
-            session.log.note(replace(outcome, run=None, failure=failure))
+            session.log.note(replace(outcome, run=None, failure=failure), show=False)
         session.discard_own_tables(tasks.state.object)
     return next(
         reversed(session.runs),

@@ -12,6 +12,7 @@ from reconciler.model.builds import RunRecord
 from reconciler.model.results import Run
 from reconciler.running.builds.periods import time_of
 from reconciler.running.builds.request import BuildOutcome
+from reconciler.running.builds.task_build import REUSED
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.job_executor import RunOutcome
 from reconciler.running.run_request import PreparedRun, period_for, run_version
@@ -46,7 +47,7 @@ class BuildLog:
     def begin(self, tasks: TaskSet, id: str, period: RunRecord, run: PreparedRun) -> None:
         """List a build as running. One that is built again before the switch stays the same run."""
         if id not in self._open:
-            instance = TaskInstance(id, time_of(period))
+            instance = TaskInstance(id, time_of(period, tasks.timing_or_manual(id)))
             number = self.store.begin(
                 instance, period_for(tasks, instance), PROD.name, "apply", run_version(tasks, id, {})
             )
@@ -56,6 +57,8 @@ class BuildLog:
         """Show how a task's build went, and end its run if no switch will follow."""
         id, begun = outcome.id, self._open.get(outcome.id)
         ran = RunOutcome("failed", message=outcome.failure.message) if outcome.failure else outcome.run
+        if begun and begun.outcome and ran and REUSED in ran.message:
+            return  # an earlier pass of this apply built it, and has said so
         if begun and ran:
             self._open[id] = begun._replace(outcome=ran, ended=time.time())
         if begun and ran and show:
@@ -63,7 +66,9 @@ class BuildLog:
         elif show:
             self._show(Run(id, ran.status if ran else "skipped", message=outcome.why))
         if begun and not outcome.run:
-            self._end(id, ran or RunOutcome("cancelled", message=outcome.why))
+            self._end(
+                id, ran or RunOutcome("skipped" if outcome.action == "keep" else "cancelled", message=outcome.why)
+            )
 
     def switched(self, ids: Collection[str]) -> None:
         with self.store.transaction():

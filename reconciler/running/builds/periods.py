@@ -23,12 +23,17 @@ def latest_due(timing: Timing, now: datetime) -> datetime:
     return (times.latest_time(timing, now) if timing.cron else None) or now
 
 
-def time_of(run: RunRecord) -> datetime:
-    return datetime.fromisoformat(run.at)
+def time_of(run: RunRecord, timing: Timing) -> datetime:
+    """Return the time to repeat a run for. If the schedule's zone has changed since, its business date counts."""
+    at = datetime.fromisoformat(run.at)
+    for day in _dates_in([run.period.removeprefix("business date ")] if "T" not in run.period else ()):
+        if times.day_of(timing, at) != day + DAY:
+            return times.period_of(timing, times.bounds_of(timing, day + DAY, day + DAY)[0])
+    return at
 
 
 def business_date(timing: Timing, run: RunRecord) -> date:
-    return times.day_of(timing, time_of(run)) - DAY
+    return times.day_of(timing, time_of(run, timing)) - DAY
 
 
 def held_periods(history: LoadHistory, timing: Timing, range: RestateRange, now: datetime) -> list[RunRecord]:
@@ -40,7 +45,7 @@ def held_periods(history: LoadHistory, timing: Timing, range: RestateRange, now:
         RunRecord(f"unrecorded {iso(at)}", iso(at), times.period_name(timing, times.period_of(timing, at)))
         for at in _older_times(history, timing if timing.cron else replace(timing, cron="@daily"), range, now)
     )
-    return sorted([*history.runs, *(run for run in older if run.period not in recorded)], key=time_of)
+    return sorted([*history.runs, *(run for run in older if run.period not in recorded)], key=lambda run: run.at)
 
 
 def _older_times(history: LoadHistory, timing: Timing, range: RestateRange, now: datetime) -> list[datetime]:

@@ -1,6 +1,7 @@
 """Computes an accumulating table's history again in a staged table, for `restate`, `--full-refresh` and a rollback."""
 
 from collections.abc import MutableMapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -64,15 +65,8 @@ class Restating:
     def _roll_back(self) -> Procedure[Restated]:
         """Start from the rows that the undone version replaced, if they are kept, and run its periods again."""
         build, how = self._build, self._how
-        undone, kept = build.context.request.undone_switch(build.id), None
-        private = yield from build.ask(lambda area: area.private_tables())
-        if own := [
-            k
-            for k in filter(None, map(KeptTable.named, private))
-            if k.source == build.kept_source and k.version >= undone
-        ]:
-            kept = min(own, key=lambda each: each.version).name
-        kept = kept if kept and (yield from self._is_masked_enough(kept)) else None
+        undone = build.context.request.undone_switch(build.id)
+        kept, bad_in_kept = yield from self._kept_table(undone)
         history = yield from build.ask(lambda area: area.history(self._live))
         held = history.runs
         bad = [run for run in held if run.version >= undone]
@@ -97,7 +91,9 @@ class Restating:
                 return Restated(None, LoadResult(), _cannot_run(bad, "their sources no longer give all of their rows"))
         build.may_narrow = True
         name = yield from self._stage(with_rows=True, template=kept)
-        rows, left = yield from self._replay(name, held, [] if kept else bad)
+        rows, left = yield from self._replay(
+            name, held, [run for run in held if run.period in bad_in_kept] if kept else bad
+        )
         build.may_narrow = not (left or unknown)  # else the switch refuses to narrow the rows that stay
         if left and kept and not can_carry_over:
             return Restated(
@@ -111,6 +107,20 @@ class Restating:
             _cannot_run(left, how.obstacle or "their sources give no rows now"),
         ]
         return (yield from self._finish(name, rows, " ".join(filter(None, notes)) + unknown))
+
+    def _kept_table(self, undone: int) -> Procedure[tuple[TableName | None, set[str]]]:
+        """Find the rows to go back to, and those of their periods that the undone version had written by then."""
+        build = self._build
+        private = yield from build.ask(lambda area: area.private_tables())
+        own = [each for each in map(KeptTable.named, private) if each and each.source == build.kept_source]
+        kept = min(
+            (each for each in own if each.version >= undone), key=attrgetter("version", "replaced_at"), default=None
+        )
+        if kept is None or not (yield from self._is_masked_enough(kept.name)):
+            return None, set()
+        history = yield from build.ask(lambda area: area.history(kept.name))
+        bad = {run.period for run in history.runs if run.version >= undone}
+        return (None, set()) if bad and not self._how.finds_period_rows else (kept.name, bad)
 
     def _is_masked_enough(self, kept: TableName) -> Procedure[bool]:
         """Whether the table's marks would cover the kept rows. The ledger forgot theirs when they were replaced."""
@@ -179,11 +189,14 @@ class Restating:
         gave_rows = self._how.is_rollback and period.rows and not facts_in(build.tasks.state, build.id).reads_own_target
         if gave_rows and not (yield from build.ask(lambda area: area.gives_rows(work))):
             return None
-        if replaces and MODES[work.mode].rerun_adds_rows:
+        if replaces and not MODES[work.mode].tracks_periods:  # a merge would leave the keys that it no longer gives
             work = replace(
-                work, delete_condition=build.tasks.period_condition(build.id, time_of(period), period.overrides)
+                work,
+                delete_condition=build.tasks.period_condition(
+                    build.id, time_of(period, build.timing), period.overrides
+                ),
             )
-            if not work.delete_condition:
+            if MODES[work.mode].rerun_adds_rows and not work.delete_condition:
                 raise MustWait("none of its columns shows which rows that period appended")
         return (yield from build.call(lambda engine: engine.load(work, load), run.job.timeout))
 
@@ -237,8 +250,9 @@ def _replay_upstream(
     outputs: dict[str, dict[str, str]],
 ) -> Procedure[None]:
     """Build a task that depends on the date for a past period, in a table that only this restatement reads."""
-    at = iso(period_for(build.tasks, TaskInstance(build.id, time_of(period)))) if build.timing.cron else period.at
-    run = build.prepare(RunRecord("", at, overrides=period.overrides), outputs)
+    at = time_of(period, build.timing)
+    at = period_for(build.tasks, TaskInstance(build.id, at)) if build.timing.cron else at
+    run = build.prepare(RunRecord("", iso(at), overrides=period.overrides), outputs)
     if run.job.work is None:
         raise MustWait(f"{build.id} is skipped for it, as {run.job.skip}")
     name, run = staged_name(build.table.name, short_hash(restated, build.id)), _without_tests(run)

@@ -89,7 +89,7 @@ class TaskBuild:
         rebuilt = (
             [key for key in self.inputs.sources if self.inputs.sources[key].is_rebuilt] if self.tasks.retained else []
         )
-        tasks, instance = self.tasks.without_old_rows(rebuilt), TaskInstance(self.id, time_of(period))
+        tasks, instance = self.tasks.without_old_rows(rebuilt), TaskInstance(self.id, time_of(period, self.timing))
         try:
             run = prepare_run(tasks, instance, request, given, self.context.pool)
         except WorkFailed as failure:
@@ -127,7 +127,7 @@ class TaskBuild:
             return period.inputs[parent]
         if last_run:
             return {name: value for name, value in last_run.outputs.items() if value is not None}
-        at = period_for(self.tasks, TaskInstance(parent, time_of(period)))
+        at = period_for(self.tasks, TaskInstance(parent, time_of(period, self.timing)))
         if (stored := self.context.store.outputs(parent, PROD.name, at)) is None and parent not in period.inputs:
             raise MustWait(missing_output(parent))
         return stored or {}
@@ -209,7 +209,7 @@ class TaskBuild:
         table = provision_of(state, self.key)
         # A Stream follows the very table, and someone else's table is never replaced.
         is_streamed = any(facts_in(state, user).runs == "always" for user in state.users(self.key))
-        kept = KeptTable(self.table.name, self.kept_source, request.version, int(time.time()))
+        kept = KeptTable(self.table.name, self.kept_source, request.version, int(time.time() * 1000))
         return SwitchTable(
             shape.relation if shape else Relation(self.connection, self.table),
             staged,
@@ -272,7 +272,14 @@ class TaskBuild:
             engine.build_area.discard([name])
             return loaded
 
-        return (yield from self.call(test))
+        try:
+            return (yield from self.call(test))
+        except WorkFailed as failure:
+            if failure.code == "test-failed":
+                failure.message += (
+                    " They ran on a copy of the accumulated rows, which keep the old logic, with one new run."
+                )
+            raise
 
 
 REUSED = "It was built before, from the same version and inputs."

@@ -205,3 +205,65 @@ def test_a_setting_that_returns_to_its_old_value_is_no_rollback(loaded):
     team.run("backfill", "log", "--from", "2026-01-04", "--to", "2026-01-04")
     team.publish(rate=rate("19"))
     assert amounts(team) == [19, 19, 19, 16]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_two_rollbacks_in_a_row_bring_back_the_first_rows(loaded, mode):
+    team = loaded(log=log(mode=mode))
+    team.publish(log=log("cents + 1", mode, restate="all"))
+    team.publish(log=log("cents + 2", mode, restate="all"))
+    team.sql("delete from raw.sales")
+    assert [roll_back(team, name) and amounts(team) for name in ("r2", "r1")] == [[101, 201, 301], [100, 200, 300]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_rollback_runs_again_the_bad_periods_that_a_full_refresh_has_kept(loaded, mode):
+    team = loaded(log=log(mode=mode))
+    team.publish(log=log("cents + 1", mode, restate="none"))
+    team.run("backfill", "log", "--from", "2026-01-04", "--to", "2026-01-04")
+    team.run("run", "log", "--full-refresh")
+    roll_back(team)
+    assert amounts(team) == [100, 200, 300, 400]
+
+
+def test_a_merge_in_a_range_or_a_rollback_leaves_no_key_of_the_old_logic(loaded):
+    team = loaded(log=log(mode="merge", where="day = ${bizdate} and cents > 0"))
+    team.publish(log=log(mode="merge", restate="none"))
+    team.sql("insert into raw.sales values (5, 20260104, -1)")
+    team.run("backfill", "log", "--from", "2026-01-04", "--to", "2026-01-04")
+    roll_back(team)
+    assert amounts(team) == [100, 200, 300, 400]
+
+    team.sql("delete from raw.sales where id = 3")
+    team.hotfix(log=log("cents + 1", "merge", "day = ${bizdate} and cents > 0", restate={"days": 2}))
+    assert "1 of its 4 keys" in team.json("apply", status=1)["results"][0]["message"]
+
+
+def test_a_period_keeps_its_business_date_when_the_schedule_moves_to_another_zone(loaded):
+    def scheduled(value, zone, **keys):
+        return log(value, schedule={"cron": "0 1 * * *", "timezone": zone}, **keys)
+
+    team = loaded(log=scheduled("cents", "Asia/Tokyo"))
+    team.publish(log=scheduled("cents + 1", "UTC", restate={"days": 1}))
+    assert amounts(team) == [100, 200, 301]
+
+
+def test_no_later_release_builds_on_a_column_that_still_waits(loaded):
+    def staging(more="", **keys):
+        return task("staging", f"select id, day, cents{more} from raw.sales", **keys)
+
+    team = loaded(staging=staging(), log=log(source="marts.staging", restate="all"))
+    team.publish(staging=staging(", cents * 2 as doubled", on_publish="wait"))
+    [build] = team.publish(log=log("doubled", source="marts.staging", restate="all"))["builds"]
+    assert (build["action"], amounts(team)) == ("wait", [100, 200, 300])
+
+    team.run("run", "staging")
+    team.publish(log=log("doubled + 1", source="marts.staging", restate="all"))
+    assert amounts(team) == [201, 401, 601]
+
+
+def test_a_new_table_does_not_file_another_days_rows_under_its_period(loaded):
+    team = loaded(today=task("today", "select cents from raw.sales where day = ${bizdate}"))
+    daily = task("daily", "select ${bizdate} as day, sum(cents) as cents from marts.today", mode="append")
+    [build] = team.publish(daily=daily)["builds"]
+    assert (build["action"], "marts.today holds 2026-01-03" in build["why"]) == ("wait", True)

@@ -73,7 +73,11 @@ class Materialization(ABC):
     def _record_run(self, loaded: LoadResult) -> None:
         if self.load.record and self.state.is_set_up():
             run = replace(self.load.record, outputs=loaded.outputs, rows=loaded.rows)
-            self.state.put_run(self.target, run, self.database.execute, by_period=not MODES[self.work.mode].rebuilds)
+            rebuilds = MODES[self.work.mode].rebuilds
+            for statement in self.state.put_run_sql(
+                self.target, run, by_period=not rebuilds, is_first=rebuilds and self.load.is_staged
+            ):
+                self.database.execute(statement)
 
     def _is_done_by(self, earlier: LoadResult) -> bool:
         """Whether a recorded load of this name stands for this one. Even `--again` loads once, whatever is retried."""

@@ -18,6 +18,8 @@ class Merge(TableMaterialization):
                 f"The query gives several rows for one key ({', '.join(key)}), so a merge cannot tell which to keep. "
                 "Make it give one row for each key.",
             )
+        if self.work.delete_condition:  # a restatement replaces the rows that the period gave before
+            database.execute(f"DELETE FROM {target} WHERE {self.work.delete_condition}")
         match = self._same_key_sql(table, key)
         if changing := [name for name in columns if name not in key]:
             needed = " AND ".join(filter(None, [match, database.changed_row_sql(target, NEW_ROWS, changing)]))
