@@ -33,7 +33,11 @@ class ConnectionSettings(Struct, frozen=True):
 def read_settings(settings: Mapping[str, Any], keys: tuple[str, ...], root: Path) -> ConnectionSettings:
     """Return those of `keys` that are set, as text, with each `{env: ...}` and `{file: ...}` looked up."""
     given = {key: settings[key] for key in keys if settings.get(key) is not None}
-    secrets = {key: _secret(key, value, root) for key, value in given.items() if isinstance(value, Mapping)}
+    secrets = {
+        key: read_secret(f"The connection's `{key}`", value, root)
+        for key, value in given.items()
+        if isinstance(value, Mapping)
+    }
     values = {key: secrets.get(key, str(value)) for key, value in given.items()}
     return ConnectionSettings(values, (*secrets.values(), *_password_in(values.get("url", ""))))
 
@@ -63,7 +67,8 @@ def _password_in(url: str) -> tuple[str, ...]:
     return password, unquote(password)
 
 
-def _secret(key: str, source: Mapping[str, str], root: Path) -> str:
+def read_secret(subject: str, source: Mapping[str, str], root: Path) -> str:
+    """Look up `{env: NAME}` or `{file: PATH}`. `subject` names the setting in the error."""
     if "env" in source:
         # CI systems give a secret that does not exist as an empty variable.
         if value := os.environ.get(source["env"]):
@@ -77,7 +82,7 @@ def _secret(key: str, source: Mapping[str, str], root: Path) -> str:
             problem = f"the file {path}, which cannot be read ({error.strerror}). Put the secret there."
         except UnicodeDecodeError:
             problem = f"the file {path}, which is not UTF-8 text. Save it as UTF-8."
-    raise WorkFailed("missing-secret", f"The connection's `{key}` comes from {problem}", "conditions")
+    raise WorkFailed("missing-secret", f"{subject} comes from {problem}", "conditions")
 
 
 def module_of_extra(name: str, extra: str, what: str) -> ModuleType:

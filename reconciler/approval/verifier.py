@@ -140,6 +140,8 @@ class ApprovalVerifier:
 
     def _dev_before(self, arrived: str | None) -> str | None:
         """Return dev's tip from before a backport brought it this commit of prod."""
+        if self.branch("dev") == self.branch("prod"):  # then every commit of a pull request is its authors' own edit
+            return None
         git, dev = self._workspace.git, self._workspace.refs.current(HEADS + self.branch("dev"))
         since = descending_line(commits_between(git, arrived, dev), arrived, dev) if arrived and dev else []
         return since[0].parents[0] if since else dev

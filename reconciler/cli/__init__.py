@@ -12,23 +12,25 @@ import click
 from reconciler import __version__
 from reconciler.cli.apply import apply, drift, history, republish, show
 from reconciler.cli.common import chosen_format, report
+from reconciler.cli.develop import build, data_tests, preview, query, sandbox_group
 from reconciler.cli.imports import import_group
 from reconciler.cli.plan import pending, plan, quota, rehearse
 from reconciler.cli.previews import export_group, lineage, params, schedule
 from reconciler.cli.propose import backport, check, dismiss, propose, rollback, submit
 from reconciler.cli.pulls import pr
-from reconciler.cli.run import airflow, backfill, run, runs
+from reconciler.cli.run import airflow, backfill, retry, run, runs
 from reconciler.cli.serve import serve, ui
 from reconciler.cli.setup import completion, demo, doctor, init, schema
 from reconciler.model.diagnostics import CannotRun
 
 TOPICS: dict[str, tuple[click.Command, ...]] = {
     "Starting": (demo, init, doctor, import_group, schema, completion),
+    "Developing": (build, preview, query, data_tests, sandbox_group),
     "Submitting": (check, submit, pending, dismiss, backport),
     "Releasing": (plan, rehearse, propose, rollback, pr),
     "Publishing": (apply, republish, drift),
     "Looking things up": (history, show, lineage, quota, params, schedule, export_group),
-    "Running": (run, backfill, runs, serve, ui, airflow),
+    "Running": (run, backfill, retry, runs, serve, ui, airflow),
 }
 
 

@@ -91,7 +91,7 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
     def text() -> str:
         parts = [
             repairs and drift_text(repairs.drifted),
-            results_text(results, later_runs, builds, dry_run=options.dry_run),
+            results_text(results, later_runs, builds, build_runs, dry_run=options.dry_run),
         ]
         kept = unreadable and "Files on prod that cannot be read keep their last readable versions."
         return "\n\n".join(part for part in (*parts, kept, findings_text(findings)) if part)
@@ -116,23 +116,22 @@ def _apply(workspace: "Workspace", **given: Any) -> None:
 @exit_code
 @common.format_option()
 @common.pass_workspace
-def drift(workspace: "Workspace", selectors: tuple[str, ...], exit_code: bool) -> None:
+def drift(workspace: "Workspace", selectors: tuple[str, ...], exclude: tuple[str, ...], exit_code: bool) -> None:
     """Report what was changed in the databases by hand.
 
     With no SELECTOR, it looks at all that is live. `reconcile apply --repair` restores what it can.
     """
     from reconciler.index.index import live_state
     from reconciler.index.workspace import latest_ledger
-    from reconciler.planning.selectors import select
+    from reconciler.planning.selectors import excluded_in, select_in
     from reconciler.publishing.drift import find_drift
     from reconciler.views.findings import finding_json, findings_text
     from reconciler.views.results import drift_json, drift_text
 
     ledger = latest_ledger(workspace)
     live = live_state(workspace, ledger)
-    ids = set(live.ids())
-    chosen = select(selectors, ids, lambda id: filter(None, [live.object(id)]), "live object")
-    drifted, findings = find_drift(workspace, ledger, live, chosen or ids)
+    ids = select_in(live, selectors, set(live.ids()), "live object") if selectors else set(live.ids())
+    drifted, findings = find_drift(workspace, ledger, live, ids - excluded_in(live, exclude))
     parts = [drift_text(drifted) if drifted or not findings else "", findings_text(findings)]
     common.report(
         1 if findings else common.HAS_CHANGES if exit_code and drifted else 0,

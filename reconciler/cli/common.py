@@ -95,7 +95,8 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return dict(pair.split("=", 1) for pair in given)
 
 
-selectors_argument = click.argument("selectors", nargs=-1, metavar="[SELECTOR]...")
+exclude_option = click.option("--exclude", multiple=True, metavar="SELECTOR", help="Leave out what this matches.")
+selectors_argument = together(click.argument("selectors", nargs=-1, metavar="[SELECTOR]..."), exclude_option)
 at_option = click.option("--at", metavar="TIME", help="The scheduled time, in the schedule's time zone. Default: now.")
 param_option = click.option(
     "--param",

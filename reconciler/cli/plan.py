@@ -33,6 +33,7 @@ def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **fil
     wanted = common.filters_from(workspace, filters)
     dev, prod = readings = dev_and_prod(workspace)
     comparison = BranchComparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
+    comparison.check_filters(wanted)
     shown = [id for id, state in comparison.states.items() if with_dismissed or state != "dismissed"]
     objects = comparison.listing([id for id in shown if comparison.matches(id, wanted)])
     findings = comparison.problems()
@@ -49,7 +50,9 @@ def pending(workspace: "Workspace", with_dismissed: bool, exit_code: bool, **fil
 plan_inputs = common.together(
     common.selection,
     click.option("--as", "publisher", metavar="LOGIN", help="Leave out what this person may not publish."),
-    click.option("--worktree", is_flag=True, help="Plan as if the working tree were dev."),
+    click.option(
+        "--worktree", is_flag=True, help="Plan as if the working tree were dev. With one branch, it always does."
+    ),
     click.option("--head", metavar="REF", help="Plan exactly what merging REF into prod would publish."),
     click.option("--base", metavar="REF", help="Merge --head into REF instead."),
     click.option(
@@ -70,9 +73,8 @@ def plan_options_from(
 
     given = dict(given)
     selectors, publisher, kept = given.pop("selectors"), given["publisher"], tuple(id for _, id in given.pop("keep"))
-    options = PlanOptions(
-        selectors, common.filters_from(workspace, given), given["scope"], publisher and publisher.lower(), kept
-    )
+    exclude, filters = given.pop("exclude"), common.filters_from(workspace, given)
+    options = PlanOptions(selectors, filters, given["scope"], publisher and publisher.lower(), kept, exclude=exclude)
     selects = given["worktree"] or options != PlanOptions()
     merge = {key: given[key] for key in ("head", "base", "number", "comment", "require_approval") if given.get(key)}
     if not (merge or (job and (job.pull_request or job.in_merge_queue) and not selects)):
@@ -94,7 +96,8 @@ def plan_options_from(
 def plan(workspace: "Workspace", exit_code: bool, **given: Any) -> None:
     """Show what a release would publish, in order, and what it would break. It changes nothing.
 
-    A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME. With none, all pending objects are planned.
+    A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME. +NAME adds what is upstream, and NAME+ what is
+    downstream. With none, all pending objects are planned.
     """
     from reconciler.forges.ci import ci_job
     from reconciler.releasing.plan import PendingPlanner, PlanOptions
@@ -102,7 +105,7 @@ def plan(workspace: "Workspace", exit_code: bool, **given: Any) -> None:
     job = ci_job(os.environ)
     options = plan_options_from(workspace, given, job)
     if isinstance(options, PlanOptions):
-        planner = PendingPlanner(workspace, worktree=given["worktree"])
+        planner = PendingPlanner(workspace, worktree=given["worktree"] or workspace.has_one_branch)
         made, _ = planner.plan(options)
         if not made.changes and (hint := planner.comparison.unsubmitted_hint()):
             workspace.tell(f"note: {hint}.")
@@ -174,19 +177,20 @@ def rehearse(
     options = plan_options_from(workspace, given, job)
     live = LiveTasks(workspace, latest_ledger(workspace))
     if isinstance(options, PlanOptions):
-        planner = PendingPlanner(workspace, worktree=given["worktree"])
+        worktree = given["worktree"] or workspace.has_one_branch
+        planner = PendingPlanner(workspace, worktree=worktree)
         merge, (plan, decision) = None, planner.plan(options)
         is_own = job is None and planner.comparison.are_all_mine(decision.edits)
-        tree = workspace.working_tree() if given["worktree"] else workspace.tree(plan.readings[0].commit)
+        tree = workspace.working_tree() if worktree else workspace.tree(plan.readings[0].commit)
     else:
         merge = planned_merge(workspace, options, job)
         plan, is_own = merge.plan, False
         tree = workspace.tree(merge_commit(workspace.git, plan.readings[1].commit or "", merge.commit)[0])
-    proposed = ProposedTasks(live, plan, tree.read, is_own=is_own)
+    proposed = ProposedTasks(live, [change.edit for change in plan.changes], tree.read, is_own=is_own)
     ids = set(filter(proposed.runs, proposed.reached()))
     moment = moment_in(proposed, at, ids)
     check_params(proposed, ids, param, moment)
-    found = rehearsal_of(proposed, RehearsalOptions(moment, param, samples, timeout))
+    found = rehearsal_of(proposed, plan, RehearsalOptions(moment, param, samples, timeout))
     if merge:
         merge.add_to_summary(lambda: rehearsal_markdown(found))
         if merge.pull and given["comment"]:

@@ -34,6 +34,7 @@ def propose(
     name: str | None,
     remarks: str,
     selectors: tuple[str, ...],
+    exclude: tuple[str, ...],
     scope: "Scope",
     keep: tuple[tuple[str, str], ...],
     adopt: bool,
@@ -48,11 +49,11 @@ def propose(
     from reconciler.releasing.plan import PlanOptions
 
     if adopt:
-        _report(proposing.adopt(workspace, selectors, name or "adopt", remarks))
+        _report(proposing.adopt(workspace, selectors, exclude, name or "adopt", remarks))
     if name is None:
         raise click.UsageError("a release needs a name: add `--name NAME`")
     wish = PlanOptions(
-        selectors, common.filters_from(workspace, filters), scope, None, [id for _, id in keep], ask_exemption
+        selectors, common.filters_from(workspace, filters), scope, None, [id for _, id in keep], ask_exemption, exclude
     )
     _report(proposing.propose(workspace, wish, name, remarks))
 
@@ -137,16 +138,23 @@ def check(workspace: "Workspace", base: str | None, code_quality: Path | None, l
 @common.format_option()
 @common.pass_workspace
 def submit(workspace: "Workspace", remark: str) -> None:
-    """Check, commit and push your definitions, and open the pull request into dev."""
-    from reconciler.releasing.check import submit as run_submit
-    from reconciler.views.plan import check_json, check_text
+    """Check, commit and push your definitions, and open the pull request.
+
+    It goes into dev. In a repo with one branch it is the release, and asks the approvers to review.
+    """
+    from reconciler.releasing.submit import submit as run_submit
+    from reconciler.views.plan import check_json, check_text, plan_json, plan_text
     from reconciler.views.pulls import opened_json, opened_text
 
     plan, pull = run_submit(workspace, remark)
+    is_release = workspace.has_one_branch
+    outcome = opened_text(pull, needs_review=is_release and bool(plan.approvals)) if pull else "Nothing was submitted."
+    if pull and not is_release:
+        outcome += "\nOnce it is merged, `reconcile propose --name NAME` releases it, from any branch."
     common.report(
         int(plan.blocked),
-        text=lambda: f"{check_text(plan)}\n\n{opened_text(pull) if pull else 'Nothing was submitted.'}",
-        json=lambda: check_json(plan) | opened_json(pull),
+        text=lambda: f"{plan_text(plan, advise=False) if is_release else check_text(plan)}\n\n{outcome}",
+        json=lambda: check_json(plan) | (plan_json(plan) if is_release else {}) | opened_json(pull),
     )
 
 

@@ -1,8 +1,8 @@
-"""`run`, `backfill`, `runs` and `airflow sync`: the commands that run tasks, or hand them to Airflow."""
+"""`run`, `backfill`, `retry`, `runs` and `airflow sync`: the commands that run tasks, or hand them to Airflow."""
 
 import time
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -43,7 +43,8 @@ _run_options = common.together(
 def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **given: Any) -> None:
     """Run tasks in dependency order; with no selector, all of them.
 
-    A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME.
+    A SELECTOR is an id, a glob such as 'sales/*', or tag:NAME. +NAME adds what is upstream, and NAME+ what is
+    downstream.
     """
     from reconciler.running.previews import unbuilt_inputs
     from reconciler.running.run_request import RunRequest
@@ -73,6 +74,7 @@ def run(workspace: "Workspace", selectors: tuple[str, ...], at: str | None, **gi
 
 @click.command()
 @click.argument("selectors", nargs=-1, required=True, metavar="SELECTOR...")
+@common.exclude_option
 @click.option("--from", "first", type=_date, required=True, metavar="DATE", help="The first business date.")
 @click.option("--to", "last", type=_date, required=True, metavar="DATE", help="The last business date.")
 @click.option("--no-outputs", is_flag=True, help="Do not bring along the tasks whose outputs they use.")
@@ -85,6 +87,7 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
     Given again, it resumes where it stopped.
     """
     from reconciler.expressions.scheduled_times import now
+    from reconciler.planning.selectors import excluded_in
     from reconciler.running import backfill as backfilling
     from reconciler.running.run_request import RunRequest
     from reconciler.running.run_store import open_run_store
@@ -95,6 +98,7 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
     tasks = tasks_in(workspace, given["env"])
     named, ids = _chosen(tasks, selectors, given)
     ids = ids if given["no_outputs"] else backfilling.with_output_sources(tasks, ids)
+    ids -= excluded_in(tasks.state, given["exclude"])
     paused = {id for id in ids - named if is_paused(tasks, id)}
     check_params(tasks, ids, given["param"], now())
     request = RunRequest("backfill", given["param"], given["again"])
@@ -110,6 +114,50 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
 
 @click.command()
 @common.selectors_argument
+@click.option("--since", metavar="TIME", help="Take the runs that started from then on. Default: the last 7 days.")
+@click.option("--dry-run", is_flag=True, help="List what would run, and run nothing.")
+@common.env_option("Whose runs to retry.")
+@common.jobs_option
+@common.format_option()
+@common.pass_workspace
+def retry(workspace: "Workspace", selectors: tuple[str, ...], since: str | None, dry_run: bool, **given: Any) -> None:
+    """Run again what failed on this machine and what that cancelled, for the same periods.
+
+    With a SELECTOR, it takes those tasks' failures, and what is downstream of them.
+    """
+    from reconciler.expressions.scheduled_times import iso, now
+    from reconciler.model.results import Run
+    from reconciler.running.retry import RetryPlan
+    from reconciler.running.run_store import open_run_store
+    from reconciler.running.runner import DEFAULT_JOBS
+    from reconciler.views.runs import retry_text, run_json
+
+    tasks = tasks_in(workspace, given["env"])
+    named, ids = _chosen(tasks, selectors, given | {"upstream": False, "downstream": True})
+    first = moment_in(tasks, since, option="--since") if since else now() - timedelta(days=7)
+    with open_run_store(workspace) as store:
+        plan = RetryPlan(tasks, store, first)
+        plan.choose(ids, named)
+        ended = [] if dry_run else plan.carry_out(given["jobs"] or DEFAULT_JOBS)
+    listed = [
+        Run(run.instance.id, "skipped", None, plan.left_out.get(run.number, ""), iso(run.instance.at), run.number)
+        for run in plan.runs
+    ]
+    due, left_out = [run for run in listed if dry_run and not run.message], [run for run in listed if run.message]
+    common.report(
+        int(not dry_run and (bool(left_out) or any(run.status not in ("succeeded", "skipped") for run in ended))),
+        text=lambda: retry_text(ended, due, left_out, plan.older),
+        json=lambda: {
+            "runs": list(map(run_json, ended)),
+            "due": [{"id": run.id, "at": run.at, "number": run.number} for run in due],
+            "left_out": [{"id": run.id, "at": run.at, "number": run.number, "why": run.message} for run in left_out],
+            "older": plan.older,
+        },
+    )
+
+
+@click.command()
+@common.selectors_argument
 @common.choice_option(
     "--status",
     ["running", "succeeded", "failed", "cancelled", "skipped"],
@@ -121,23 +169,33 @@ def backfill(workspace: "Workspace", selectors: tuple[str, ...], first: datetime
 @click.option("--log", metavar="RUN|ID", help="Show the log of this run, or of this task's latest.")
 @common.format_option()
 @common.pass_workspace
-def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: str | None, **filters: Any) -> None:
+def runs(
+    workspace: "Workspace",
+    selectors: tuple[str, ...],
+    exclude: tuple[str, ...],
+    limit: int,
+    log: str | None,
+    **filters: Any,
+) -> None:
     """List this machine's runs, newest first, or show a log."""
     from reconciler.model.objects import Object
-    from reconciler.planning.selectors import select
+    from reconciler.planning.selectors import excluded_by, select
     from reconciler.running.run_store import open_run_store
     from reconciler.views.runs import log_text, run_json, run_list_text
 
     numbers = [int(log)] if log and log.isascii() and log.isdecimal() and len(log) < 19 else []
     selectors = (log,) if log and not numbers else selectors
-    tagged = tasks_in(workspace, "prod") if any(each.lower().startswith("tag:") for each in selectors) else None
+    needs_definitions = exclude or any("tag:" in each.lower() or "+" in each for each in selectors)
+    states = [tasks_in(workspace, "prod").state] if needs_definitions else []
 
     def versions(id: str) -> list[Object]:
-        return [obj] if tagged and (obj := tagged.state.object(id)) else []
+        return [obj for state in states if (obj := state.object(id))]
 
     with open_run_store(workspace) as store:
-        ids = select(selectors, store.ids(), versions, "task that has run here") if selectors else ()
-        found = store.runs(1 if log else limit, id=ids, number=numbers, **filters)
+        known = store.ids() if selectors or exclude else []
+        ids = select(selectors, known, versions, "task that has run here", lambda: states) or set(known)
+        ids -= excluded_by(exclude, known, versions, lambda: states)
+        found = store.runs(1 if log else limit, id=ids, number=numbers, **filters) if ids or not known else []
         if log and not found:
             raise CannotRun(f"there is no such run: {log}", "`reconcile runs` lists them")
         text = store.log(found[0].number or 0) if log else ""
@@ -149,21 +207,24 @@ def runs(workspace: "Workspace", selectors: tuple[str, ...], limit: int, log: st
 
 def _chosen(tasks: "TaskSet", selectors: Sequence[str], given: dict[str, Any]) -> tuple[set[str], set[str]]:
     """Return the ids that the selectors name, and all that are to run. A table may be named for its neighbours."""
-    from reconciler.planning.selectors import select
+    from reconciler.planning.selectors import excluded_in, select_in, without_operators
     from reconciler.running.previews import how_to_run
 
-    if not selectors:
-        return set(), set(tasks.ids)
     up, down, state = given["upstream"], given["downstream"], tasks.state
+    unwanted = excluded_in(state, given["exclude"])
+    if not selectors:
+        return set(), set(tasks.ids) - unwanted
     among = list(state.ids()) if up or down else tasks.ids
     words = "live task" if tasks.environment.is_production else "task in the working tree"
-    named = set[str]()
+    named, ids = set[str](), set[str]()
     for selector in selectors:
         try:
-            named |= select([selector], among, lambda id: filter(None, [state.object(id)]), words)
+            ids |= (found := select_in(state, [selector], among, words))
         except CannotRun as error:
             raise CannotRun(error.message, how_to_run(tasks, selector, among) or error.fix) from None
-    return named, tasks.with_relatives(named, up=up, down=down)
+        plain = without_operators(selector, among)
+        named |= found if plain == selector else found & select_in(state, [plain], list(state.ids()), words)
+    return named - unwanted, tasks.with_relatives(ids, up=up, down=down) - unwanted
 
 
 def _report(found: Sequence["Run"], notes: Sequence[str] = (), **more: int) -> None:

@@ -32,11 +32,12 @@ _DAY = 86400
 @click.option(
     "--keep-days", type=click.IntRange(1, 36500), default=90, metavar="N", help="For how many days runs are kept."
 )
+@click.option("--public-url", metavar="URL", help="Where people reach the console, for the links in alerts.")
 @pass_workspace
 def serve(workspace: "Workspace", jobs: int | None, **given: Any) -> None:
     """Pull, apply and run the schedules, until stopped.
 
-    Failures are posted to the URL in the variable RECONCILE_WEBHOOK_URL, if that is set.
+    Alerts go where each Project's `alerts` says. Every failure is also posted to RECONCILE_WEBHOOK_URL, if that is set.
     """
     from reconciler.index.workspace import open_ledger
     from reconciler.running.runner import DEFAULT_JOBS
@@ -45,6 +46,8 @@ def serve(workspace: "Workspace", jobs: int | None, **given: Any) -> None:
     from reconciler.web.app import create_app
     from reconciler.web.guards import Access
 
+    if not (given["public_url"] or "http://").startswith(("http://", "https://")):
+        raise click.BadParameter("start it with https://", param_hint="--public-url")
     tasks = LiveTasks(workspace, open_ledger(workspace, fetch=False))
     options, access = service.ServeOptions(jobs=jobs or DEFAULT_JOBS, **given), Access(given["host"], is_shared=True)
     service.serve(tasks, options, create_app(workspace.root, access), access.entrance)

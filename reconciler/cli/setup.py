@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     metavar="URL|FILE",
     help="The production database: a URL with no password, or a DuckDB file. Default for a server: $DATABASE_URL.",
 )
+@click.option("--one-branch", is_flag=True, help="Have no dev branch: each pull request into main is a release.")
 @format_option()
 def init(
     directory: Path,
@@ -47,6 +48,7 @@ def init(
     source: str | None,
     engine: str | None,
     database: str | None,
+    one_branch: bool,
 ) -> None:
     """Start a repo, with the workflows for its forge.
 
@@ -59,7 +61,7 @@ def init(
     from reconciler.scaffold.workflows import installed_source, read_source
 
     source = read_source(source) if source else installed_source()
-    options = InitOptions(forge, url, repo, admins)
+    options = InitOptions(forge, url, repo, admins, one_branch)
     started = start_repo(
         start_directory() / directory, options, source, DatabaseChoice(engine, database), _ask_for_database
     )

@@ -36,7 +36,7 @@ def tasks_in(workspace: "Workspace", env: str) -> "TaskSet":
     return LiveTasks(workspace, latest_ledger(workspace))
 
 
-def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> datetime:
+def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = (), option: str = "--at") -> datetime:
     """Parse `--at` in the zone of those tasks' schedules or, if they differ, in the repo's."""
     from reconciler.expressions.periods import parse_moment, zone_named
     from reconciler.expressions.scheduled_times import now
@@ -55,7 +55,7 @@ def moment_in(tasks: "TaskSet", text: str | None, ids: Iterable[str] = ()) -> da
         if any(parse_moment(text, zone_named(other)) != moment for other in zones):
             tasks.workspace.tell(f"note: these tasks have several time zones, so --at is taken in the repo's, {name}.")
     except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--at") from None
+        raise click.BadParameter(str(error), param_hint=option) from None
     return moment.replace(microsecond=0)
 
 

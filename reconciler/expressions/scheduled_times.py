@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import islice, takewhile
 
 from reconciler.expressions.cron import parse_cron
-from reconciler.expressions.periods import zone_named
+from reconciler.expressions.periods import parse_duration, zone_named
 from reconciler.model.work import Timing
 
 SECOND = timedelta(seconds=1)
@@ -69,6 +69,28 @@ def period_name(timing: Timing, period: datetime) -> str:
     day = day_of(timing, period)
     several = len(list(islice(times_between(timing, *bounds_of(timing, day, day)), 2))) > 1
     return iso(period) if several else f"business date {day - DAY}"
+
+
+def deadline_of(timing: Timing, at: datetime) -> datetime:
+    """Return when the run for a scheduled time must be done. A time of day is the next one after that time."""
+    assert timing.deadline is not None
+    if ":" not in timing.deadline:
+        return at + timedelta(seconds=parse_duration(timing.deadline))
+    return next(moment for days in (0, 1, 2) if (moment := _deadline_on(timing, day_of(timing, at) + days * DAY)) > at)
+
+
+def latest_overdue(timing: Timing, moment: datetime) -> datetime | None:
+    """Return the last scheduled time whose deadline has come by a moment."""
+    assert timing.deadline is not None
+    if ":" not in timing.deadline:
+        return latest_time(timing, moment - timedelta(seconds=parse_duration(timing.deadline)))
+    deadlines = (_deadline_on(timing, day_of(timing, moment) - days * DAY) for days in (0, 1, 2))
+    return latest_time(timing, next(each for each in deadlines if each <= moment) - SECOND)
+
+
+def _deadline_on(timing: Timing, day: date) -> datetime:
+    hour, minute = map(int, (timing.deadline or "").split(":"))
+    return datetime.combine(day, time(hour, minute), zone_named(timing.timezone)).astimezone(UTC)
 
 
 def iso(at: datetime) -> str:

@@ -119,6 +119,12 @@ class Porcelain(GitCommands):
     def switch_to_new(self, branch: str) -> None:
         self.run("switch", "--quiet", "--create", branch)
 
+    def switch_to_new_at(self, branch: str, start: str) -> bool:
+        """Take the uncommitted edits to a new branch at `start`. Return False, with nothing done, if they clash."""
+        return not self.attempt(
+            "switch", "--quiet", "--no-track", "--no-overwrite-ignore", "--create", branch, start
+        ).status
+
     def has_changes(self, path: str) -> bool:
         return bool(self.run("status", "--porcelain", "--", path))
 

@@ -33,7 +33,7 @@ def read_database(
             chosen = (table for table in tables if not wanted or table.schema.lower() in wanted)
             return [found for table in chosen if (found := engine.inspect(table))]
     except WorkFailed as failure:
-        raise CannotRun(failure.message) from None
+        raise CannotRun(f"Connection {name}: {failure.message}") from None
 
 
 def drafts_of(

@@ -72,6 +72,16 @@ class Workspace:
     def prod(self) -> str:
         return str(self.config["branches"]["prod"])
 
+    @property
+    def has_one_branch(self) -> bool:
+        """Whether work is submitted straight to prod, so that each pull request is a release."""
+        return self.dev == self.prod
+
+    def refuse_one_branch(self, command: str) -> None:
+        if self.has_one_branch:
+            message = f"`{command}` is for a repo with a dev branch, and this one has only {self.prod}"
+            raise CannotRun(message, "release your edits with `reconcile submit -m REMARK`")
+
 
 def repository_top(folder: Path) -> Path | None:
     output = Git(folder).attempt("rev-parse", "--show-toplevel")
@@ -80,12 +90,16 @@ def repository_top(folder: Path) -> Path | None:
     return None if output.status else Path(output.stdout.decode(errors="surrogateescape").rstrip("\n")).resolve()
 
 
+class NoLedger(CannotRun):
+    """The repo has had no apply yet."""
+
+
 def open_ledger(workspace: Workspace, *, fetch: bool) -> Ledger:
     refs = workspace.refs
     commit = refs.current(ledger_branch.REF) if fetch else refs.last_seen(ledger_branch.REF)
     if ledger := Ledger.at(refs, commit or refs.current(ledger_branch.REF), workspace.prefix):
         return ledger
-    raise CannotRun(
+    raise NoLedger(
         f"there is no ledger (the branch {ledger_branch.BRANCH}), so nothing is known to be approved",
         f"the first time, run `reconcile apply --bootstrap COMMIT` with the id from `git rev-parse {workspace.prod}`;"
         " if the branch was deleted, push it again from a clone that has it",

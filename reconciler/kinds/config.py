@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.expressions.periods import zone_named
-from reconciler.kinds.common.checks import Data
+from reconciler.kinds.common.checks import ALERTS_CHECK, Data
 from reconciler.kinds.common.facts_builder import FactsBuilder, default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import facts
@@ -33,14 +33,6 @@ def _paths_stay_inside(data: Data) -> Iterator[Violation]:
             yield Violation(("paths", index), "`paths` takes folders, not patterns", "name the folder alone")
 
 
-def _branches_differ(data: Data) -> Iterator[Violation]:
-    branches = {"dev": "dev", "prod": "prod"} | data.get("branches", {})
-    if branches["dev"] == branches["prod"]:
-        yield Violation(
-            ("branches",), "dev and prod are the same branch", "for a repo with one branch, set only `prod`"
-        )
-
-
 def _hosted_forge_has_an_address(data: Data) -> Iterator[Violation]:
     forge = data.get("forge", {})
     name = forge.get("type", "local")
@@ -56,8 +48,8 @@ def _hosted_forge_has_an_address(data: Data) -> Iterator[Violation]:
 
 
 _CHECKS = (
+    ALERTS_CHECK,
     DefinitionCheck(_paths_stay_inside, ("paths",)),
-    DefinitionCheck(_branches_differ, ("branches",)),
     DefinitionCheck(_hosted_forge_has_an_address, ("forge",)),
 )
 KIND = Kind(ConfigSpec, rank=0, outline=_outline, checks=_CHECKS)

@@ -59,7 +59,7 @@ def _database(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
     _provide_database(builder, spec)
     if "sample_probability" in spec:
         builder.provides[facts.sampling_key(obj.name)] = Provision(value=spec["sample_probability"])
-    builder.provides[facts.schema_map_key(obj.name)] = Provision(value=_schemas_in_dev(spec, value["default_schema"]))
+    builder.provides[facts.schema_map_key(obj.name)] = Provision(value=schemas_in_dev(spec, value["default_schema"]))
     return Outline(builder.facts())
 
 
@@ -88,7 +88,7 @@ def _store(builder: FactsBuilder, spec: ConnectionSpec) -> Outline:
     return Outline(builder.facts())
 
 
-def _schemas_in_dev(spec: ConnectionSpec, default: str) -> dict[str, str]:
+def schemas_in_dev(spec: ConnectionSpec, default: str) -> dict[str, str]:
     dialect, dev, schemas = spec["type"], spec.get("dev", {}), {}
     if rules_of(dialect).schema_is_database and isinstance(dev.get("database"), str) and "default_schema" not in spec:
         schemas[default] = dev["database"]
@@ -99,15 +99,21 @@ def _schemas_in_dev(spec: ConnectionSpec, default: str) -> dict[str, str]:
     return {old: new for old, new in schemas.items() if old != new}
 
 
-def _schemas_are_mapped_in_dev(data: Data) -> Iterator[Violation]:
+def _schema_map_is_usable(data: Data) -> Iterator[Violation]:
     if "schema_map" in data.get("prod", {}):
         yield Violation(("prod", "schema_map"), "`schema_map` has no effect in prod", "move it under `dev`")
+    mapped = data.get("dev", {}).get("schema_map")
+    for old, new in mapped.items() if isinstance(mapped, dict) else ():
+        if "${" in f"{old} {new}":
+            message = "`schema_map` takes schemas' names as they are, and puts no value in for ${…}"
+            fix = "write the name out; for schemas of your own, use `reconcile build`, which needs no map"
+            yield Violation(("dev", "schema_map", old), message, fix)
 
 
 KIND = Kind(
     ConnectionSpec,
     rank=0,
     outline=_outline,
-    checks=(DefinitionCheck(_schemas_are_mapped_in_dev, ("prod",)),),
+    checks=(DefinitionCheck(_schema_map_is_usable, ("prod", "dev")),),
     file_store=lambda obj: obj.name if spec_of(obj, ConnectionSpec)["type"] in STORE_TYPES else None,
 )

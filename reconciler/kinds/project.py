@@ -2,6 +2,7 @@
 
 from typing import NotRequired
 
+from reconciler.kinds.common.checks import ALERTS_CHECK
 from reconciler.kinds.common.facts_builder import FactsBuilder, check_schedule, default_connection
 from reconciler.kinds.protocol import Kind, Outline, Settings
 from reconciler.model import facts
@@ -17,6 +18,7 @@ class ProjectSpec(ObjectSpec):
     connection: NotRequired[str]
     quota: NotRequired[int]
     defaults: Mapped
+    alerts: NotRequired[list[Mapped]]
     unit: NotRequired[str]
     schema: dict[str, str]
 
@@ -33,4 +35,4 @@ def _outline(obj: Object, settings: Settings) -> Outline:
     return Outline(builder.facts())
 
 
-KIND = Kind(ProjectSpec, rank=0, outline=_outline)
+KIND = Kind(ProjectSpec, rank=0, outline=_outline, checks=(ALERTS_CHECK,))

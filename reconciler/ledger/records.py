@@ -36,6 +36,9 @@ class Header(Struct, frozen=True):
     # The projects of the objects whose approved versions name a masking rule, by id. None until they are looked for.
     masking: dict[str, str] | None = None
     databases: dict[str, str] = {}  # by Connection, a hash of the identity that its database last gave to an apply
+    published_to: dict[
+        str, str
+    ] = {}  # the same for each server as it was last published to, so that a sandbox knows it
     unrun: dict[str, str] = {}  # the owed runs: ids that run once and have yet to, each with its publish token
     restating: dict[str, str] = {}  # the approved objects whose `restate` computes old rows again, with their projects
     switch: int = 0  # counts the switches. Each stores its number with the tables that it changes, as their version

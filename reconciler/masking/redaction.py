@@ -32,10 +32,10 @@ _GAP = "…"
 _NOTE = "(Words that may be masked values are left out.)"
 _COMMON = """
 a accept access aggregate already ambiguous an and are argument arguments as at be because bigint binder bindings blob
-boolean by can candidate cannot cast casting catalog character check clause column columns connection constraint
-contains conversion convert could create data database date deadlock decimal default denied destination detail
-detected did disk division does double duplicate duplicated entry error exist exists expected failed failing field
-float for foreign format found from full function has have hint in incorrect index input int32 int64 integer
+boolean by can candidate cannot cast casting catalog character check clause column columns connection connections
+constraint contains conversion convert could create data database date deadlock decimal default denied destination
+detail detected did disk division does double duplicate duplicated entry error exist exists expected failed failing
+field float for foreign format found from full function has have hint in incorrect index input int32 int64 integer
 interrupted into invalid io is it json key line lock long lost matches mean memory more must name no not not-null null
 numeric of on operator or out output overflow parser permission present primary query range referenced relation
 returned row rows schema server source sql statement string subquery syntax table test text than the this time timeout

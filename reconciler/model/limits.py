@@ -33,3 +33,5 @@ CSV_RECORD_CHARACTERS = 64 * MIB
 JSON_KEYS = 10_000  # different ones in a file of JSON lines, where the columns are not named
 EXPORT_LOADS = 10_000
 BACKFILL_RUNS = 1_000_000
+OFFENDING_ROWS = 5  # shown for a data test that fails
+SAMPLE_VALUE_CHARACTERS = 200

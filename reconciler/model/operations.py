@@ -1,6 +1,7 @@
 """What kinds ask of a database, as values: DDL to publish, work to run, and the load modes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.model.builds import RunRecord, TableStatus
 from reconciler.model.facts import Storage
 from reconciler.model.masks import StoredMarks
+from reconciler.model.results import RowSample
 from reconciler.model.tables import ColumnSpec, Relation, TableName
 
 Mode = Literal["table", "view", "append", "partition", "merge", "script"]
@@ -159,6 +161,14 @@ class DataTest(Struct, frozen=True):
     query: str
     only_warns: bool = False
     is_custom: bool = False  # it was written in SQL
+    columns: tuple[str, ...] = ()  # those that it tests
+    select_lists: tuple[str, str] = ("", "")  # that of `query`, and a wider one that tells a person which rows they are
+
+    @property
+    def rows_query(self) -> str:
+        """The query whose rows are shown when the test fails."""
+        narrow, wide = self.select_lists
+        return self.query.replace(f"select {narrow} from", f"select {wide} from", 1) if narrow else self.query
 
 
 class RunWork(Struct, frozen=True):
@@ -184,6 +194,10 @@ class RunWork(Struct, frozen=True):
         return []
 
     def modes(self) -> list[Mode]:
+        return []
+
+    def data_tests(self) -> list[tuple[str, DataTest]]:
+        """List the tests that the executor runs, each with its Connection."""
         return []
 
     def shown(self) -> tuple[str, list[str]]:
@@ -215,6 +229,9 @@ class RunSql(RunWork, frozen=True):
     def modes(self) -> list[Mode]:
         return [self.mode]
 
+    def data_tests(self) -> list[tuple[str, DataTest]]:
+        return [(self.connection, test) for test in self.tests]
+
     def shown(self) -> tuple[str, list[str]]:
         return f"SQL for {self.target}" if self.target else "SQL", [self.query]
 
@@ -238,6 +255,8 @@ class LoadOptions(Struct, frozen=True):
     check_outputs: Callable[[dict[str, str]], None] = lambda _: None  # raises, to undo the load
     marks: dict[TableName, StoredMarks] = {}  # those of the rows that are written to each table
     record: RunRecord | None = None  # to store with the rows. A table of a newer version than it refuses the run
+    # Is told of each test that fails, with its count and its first rows, which are not masked yet.
+    on_failed_test: Callable[[DataTest, int, RowSample], None] | None = None
     is_staged: bool = False  # the target is a staged table, which nobody reads yet
 
 
@@ -312,3 +331,19 @@ def redirected_run(
     return replace(work, target=staged, query=query, tests=tests), replace(
         load, outputs=outputs, marks=marks, is_staged=True
     )
+
+
+_OF_A_DATABASE = ("database-error", "invalid-sql", "locked")
+
+
+@contextmanager
+def naming_connections(names: Collection[str], *, is_opening: bool = False) -> Iterator[None]:
+    """Put the Connections' names before a database's error in the block. While one is opened, any error is its own."""
+    try:
+        yield
+    except WorkFailed as failure:
+        is_theirs = is_opening or failure.code in _OF_A_DATABASE or isinstance(failure, Unreachable)
+        if is_theirs and names and not failure.message.startswith("Connection"):
+            failure.message = f"Connection{'s' * (len(names) > 1)} {' and '.join(sorted(names))}: {failure.message}"
+            failure.args = (failure.message,)
+        raise

@@ -62,6 +62,28 @@ class Result(Struct, frozen=True):
         return next((stage.message for stage in self.stages if stage.status == "failed"), "")
 
 
+ValueKind = Literal["text", "number", "boolean"]
+
+
+class RowSample(Struct, frozen=True):
+    """The first rows of a query. Each value is the database's own text for it."""
+
+    columns: tuple[str, ...] = ()
+    kinds: tuple[ValueKind, ...] = ()
+    rows: tuple[tuple[str | None, ...], ...] = ()
+
+
+class OffendingRows(Struct, frozen=True):
+    """A data test that fails, with a few of the rows that break it."""
+
+    test: str
+    count: int
+    only_warns: bool = False
+    tested_columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[str | None, ...], ...] = ()
+
+
 class Run(Struct, frozen=True):
     id: str
     status: Literal["succeeded", "failed", "cancelled", "skipped", "running"]
@@ -74,6 +96,7 @@ class Run(Struct, frozen=True):
     attempts: int = 0
     started: str = ""
     seconds: float | None = None
+    offending_rows: tuple[OffendingRows, ...] = ()  # only as it ends; afterwards they are in its log
 
 
 class VersionReport(Struct, frozen=True):
@@ -131,6 +154,16 @@ class FailedTest(Struct, frozen=True):
     name: str
     before: int  # offending rows
     after: int
+    offending_rows: OffendingRows | None = None
+
+
+class BrokenView(Struct, frozen=True):
+    """A view that no definition owns, and that a change would break."""
+
+    connection: str
+    view: str
+    id: str  # of the change
+    why: str
 
 
 class TableChange(Struct, frozen=True):
@@ -166,7 +199,10 @@ class Rehearsal(Struct, frozen=True):
     tables: tuple[TableChange, ...] = ()
     skipped: tuple[UnbuiltObject, ...] = ()
     failed: tuple[UnbuiltObject, ...] = ()
+    broken_views: tuple[BrokenView, ...] = ()
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.failed) or any(test.after > test.before for t in self.tables for test in t.failed_tests)
+        return bool(self.failed or self.broken_views) or any(
+            test.after > test.before for t in self.tables for test in t.failed_tests
+        )

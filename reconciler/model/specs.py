@@ -37,6 +37,7 @@ class ConfigSpec(ObjectSpec):
     objects_per_unit: dict[str, int]
     sample_probability: NotRequired[str]
     max_deletes: int
+    alerts: NotRequired[list[Mapped]]
 
 
 class RuleSpec(ObjectSpec):

@@ -49,3 +49,15 @@ def predecessors(new: Sequence[Name], old: Sequence[Name]) -> dict[Name, Name]:
     coming, going = [name for name in new if name not in old], [name for name in old if name not in new]
     renamed = {coming[0]: going[0]} if len(coming) == len(going) == 1 else {}
     return {name: name for name in new if name in old} | renamed
+
+
+class TableLoss(Struct, frozen=True):
+    """What a change takes from a live table, by the names that it has now."""
+
+    id: str  # of the table's owner
+    table: TableName
+    is_dropped: bool = False
+    is_renamed: bool = False
+    dropped: tuple[str, ...] = ()
+    renamed: dict[str, str] = {}  # old name -> new name
+    retyped: dict[str, str] = {}  # name -> new type

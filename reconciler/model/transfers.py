@@ -138,6 +138,9 @@ class Copy(RunWork, frozen=True):
     def modes(self) -> list[Mode]:
         return [output.mode for output in self.outputs if isinstance(output, WriteTable)]
 
+    def data_tests(self) -> list[tuple[str, DataTest]]:
+        return [(each.connection, test) for each in self.outputs if isinstance(each, WriteTable) for test in each.tests]
+
     def shown(self) -> tuple[str, list[str]]:
         return "Steps", list(_rendered_steps(self))
 

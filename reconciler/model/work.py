@@ -60,3 +60,4 @@ class Timing(Struct, frozen=True):
     state: Literal["normal", "paused", "dry-run"] = "normal"
     waits: tuple[Wait, ...] = ()
     uses_outputs_of: tuple[str, ...] = ()
+    deadline: str | None = None  # a time of day, or a duration from the scheduled time

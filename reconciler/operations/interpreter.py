@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.model import operations as ops
+from reconciler.model.operations import naming_connections
 from reconciler.model.results import Drift
 from reconciler.model.transfers import DetachStream, PrepareCopy, PrepareStream
 from reconciler.operations.planner import OperationFailed, PlannedOperation, blaming
@@ -53,7 +54,7 @@ class Interpreter:
             batches = self._batches(steps)
             for act in (self._try_out, self._commit) if len(batches) > 1 else (self._commit,):
                 for connection, batch in sorted(batches.items()):
-                    with blaming([id for id, _ in batch]):
+                    with blaming([id for id, _ in batch]), naming_connections([connection]):
                         act(connection, [work for _, work in batch])
             for step in steps:
                 self._switch_streams(step.operations)
@@ -64,7 +65,7 @@ class Interpreter:
     def try_out(self, step: PublishStep) -> None:
         """Fail as publishing this step alone would, and change nothing."""
         for connection, batch in sorted(self._batches([step]).items()):
-            with blaming([id for id, _ in batch]):
+            with blaming([id for id, _ in batch]), naming_connections([connection]):
                 self._try_out(connection, [work for _, work in batch])
 
     def has_published(self, token: str, connection: str) -> bool:
@@ -74,16 +75,18 @@ class Interpreter:
         """Have the databases accept each query and table that the operations rely on. A read-only login will do."""
         for connection, batch in self._batches([PublishStep("", operations)]).items():
             if checks := [check for _, work in batch if (check := _as_check(work))]:
-                self._engine(connection).try_out(checks)
+                with naming_connections([connection]):
+                    self._engine(connection).try_out(checks)
 
     def drift(self, operations: Sequence[PlannedOperation], *, repair: bool) -> Iterator[tuple[Drift, bool]]:
         """Yield each way in which a database differs from what the operations left, and whether it was repaired."""
         for connection, batch in self._batches([PublishStep("", operations)]).items():
             engine, work = self._engine(connection), [work for _, work in batch if not isinstance(work, ops.BeginStep)]
-            before = after = engine.drift(work)
-            if repair and any(drift.repairable for drift in before):
-                engine.repair(work, uuid4().hex, self._guard)
-                after = engine.drift(work)
+            with naming_connections([connection]):
+                before = after = engine.drift(work)
+                if repair and any(drift.repairable for drift in before):
+                    engine.repair(work, uuid4().hex, self._guard)
+                    after = engine.drift(work)
             yield from ((drift, drift not in after) for drift in dict.fromkeys([*before, *after]))
 
     def _batches(self, steps: Sequence[PublishStep]) -> _Batches:
@@ -126,7 +129,7 @@ class Interpreter:
                         dry_run.enter_context(opened.dry_run([work for _, work in batch]))
             return opened
 
-        with ExitStack() as dry_run, blaming([id]):
+        with ExitStack() as dry_run, blaming([id]), naming_connections(set(sources)):
             if isinstance(operation, PrepareCopy):
                 return pipeline_ddl(operation, engine)
             return [(operation.replication.target, work) for work in stream_ddl(operation, engine)]

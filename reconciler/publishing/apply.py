@@ -12,6 +12,7 @@ from reconciler.approval.backlog import release_of, waiting_edits
 from reconciler.approval.verifier import ApprovalVerifier
 from reconciler.git.refs import HEADS, complete_history, shared_branch
 from reconciler.index.analysis import Graph
+from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace, open_ledger
 from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.lease import Lease, hold_lease
@@ -20,6 +21,7 @@ from reconciler.ledger.records import FIRST_FORMAT, Header, Waiting
 from reconciler.model.builds import BuildResult
 from reconciler.model.diagnostics import CannotRun, Finding
 from reconciler.model.results import Result, Run
+from reconciler.planning.decision import with_edits_applied
 from reconciler.planning.selectors import select
 from reconciler.publishing.claims import Claims
 from reconciler.publishing.drift import DriftReport, find_drift
@@ -186,7 +188,7 @@ def _publish(
     if options.repair and not writer.is_dry_run:
         repairs = find_drift(workspace, ledger, publisher.live, publisher.live.ids(), writer.guard)
     # 4. Build and test what is approved, and switch to it.
-    publisher.publish(_to_retry(ledger, *options.retry) if options.retry else None)
+    publisher.publish(_to_retry(workspace, ledger, *options.retry) if options.retry else None)
     # 5. Clear up, and record the results.
     if not writer.is_dry_run:
         clear_build_areas(ledger, publisher.live, progress)
@@ -292,11 +294,17 @@ def _refuse_to_overtake(ledger: Ledger, in_doubt: dict[str, Waiting | None]) -> 
         )
 
 
-def _to_retry(ledger: Ledger, selectors: Sequence[str], release: str | None) -> set[str]:
+def _to_retry(workspace: Workspace, ledger: Ledger, selectors: Sequence[str], release: str | None) -> set[str]:
     edits = waiting_edits(ledger)
     due = {*edits, *ledger.stale.keys()}
     among = "object that failed or was cancelled"
-    chosen = select(selectors, due, lambda id: edits[id].versions if id in edits else (), among)
+    chosen = select(
+        selectors,
+        due,
+        lambda id: edits[id].versions if id in edits else (),
+        among,
+        lambda: [with_edits_applied(live_state(workspace, ledger), edits.values())],
+    )
     if release:
         if not ledger.releases.parts(release):
             raise CannotRun(f"there is no release {release!r}", "see `reconcile history` for their names")

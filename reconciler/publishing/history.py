@@ -8,11 +8,13 @@ from reconciler.ledger.ledger import Ledger
 from reconciler.ledger.records import from_store
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Result, VersionReport
-from reconciler.planning.selectors import Filters, id_named, nothing_named
+from reconciler.planning.selectors import Filters, id_named, nothing_named, refuse_unknown_projects
 
 
 def history(ledger: Ledger, name: str | None, filters: Filters) -> Iterator[Result]:
     """Yield the ledger's results that pass the filters, newest first."""
+    if filters.project:
+        refuse_unknown_projects(filters, [*ledger.heads.keys(), *ledger.waiting.keys(), *ledger.unapproved.keys()])
     return filter(result_filter(ledger, name, filters), ledger.results())
 
 

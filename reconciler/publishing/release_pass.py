@@ -208,9 +208,14 @@ class ReleasePass:
             if outcome.switch and id not in stepped
         ]
         built = filter(None, map(self._target_of, self._outcomes))
-        for connection in sorted({split_table_key(key)[0] for key in built}):
+        for connection in sorted(
+            {split_table_key(key)[0] for key in built}.union(*(step.connections for step in steps))
+        ):
             with suppress(WorkFailed):  # the switch reports it
-                sessions.engine(connection)  # so that a database file stays open while the ledger is saved
+                engine = sessions.engine(connection)  # so that a database file stays open while the ledger is saved
+                if not sessions.address(connection).is_single_process:
+                    known = ledger.header.published_to | {connection: engine.identity()}
+                    ledger.header = replace(ledger.header, published_to=known)
         self._record_intent([*steps, *switches])
         successors = self._decision.order.successors
         changing = [id for step in steps if step.operations.listed for id in step.ids]

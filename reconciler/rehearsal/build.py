@@ -1,7 +1,7 @@
 """Builds one version of the definitions in a scratch schema. What it has not built, it reads from prod."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -9,17 +9,19 @@ from msgspec.structs import replace
 from reconciler.engines.base.data_file import read_rows
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.query_columns import without_target
-from reconciler.engines.base.scratch import PREFIX, NotRehearsed, ScratchSpace
+from reconciler.engines.base.scratch import NotRehearsed
 from reconciler.engines.base.staging import ColumnPair, pair_columns
 from reconciler.engines.base.table_schema import TableSchema, names_of
 from reconciler.environments import REHEARSAL
-from reconciler.model.facts import connection_key, table_key
-from reconciler.model.operations import MODES, EnsureTable, LoadRows, RunSql, WorkFailed
+from reconciler.masking import disclosure
+from reconciler.masking.disclosure import Visibilities, Visibility
+from reconciler.masking.offending_rows import with_hidden_columns, without_secrets_in
+from reconciler.model.operations import MODES, DataTest, EnsureTable, LoadRows, RunSql, WorkFailed
 from reconciler.model.repo_state import provision_of
+from reconciler.model.results import OffendingRows, RowSample
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.rehearsal import disclosure
-from reconciler.rehearsal.disclosure import Visibilities, Visibility
-from reconciler.rehearsal.proposed_tasks import BuildSteps, ProposedTasks
+from reconciler.rehearsal.connection import ReadableTable, RehearsalConnection
+from reconciler.rehearsal.proposed_tasks import BuildSteps
 from reconciler.sql.facts import SqlFacts, TableColumns
 from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.names import stored_name
@@ -32,56 +34,13 @@ _WITHHELD = (
 )
 
 
-class ReadableTable(NamedTuple):
-    """A table that a rehearsal can read, in prod or in the scratch schema."""
-
-    place: TableName
-    columns: tuple[ColumnSpec, ...]
-    visibility: Visibilities
-
-
 class CheckedQuery(NamedTuple):
     """A query that has passed every check."""
 
     text: str  # to be sent
-    columns: tuple[ColumnSpec, ...]
     facts: SqlFacts
     read: dict[TableName, Visibilities]
-
-
-class RehearsalConnection:
-    """One live Connection, with a scratch schema."""
-
-    def __init__(self, name: str, scratch: ScratchSpace, proposed: ProposedTasks) -> None:
-        self.name, self.scratch, self.proposed = name, scratch, proposed
-        self.default_schema: str = proposed.live.settings(connection_key(name))["default_schema"]
-        self._in_prod: dict[TableName, ReadableTable | None] = {}
-
-    def plain(self, table: TableName) -> TableName:
-        """Return a table's name without this database's own catalog. A table elsewhere is not rehearsed."""
-        table = self.scratch.database.resolve(table)
-        if table.catalog or PREFIX in str(table).lower():
-            raise NotRehearsed(f"{table} is not a table of this connection")
-        return table
-
-    def key(self, table: TableName) -> str:
-        return table_key(self.name, table)
-
-    def marks(self, table: TableName, names: Sequence[str]) -> Visibilities:
-        return disclosure.by_marks(self.proposed.live.state, self.proposed.state, self.key(table), names)
-
-    def in_prod(self, table: TableName) -> ReadableTable | None:
-        if table not in self._in_prod:
-            place = table._replace(schema="") if table.schema == self.default_schema else table
-            place, proposed = self.scratch.database.resolve(place), self.proposed
-            with self.scratch.attempt():
-                columns = self.scratch.columns_in_prod(place) or ()
-            live, key = proposed.live.state, self.key(table)
-            if columns and not (proposed.is_own or live.providers(key) or live.users(key)):
-                raise NotRehearsed(f"no live definition declares or reads {table}, so only its author may rehearse it")
-            shown = disclosure.in_prod(proposed.live.state, proposed.state, self.key(table), names_of(columns))
-            self._in_prod[table] = ReadableTable(place, columns, shown) if columns else None
-        return self._in_prod[table]
+    columns: tuple[ColumnSpec, ...] = ()  # once it is described
 
 
 class Build:
@@ -94,16 +53,27 @@ class Build:
 
     def readable(self, table: TableName) -> ReadableTable | None:
         table = self._connection.plain(table)
-        return self.tables.get(table) or self._connection.in_prod(table)
+        return self.tables.get(table) or self._connection.stored(table)
 
     def query(self, text: str) -> CheckedQuery:
         """Check a query and point it at the built tables. Raises NotRehearsed if unsafe, and WorkFailed if invalid."""
-        dialect, sql, read = self._database.dialect, self._screened(text), {}
+        query = self._redirected(text)
+        with as_invalid_sql():
+            return query._replace(columns=self._scratch.describe(query.text))
+
+    def validated(self, text: str) -> CheckedQuery:
+        """Do as `query` does, for a query whose columns' types are of no interest."""
+        query = self._redirected(text)
+        with as_invalid_sql():
+            self._scratch.validate(query.text)
+        return query
+
+    def _redirected(self, text: str) -> CheckedQuery:
+        connection, dialect, sql, read = self._connection, self._database.dialect, self.screened(text), {}
         for table in sql.outline.reads:
             if (readable := self.readable(table)) is None:
-                raise _missing(table)
+                raise connection.missing(table)
             read[table] = readable
-        connection = self._connection
         environment = REHEARSAL.with_tables(
             connection.name, {table: readable.place for table, readable in read.items()}
         )
@@ -116,22 +86,33 @@ class Build:
             t: TableColumns([(stored_name(c.name, dialect), None) for c in readable.columns])
             for t, readable in read.items()
         }
-        facts = resolve_sql(sql.outline, shapes.get)
-        with as_invalid_sql():
-            columns = self._scratch.describe(moved)
-        return CheckedQuery(moved, columns, facts, {table: readable.visibility for table, readable in read.items()})
+        facts, shown = resolve_sql(sql.outline, shapes.get), {table: each.visibility for table, each in read.items()}
+        if connection.proposed.has_masks and self._scratch.may_read_more(moved, sql.calls):
+            facts, shown[TableName("", "")] = facts._replace(opaque=True), {"": Visibility.HIDDEN}
+        return CheckedQuery(moved, facts, shown)
 
     def count(self, text: str, *, is_reviewed: bool = True) -> int:
-        query = self.query(text)
+        query = self.validated(text)
         if not self._connection.proposed.is_own:
             disclosure.refuse_masked_test(query.facts, query.read, self._altered, is_reviewed=is_reviewed)
         with hiding_row_errors(*query.read.values()):
             return int(self._scratch.ask(f"SELECT count(*) FROM (\n{query.text}\n) AS counted")[0][0])
 
+    def offending_rows(self, test: DataTest, count: int, limit: int, *, is_reviewed: bool) -> OffendingRows:
+        """Return a few of the rows that `count` has counted, or none if they cannot be read."""
+        sample, shown, proposed = RowSample(), dict[str, Visibility](), self._connection.proposed
+        with suppress(WorkFailed, NotRehearsed), self._scratch.attempt():
+            if limit:
+                query = self.validated(test.rows_query)
+                sample = without_secrets_in(self._scratch.first_rows(query.text, limit), proposed.secrets())
+                reviewed = query.facts if is_reviewed else None
+                shown |= disclosure.of_query(query.facts, reviewed, sample.columns, {}, query.read)
+        return with_hidden_columns(test, count, sample, shown)
+
     def value(self, text: str) -> str | None:
         """Return a task's output. One from a masked column is refused, since no mask follows it into other SQL."""
-        query = self.query(f"WITH asked (answer) AS (\n{text}\n) SELECT answer FROM asked")
-        if any(disclosure.of_query(query.facts, None, names_of(query.columns), {}, query.read).values()):
+        query = self.validated(f"WITH asked (answer) AS (\n{text}\n) SELECT answer FROM asked")
+        if any(disclosure.of_query(query.facts, None, ["answer"], {}, query.read).values()):
             raise NotRehearsed("it comes from a masked column")
         value = self._scratch.text_sql("answer", "")
         with hiding_row_errors(*query.read.values()):
@@ -206,20 +187,21 @@ class Build:
         shape = steps.shape
         if shape is None:  # it fills a table that another object shapes
             if old is None:
-                raise _missing(steps.table)
+                raise self._connection.missing(steps.table)
             return [self._with_safe_default(replace(column, nullable=True)) for column in old.columns]
         if isinstance(shape, EnsureTable) and shape.columns:
             return list(map(self._with_safe_default, shape.columns))
         if query is None:
             text, table = shape.query or "", shape.relation.table
-            if self.readable(table) is None and table in self._screened(text).outline.reads:
+            if self.readable(table) is None and table in self.screened(text).outline.reads:
                 text = without_target(self._database, text, table)
             query = self.query(text)
         return list(query.columns)
 
-    def _screened(self, text: str) -> Screened:
+    def screened(self, text: str) -> Screened:
         with _skipping_unreadable_sql():
-            return screened(text, self._database.dialect, self._connection.default_schema)
+            dialect, default_schema = self._database.dialect, self._connection.default_schema
+            return screened(text, dialect, default_schema, may_read_files=self._scratch.may_read_files)
 
     def _with_safe_default(self, column: ColumnSpec) -> ColumnSpec:
         """Drop a column's default if it could not stand as a query, such as a sequence's next value."""
@@ -232,7 +214,7 @@ class Build:
         return replace(column, default=None, nullable=True)
 
     def _empty(self, table: TableName, columns: Sequence[ColumnSpec]) -> ReadableTable:
-        place = self._scratch.new_table(columns)
+        place = self._scratch.new_table(columns, table)
         return ReadableTable(place, self._database.columns(place), self._connection.marks(table, names_of(columns)))
 
     def _seeded(self, table: TableName, steps: BuildSteps, seed: LoadRows) -> ReadableTable:
@@ -294,10 +276,6 @@ class Build:
         self.tables[table] = target._replace(
             visibility=disclosure.strictest_by_column([*target.visibility.items(), *shown.items()])
         )
-
-
-def _missing(table: TableName | None) -> WorkFailed:
-    return WorkFailed("missing-table", f"{table} is not in prod, or this login may not read it.")
 
 
 @contextmanager

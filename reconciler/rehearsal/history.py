@@ -12,7 +12,8 @@ from reconciler.engines.base.state_tables import StateTables
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.model.builds import Restatement, RunRecord
 from reconciler.model.operations import MODES, WorkFailed
-from reconciler.rehearsal.build import Build, RehearsalConnection
+from reconciler.rehearsal.build import Build
+from reconciler.rehearsal.connection import RehearsalConnection
 from reconciler.rehearsal.proposed_tasks import BuildSteps, build_steps_of
 from reconciler.running.builds import periods
 from reconciler.sql.facts import SqlFacts

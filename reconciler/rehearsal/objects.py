@@ -8,18 +8,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.engines.base.scratch import NotRehearsed
-from reconciler.model.facts import TABLE, row_filter_key, split_table_key
-from reconciler.model.operations import MODES, DataTest, EnsureTable, WorkFailed, unique_key
-from reconciler.model.repo_state import facts_in, provision_of
+from reconciler.masking.disclosure import refuse_masked_change
+from reconciler.model.facts import TABLE, split_table_key
+from reconciler.model.operations import MODES, WorkFailed, unique_key
+from reconciler.model.plans import Plan
+from reconciler.model.repo_state import facts_in
 from reconciler.model.results import FailedTest, TableChange
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job
-from reconciler.rehearsal.build import Build, RehearsalConnection, hiding_row_errors
-from reconciler.rehearsal.disclosure import refuse_masked_change
+from reconciler.rehearsal.build import Build, hiding_row_errors
+from reconciler.rehearsal.connection import RehearsalConnection
 from reconciler.rehearsal.history import HistoryRehearser
-from reconciler.rehearsal.proposed_tasks import BuildSteps, Outputs, build_steps_of
+from reconciler.rehearsal.outputs import StepRenderer
+from reconciler.rehearsal.proposed_tasks import BuildSteps
 from reconciler.rehearsal.report import TableBuilds, compare_builds
-from reconciler.running.task_set import TaskSet
 
 
 class RehearsalOptions(NamedTuple):
@@ -50,12 +52,15 @@ def refuse_unless_query(job: Job) -> None:
 class ObjectRehearser:
     """Builds each object with and without the change. The live version is built twice, to learn what varies."""
 
-    def __init__(self, connection: RehearsalConnection, options: RehearsalOptions) -> None:
+    def __init__(self, connection: RehearsalConnection, plan: Plan, options: RehearsalOptions) -> None:
         self._connection, self._options, self._proposed = connection, options, connection.proposed
         self._before, self._after, self._again = Build(connection), Build(connection), Build(connection)
-        self._outputs: dict[tuple[Build, str], dict[str, str]] = {}
+        sides = {self._before: self._proposed.live, self._after: self._proposed, self._again: self._proposed.live}
+        self._renderers = {
+            build: StepRenderer(connection, tasks, build, options.overrides) for build, tasks in sides.items()
+        }
         self._notes: list[str] = []
-        self._planned = {build.id: build for build in connection.proposed.plan.builds}
+        self._planned = {build.id: build for build in plan.builds}
         self.unreported: dict[TableName, _Built] = {}
 
     def take(self, id: str, notes: list[str]) -> bool:
@@ -63,9 +68,9 @@ class ObjectRehearser:
         proposed, live_id = self._proposed, self._proposed.live_id(id)
         self._notes = list(notes)
         proposed.refuse_ungranted(id)
-        new, old = self._build_steps(proposed, self._after, id), BuildSteps()
+        new, old = self._steps(self._after, id), BuildSteps()
         with suppress(WorkFailed):
-            old = self._build_steps(proposed.live, self._before, live_id)
+            old = self._steps(self._before, live_id)
         read = (split_table_key(key) for key in facts_in(proposed.state, id).needs if key.startswith(TABLE))
         is_fed = any(name == self._connection.name and t._replace(catalog="") in self._after.tables for name, t in read)
         if new.effect() == old.effect() and not is_fed:
@@ -75,7 +80,7 @@ class ObjectRehearser:
         if new.table is None or new.former_table is None:
             return False
         table, former = self._connection.plain(new.table), self._connection.plain(new.former_table)
-        self._refuse_unfiltered(id, table, former)
+        self._connection.refuse_unfiltered(id, table, former)
         if not proposed.is_own:
             keyed = {name for key in _matching_keys(new) - _matching_keys(old) for name in key}
             refuse_masked_change(keyed, self._connection.marks(table, sorted(keyed)), "it would match rows by")
@@ -102,7 +107,7 @@ class ObjectRehearser:
             raise
         if is_comparable:
             with suppress(WorkFailed):
-                self._again.build(self._build_steps(proposed.live, self._again, live_id), is_live=True)
+                self._again.build(self._steps(self._again, live_id), is_live=True)
         tests, build = tuple(self._failed_tests(new, old)), facts_in(proposed.state, id).build
         if planned and planned.action == "keep" and build and build.restate == "none":
             self._before.tables, self._after.tables, self._again.tables = untouched
@@ -115,46 +120,13 @@ class ObjectRehearser:
         self._note(id, new, table, former, tests)
         return True
 
-    def _refuse_unfiltered(self, id: str, table: TableName, former: TableName) -> None:
-        """Refuse a table that the project may not read whole, or a rename that would escape its grants and filters."""
-        live, connection = self._proposed.live, self._connection
-        provision = provision_of(live.state, connection.key(former))
-        if table != former and provision and (provision.row_filters or provision.grants is not None):
-            raise NotRehearsed(f"it renames {former}, whose live grants would not hold under the new name")
-        project = facts_in(self._proposed.state, id).project or ""
-        if live.settings(row_filter_key(connection.name, former, project)):
-            raise NotRehearsed(f"project {project} may see only some rows of {former}")
-
-    def _build_steps(self, tasks: TaskSet, build: Build, id: str) -> BuildSteps:
-        outputs: Outputs = {}
-        for parent in tasks.timing_or_manual(id).uses_outputs_of:
-            if (build, parent) not in self._outputs:
-                self._outputs[build, parent] = {}  # in case they use each other's
-                self._outputs[build, parent] = dict(self._outputs_of(tasks, build, parent))
-            outputs[parent] = self._outputs[build, parent]
-        return build_steps_of(tasks, id, self._options.at, self._options.overrides, outputs)
-
-    def _outputs_of(self, tasks: TaskSet, build: Build, id: str) -> Iterator[tuple[str, str]]:
-        """Yield a parent's outputs. One that cannot be worked out is left to its default."""
-        try:
-            with self._connection.scratch.attempt():
-                self._proposed.refuse_ungranted(id)
-                job = self._build_steps(tasks, build, id).job
-        except (WorkFailed, NotRehearsed):
-            job = None
-        for name, output in job.outputs.items() if job else ():
-            try:
-                if not (job and output.sql and job.connection == self._connection.name):
-                    raise NotRehearsed("no query on this connection gives it")
-                with self._connection.scratch.attempt():
-                    value = build.value(output.sql)
-                yield from [(name, value)] if value is not None else ()
-            except (WorkFailed, NotRehearsed) as why:
-                self._notes.append(f"the output {name} of {id} is not used: {why}")
+    def _steps(self, build: Build, id: str) -> BuildSteps:
+        return self._renderers[build].steps(id, self._options.at, self._notes)
 
     def _failed_tests(self, steps: BuildSteps, live: BuildSteps) -> Iterator[FailedTest]:
-        reviewed = {test.query for test in (*(live.run.tests if live.run else ()), *self._constraints(live))}
-        for test in (*(steps.run.tests if steps.run else ()), *self._constraints(steps)):
+        database = self._connection.scratch.database
+        reviewed = {test.query for test in live.tests(database)}
+        for test in steps.tests(database):
             before = 0
             try:
                 with self._connection.scratch.attempt():
@@ -165,25 +137,17 @@ class ObjectRehearser:
             if after:
                 with suppress(WorkFailed, NotRehearsed), self._connection.scratch.attempt():
                     before = self._before.count(test.query)
-                yield FailedTest(test.name, before, after)
-
-    def _constraints(self, steps: BuildSteps) -> Iterator[DataTest]:
-        """Yield a test for each unique key, since the scratch tables have no constraints."""
-        database = self._connection.scratch.database
-        for key in _keys_of(steps) if steps.table else ():
-            assert steps.table
-            known = " AND ".join(f"{database.name(name)} IS NOT NULL" for name in key)
-            is_exact = isinstance(steps.shape, EnsureTable) and steps.shape.exact_columns
-            groups = database.group_by_key_sql(key) if is_exact else database.names(key)
-            rows = f"FROM {database.table(steps.table)} WHERE {known} GROUP BY {groups}"
-            yield DataTest(f"unique key {', '.join(key)}", f"SELECT 1 AS found {rows} HAVING count(*) > 1")
+                rows = self._after.offending_rows(
+                    test, after, self._options.samples, is_reviewed=test.query in reviewed
+                )
+                yield FailedTest(test.name, before, after, rows)
 
     def _note(
         self, id: str, steps: BuildSteps, table: TableName, former: TableName, tests: tuple[FailedTest, ...]
     ) -> None:
         first = _Built(TableChange(self._connection.name, str(table), (), "same"), former, steps.renames, [])
         built = self.unreported.get(table, first)
-        built.keys.extend([*_keys_of(steps), unique_key(steps.run.mode, steps.run.key) if steps.run else ()])
+        built.keys.extend([*steps.unique_keys, unique_key(steps.run.mode, steps.run.key) if steps.run else ()])
         report, renamed = built.report, [f"it was named {former}"] * (former != table)
         notes = tuple(dict.fromkeys([*report.notes, *renamed, *self._notes]))
         report = replace(report, ids=(*report.ids, id), failed_tests=report.failed_tests + tests, notes=notes)
@@ -215,10 +179,4 @@ class ObjectRehearser:
 
 
 def _matching_keys(steps: BuildSteps) -> set[tuple[str, ...]]:
-    return {*_keys_of(steps), steps.run.key if steps.run else ()}
-
-
-def _keys_of(steps: BuildSteps) -> list[tuple[str, ...]]:
-    relation = steps.shape and steps.shape.relation
-    keys = [relation.primary_key, *(index.columns for index in relation.indexes if index.unique)] if relation else []
-    return [key for key in keys if key]
+    return {*steps.unique_keys, steps.run.key if steps.run else ()}

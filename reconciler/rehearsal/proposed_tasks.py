@@ -1,14 +1,16 @@
-"""The definitions with a plan's changes, under the Connections, grants and row filters that are live."""
+"""The definitions with some changes, under the Connections, grants and row filters that are live."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from reconciler.engines.base.database import Database
 from reconciler.engines.base.scratch import NotRehearsed
 from reconciler.environments import REHEARSAL
-from reconciler.model.facts import ROW_FILTER, connection_key, describe_key, without_catalog
-from reconciler.model.operations import EnsureTable, EnsureView, LoadRows, RunSql
-from reconciler.model.plans import Edit, Plan
+from reconciler.model.facts import MASKING, ROW_FILTER, connection_key, describe_key, without_catalog
+from reconciler.model.operations import DataTest, EnsureTable, EnsureView, LoadRows, RunSql
+from reconciler.model.plans import Edit
 from reconciler.model.repo_state import downstream_graph, facts_in, value_of
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job
@@ -43,6 +45,29 @@ class BuildSteps(NamedTuple):
     def renames(self) -> dict[str, str]:
         return self.shape.column_renames if isinstance(self.shape, EnsureTable) else {}
 
+    @property
+    def unique_keys(self) -> list[tuple[str, ...]]:
+        relation = self.shape and self.shape.relation
+        keys = [relation.primary_key, *(each.columns for each in relation.indexes if each.unique)] if relation else []
+        return [key for key in keys if key]
+
+    def tests(self, database: Database) -> list[DataTest]:
+        return [*(self.run.tests if self.run else ()), *self.key_tests(database)]
+
+    def key_tests(self, database: Database) -> list[DataTest]:
+        """Return a test for each unique key, since the scratch tables have no constraints."""
+        tests = []
+        for key in self.unique_keys:
+            assert self.table is not None
+            known = " AND ".join(f"{database.name(name)} IS NOT NULL" for name in key)
+            is_exact = isinstance(self.shape, EnsureTable) and self.shape.exact_columns
+            groups = database.group_by_key_sql(key) if is_exact else database.names(key)
+            rows = f"{database.table(self.table)} WHERE {known} GROUP BY {groups} HAVING count(*) > 1"
+            query = f"select 1 AS found from {rows}"
+            shown = "1 AS found", f"{database.names(key)}, count(*) AS occurrences"
+            tests.append(DataTest(f"unique key {', '.join(key)}", query, columns=key, select_lists=shown))
+        return tests
+
     def effect(self) -> object:
         """Return a value that is equal for recipes which build equal tables from equal sources."""
         relation = self.shape and self.shape.relation
@@ -52,10 +77,12 @@ class BuildSteps(NamedTuple):
 
 
 class ProposedTasks(TaskSet):
-    def __init__(self, live: LiveTasks, plan: Plan, read: Callable[[str], bytes | None], *, is_own: bool) -> None:
+    def __init__(
+        self, live: LiveTasks, edits: Iterable[Edit], read: Callable[[str], bytes | None], *, is_own: bool
+    ) -> None:
         """`is_own` says that whoever rehearses the change wrote it, and so could run its SQL anyway."""
-        self.live, self.plan, self._read, self.is_own = live, plan, read, is_own
-        self.edits = {change.edit.id: change.edit for change in plan.changes}
+        self.live, self._read, self.is_own = live, read, is_own
+        self.edits = {edit.id: edit for edit in edits}
         self.ignored = [id for id, edit in self.edits.items() if self._is_live_connection(edit)]
         taken = (edit for id, edit in self.edits.items() if id not in self.ignored)
         super().__init__(live.workspace, with_edits_applied(live.state, taken), live.ledger)
@@ -71,8 +98,18 @@ class ProposedTasks(TaskSet):
             return value
         return f"({approved}) AND ({value})" if value else approved
 
-    def host_variable(self, name: str) -> None:
+    @cached_property
+    def has_masks(self) -> bool:
+        return bool(self.retained or self.live.state.providers(MASKING) or self.state.providers(MASKING))
+
+    @cached_property
+    def people(self) -> list[str]:
+        """Who asks, for `user:` grants."""
+        return [self.workspace.git.user_email] if self.is_own else []
+
+    def host_variable(self, name: str) -> str | None:
         """Return nothing: SQL that has had no review gets no secret."""
+        return None
 
     def included(self, id: str, path: str) -> bytes:
         return (self._read(path) or b"") if id in self.edits else self.live.included(id, path)
@@ -92,7 +129,9 @@ class ProposedTasks(TaskSet):
         for key, need in facts.needs.items():
             if key in before and before[key].access in (need.access, "write"):
                 continue
-            if not all(is_granted(live, each, need, facts.project) for each in (key, without_catalog(key))):
+            if not all(
+                is_granted(live, each, need, facts.project, self.people) for each in (key, without_catalog(key))
+            ):
                 raise NotRehearsed(f"project {facts.project} has no live grant to {need.access} {describe_key(key)}")
 
 

@@ -1,20 +1,18 @@
 """Reports what differs between two builds of a table, with sample rows that hold no masked value."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
 from typing import NamedTuple
 
-import pyarrow as pa
 from msgspec.structs import replace
 
 from reconciler.engines.base.table_schema import names_of
 from reconciler.expressions.literal_secrets import HIDDEN
-from reconciler.masking.methods import masked_rows, masking_key
+from reconciler.masking import disclosure
+from reconciler.masking.disclosure import Visibilities, Visibility
+from reconciler.model import limits
 from reconciler.model.results import ColumnChange, Row, Sample, TableChange
 from reconciler.model.tables import TableName
-from reconciler.rehearsal import disclosure
-from reconciler.rehearsal.build import ReadableTable, RehearsalConnection
-from reconciler.rehearsal.disclosure import Visibilities, Visibility
+from reconciler.rehearsal.connection import ReadableTable, RehearsalConnection
 from reconciler.rehearsal.table_diff import (
     ComparedColumn,
     DiffCounts,
@@ -26,7 +24,6 @@ from reconciler.rehearsal.table_diff import (
 from reconciler.views.terminal import clipped, counted
 
 _LONGEST_INFERRED_KEY = 4
-_LONGEST_VALUE = 200
 _ALL_HIDDEN = "no samples: each column is masked, depends on a masked one, or is from a table that nothing live uses"
 
 
@@ -214,26 +211,13 @@ def _rows(
     fetched = [column for column in readable.columns if shown[column.name.lower()] is not Visibility.HIDDEN]
     found = comparison.rows(side, identities, fetched)
     texts = {column.name: [row[place] for row in found.values()] for place, column in enumerate(fetched)}
-    ruled = {c.name: _typed(texts.pop(c.name), c.type) for c in fetched if shown[c.name.lower()] and found}
-    if ruled:
-        live = connection.proposed.live
-        masked = masked_rows(pa.table(ruled), live.state, connection.key(former), masking_key(live.workspace.git))
-        texts |= {name: [_text(value) for value in masked.rows[name].to_pylist()] for name in masked.masks}
+    if ruled := {c.name: texts.pop(c.name) for c in fetched if shown[c.name.lower()] and found}:
+        texts |= connection.masked_texts(former, ruled, [each.name for each in fetched if is_number(each.type)])
     return {
         identity: {name: _text(texts[name][place]) if name in texts else HIDDEN for name in names_of(readable.columns)}
         for place, identity in enumerate(found)
     }
 
 
-def _typed(texts: list[str | None], type: str) -> pa.Array:
-    """Turn a numeric column's texts back into numbers, which the rule `numeric` needs."""
-    if is_number(type):
-        try:
-            return pa.array([None if text is None else Decimal(text) for text in texts])
-        except (ArithmeticError, TypeError, pa.ArrowException):  # NaN, or too many digits
-            pass
-    return pa.array(texts, pa.string())
-
-
 def _text(value: object) -> str | None:
-    return None if value is None else clipped(str(value), _LONGEST_VALUE)
+    return None if value is None else clipped(str(value), limits.SAMPLE_VALUE_CHARACTERS)

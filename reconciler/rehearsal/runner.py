@@ -1,22 +1,25 @@
 """Runs a whole rehearsal: which objects, in what order, on which Connections, and for how long."""
 
 import math
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from reconciler.engines.base.scratch import PREFIX, NotRehearsed
+from reconciler.engines.base.hand_made_views import broken_views
+from reconciler.engines.base.scratch import NotRehearsed, ScratchSpace, without_scratch_names
 from reconciler.engines.registry import installed_spec
 from reconciler.environments import REHEARSAL
 from reconciler.expressions.scheduled_times import iso
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import TABLE, connection_key, split_table_key, table_key
 from reconciler.model.operations import DropRelation, WorkFailed
+from reconciler.model.plans import Plan
 from reconciler.model.repo_state import RepoState, facts_in
-from reconciler.model.results import Rehearsal, TableChange, UnbuiltObject
-from reconciler.rehearsal.build import RehearsalConnection
+from reconciler.model.results import BrokenView, Rehearsal, TableChange, UnbuiltObject
+from reconciler.model.tables import TableName
+from reconciler.planning.table_changes import is_defined, table_changes
+from reconciler.rehearsal.connection import RehearsalConnection
 from reconciler.rehearsal.objects import ObjectRehearser, RehearsalOptions, refuse_unless_query
 from reconciler.rehearsal.proposed_tasks import ProposedTasks, operations_of
 from reconciler.running.dependencies import TaskInstance
@@ -24,17 +27,16 @@ from reconciler.running.runner import topological_order
 from reconciler.sessions.addresses import Address
 from reconciler.sessions.watchdog import Watchdog
 
-_ECHO = re.compile(r"\s*^LINE \d+:.*", re.DOTALL | re.MULTILINE)  # of the SQL that was sent, which is not the user's
-_SCRATCH_TABLE = re.compile(rf"(?:{PREFIX}[0-9a-f]+\W{{1,3}})?{PREFIX}\d+")
 
-
-def rehearsal_of(proposed: ProposedTasks, options: RehearsalOptions) -> Rehearsal:
-    return _Rehearser(proposed, options).rehearse()
+def rehearsal_of(proposed: ProposedTasks, plan: Plan, options: RehearsalOptions) -> Rehearsal:
+    return _Rehearser(proposed, plan, options).rehearse()
 
 
 class _Rehearser:
-    def __init__(self, proposed: ProposedTasks, options: RehearsalOptions) -> None:
-        self._proposed, self._options = proposed, options
+    def __init__(self, proposed: ProposedTasks, plan: Plan, options: RehearsalOptions) -> None:
+        self._proposed, self._plan, self._options = proposed, plan, options
+        self._losses = table_changes(proposed.live.state, proposed.state, proposed.edits)
+        self._broken_views: list[BrokenView] = []
         self._deadline = time.monotonic() + options.timeout
         self._tables: list[TableChange] = []
         self._skipped = dict.fromkeys(proposed.ignored, "a rehearsal uses only the Connections that are live")
@@ -71,7 +73,8 @@ class _Rehearser:
             )
             for each in (self._skipped, self._failed)
         )
-        return Rehearsal(proposed.plan.digest, iso(at), proposed.plan.blocked, tuple(self._tables), skipped, failed)
+        plan, views = self._plan, tuple(self._broken_views)
+        return Rehearsal(plan.digest, iso(at), plan.blocked, tuple(self._tables), skipped, failed, views)
 
     def _is_affected(self, id: str) -> bool:
         return id in self._built or id in self._skipped or id in self._failed
@@ -111,10 +114,24 @@ class _Rehearser:
             scratch.lock_inputs([table for on, table in map(split_table_key, {*keys, *written}) if on == name])
             watchdog, steps = (
                 Watchdog(),
-                ObjectRehearser(RehearsalConnection(name, scratch, self._proposed), self._options),
+                ObjectRehearser(RehearsalConnection(name, scratch, self._proposed), self._plan, self._options),
             )
             stack.enter_context(watchdog.timed(scratch.cancel, max(self._deadline - time.monotonic(), 0.001)))
+            watchdog.wait_for(lambda: self._look_at_views(name, scratch))
             watchdog.wait_for(lambda: self._take_all(steps, name, ids, watchdog))
+
+    def _look_at_views(self, connection: str, scratch: ScratchSpace) -> None:
+        def is_owned(view: TableName) -> bool:
+            return any(is_defined(tasks.state, connection, view) for tasks in (self._proposed.live, self._proposed))
+
+        def check(query: str) -> None:
+            with scratch.attempt():
+                scratch.describe(query)
+
+        if losses := self._losses.get(connection):
+            with self._outcome_of(losses[0].id), scratch.attempt():
+                found = broken_views(scratch.database, losses, is_owned, check)
+                self._broken_views += [BrokenView(connection, str(view), id, why) for view, id, why in found]
 
     def _take_all(self, steps: ObjectRehearser, connection: str, ids: list[str], watchdog: Watchdog) -> None:
         waiting = set(ids)
@@ -182,7 +199,7 @@ class _Rehearser:
         except NotRehearsed as why:
             self._skipped[id] = str(why)
         except WorkFailed as failure:
-            message = _SCRATCH_TABLE.sub("(scratch table)", _ECHO.sub("", failure.message))
+            message = without_scratch_names(failure.message)
             if time.monotonic() > self._deadline:
                 message = (
                     f"It was stopped at the time-out of {self._options.timeout} s. Raise --timeout, or select less."

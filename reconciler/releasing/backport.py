@@ -31,6 +31,7 @@ class Backport(NamedTuple):
 
 
 def backport(workspace: Workspace, keep_dev: Sequence[str], keep_prod: Sequence[str]) -> Backport:
+    workspace.refuse_one_branch("backport")
     refs, git = workspace.refs, workspace.git
     dev, prod = (
         shared_branch(refs, name, role).commit or ""

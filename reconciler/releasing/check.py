@@ -1,29 +1,26 @@
-"""`check` and `submit`: checks the working tree, then commits, pushes and opens the pull request into dev."""
+"""`check`: the submission checks on the working tree, and what the production databases say of it."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
-from uuid import uuid4
 
 from msgspec.structs import replace
 
-from reconciler.approval.backlog import forge_of
 from reconciler.engines.base.protocol import Engine
 from reconciler.environments import PROD
-from reconciler.git.commits import user_identity
-from reconciler.git.refs import HEADS, complete_history, find_branch, revision, shared_branch
+from reconciler.git.refs import complete_history, find_branch, revision
 from reconciler.index.id_lists import FOLDER
 from reconciler.index.index import IndexedTree, state_at, state_of_tree
 from reconciler.index.workspace import Workspace, open_ledger
-from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused, sorted_findings
+from reconciler.model.diagnostics import Fault, Finding, sorted_findings
 from reconciler.model.facts import TABLE, Provision, connection_key, name_in, split_table_key
 from reconciler.model.objects import Object
 from reconciler.model.operations import WorkFailed
-from reconciler.model.plans import WORKING_TREE, Edit, Plan, PullRequest, ReadCommit
+from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit
 from reconciler.model.repo_state import RepoState, facts_in, provider_of, provision_of
 from reconciler.model.results import RelationInfo
+from reconciler.model.tables import TableLoss, TableName
 from reconciler.operations.interpreter import Interpreter
 from reconciler.operations.planner import Transition, operations_for
 from reconciler.planning.builds import HISTORY_CODES
@@ -31,9 +28,9 @@ from reconciler.planning.decision import Decision, ReleaseRequest, decide
 from reconciler.planning.edits import doubtful_deletes, releasable, with_renames
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
+from reconciler.planning.table_changes import is_defined, table_changes
 from reconciler.sessions.pool import HeldSessions
 from reconciler.sql.dialects.types import normal_type
-from reconciler.views.plan import check_markdown
 
 LONGEST_REMARK = 128
 # Whether these stop a release depends on prod and on what ships together, which a submission does not settle.
@@ -64,6 +61,20 @@ def live_findings(workspace: Workspace, decision: Decision) -> Iterator[Finding]
                 fix = "correct it, or apply will fail on it"
                 faults = [Fault(failure.code, f"{obj.id}: {failure.message}", fix, "warning", "sql")]
             yield from map(obj.report, faults)
+        for name, losses in table_changes(decision.base, decision.candidate, decision.edits).items():
+            with suppress(WorkFailed):  # the objects on that Connection have reported it
+                yield from _broken_views(decision, name, engine(name), losses)
+
+
+def _broken_views(decision: Decision, connection: str, engine: Engine, losses: list[TableLoss]) -> Iterator[Finding]:
+    def is_owned(view: TableName) -> bool:
+        return is_defined(decision.base, connection, view) or is_defined(decision.candidate, connection, view)
+
+    for view, id, why in engine.broken_views(losses, is_owned):
+        if obj := decision.candidate.object(id) or decision.base.object(id):
+            message = f"{id} would break the view {view} on Connection {connection}, which was made by hand: {why}"
+            fix = "keep what the view uses, or change or drop the view first"
+            yield obj.report(Fault("breaks-view", message, fix, "warning"))
 
 
 def _is_published_with_it(decision: Decision, key: str) -> bool:
@@ -168,43 +179,3 @@ def _against_prod(decision: Decision, prod: IndexedTree) -> Iterator[Finding]:
             elif differing := sorted({name for name, _ in here[1].types().items() ^ there.types().items()}):
                 message = f"{id} uses {table}, which differs on prod in {', '.join(differing)}"
                 yield edit.latest.report(Fault("table-schema-differs", message, fix, "warning", need.field, near))
-
-
-class Submitted(NamedTuple):
-    plan: Plan
-    pull: PullRequest | None = None  # None if the checks failed
-
-
-def submit(workspace: Workspace, remark: str) -> Submitted:
-    remark = remark.strip()
-    if not 0 < len(remark) <= LONGEST_REMARK:
-        raise Refused(f"the remark has {len(remark)} characters", f"say what changed in 1 to {LONGEST_REMARK}")
-    git, refs = workspace.git, workspace.refs
-    dev = shared_branch(refs, workspace.dev, "dev")
-    forge = forge_of(workspace)
-    plan, files = check(workspace, dev.name, forge.whoami())
-    if plan.blocked:
-        return Submitted(plan)
-    head = git.resolve("HEAD")
-    if not files and (head is None or git.is_ancestor(head, dev.commit or "")):
-        folders = ", ".join(workspace.config.get("paths") or ()) or "the folder of reconcile.yaml"
-        raise Refused(
-            f"there is nothing to submit: {workspace.dev} has all of it",
-            f"edit a definition first; they are the .yaml and .yml files under {folders} that git does not ignore",
-        )
-    user_identity(git)
-    branch = git.porcelain.current_branch()
-    if branch in ("", workspace.dev, workspace.prod):
-        words = re.findall(r"[a-z0-9]+", remark.lower())[:6]
-        branch = f"submit/{'-'.join([*words, uuid4().hex[:4]])}"
-        git.porcelain.switch_to_new(branch)
-    if files:
-        git.porcelain.commit((workspace.prefix + path for path in files), remark)
-    if refs.remote:
-        output = git.porcelain.push(refs.remote, f"{HEADS}{branch}:{HEADS}{branch}", "--quiet", "--set-upstream")
-        if output.status:
-            raise CannotRun(
-                f"your commit is on {branch}, but the push failed: {output.stderr}", "fix that, and submit again"
-            )
-    title = " ".join(remark.split())
-    return Submitted(plan, forge.open_pull(branch, workspace.dev, title, check_markdown(plan, forge.comment_limit), ()))

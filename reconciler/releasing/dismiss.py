@@ -12,6 +12,7 @@ from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import Refused
 from reconciler.model.objects import digest_of
 from reconciler.model.plans import PullRequest
+from reconciler.planning.decision import with_edits_applied
 from reconciler.planning.selectors import select
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.plan import named
@@ -60,13 +61,18 @@ def propose_dismissal(workspace: Workspace, selectors: Sequence[str], *, undo: b
 def _changed(
     workspace: Workspace, listed: set[ListedVersion], selectors: Sequence[str], undo: bool
 ) -> tuple[set[ListedVersion], list[str]]:
+    workspace.refuse_one_branch("dismiss")
     entries = {entry.id: entry for entry in listed}
     if undo:
         ids = select(selectors, entries, lambda _: (), "dismissed object")
         entries = {id: entry for id, entry in entries.items() if id not in ids}
     else:
         dev, prod = dev_and_prod(workspace)
-        comparison = BranchComparison(workspace, state_at(workspace, prod.commit), workspace.tree(dev.commit))
-        ids = named(selectors, comparison.having("pending", "dismissed"), "pending object")
+        released = state_at(workspace, prod.commit)
+        comparison = BranchComparison(workspace, released, workspace.tree(dev.commit))
+        pending = comparison.having("pending", "dismissed")
+        ids = named(
+            selectors, pending, "pending object", (), lambda: [with_edits_applied(released.state, pending.values())]
+        )
         entries |= {id: ListedVersion(id, digest_of(comparison.edits[id].after)) for id in ids}
     return set(entries.values()), sorted(ids)

@@ -18,7 +18,7 @@ from reconciler.model.objects import digest_of, normalized_name
 from reconciler.model.plans import Edit, Pending, Submission
 from reconciler.model.plans import PendingState as PendingState
 from reconciler.planning.edits import Version, doubtful_deletes, meaningful, releasable, three_way_state, with_renames
-from reconciler.planning.selectors import Filters
+from reconciler.planning.selectors import Filters, refuse_unknown_projects
 
 
 class BadFilter(CannotRun):
@@ -107,6 +107,10 @@ class BranchComparison:
         digests = [turn.digest for turn in self._versions("prod", id)]
         return self.states[id] == "prod-ahead" and digests[-1] in digests[:-1]
 
+    def check_filters(self, filters: Filters) -> None:
+        if filters.project:
+            refuse_unknown_projects(filters, [*self.dev.ids(), *self.edits])
+
     def matches(self, id: str, filters: Filters) -> bool:
         edit = self.edits[id]
         submission = self.submission(id) if filters.person or filters.since or filters.until else Submission()
@@ -131,6 +135,8 @@ class BranchComparison:
             own = self.dev.moved(workspace.tree(start))[0].moved(tree)[1]
             if ids := sorted(differing.keys() & meaningful(own).keys()):
                 more = f" and {len(ids) - 1:,} more" if ids[1:] else ""
+                if workspace.has_one_branch:
+                    return f"`reconcile plan` shows your edits to {ids[0]}{more}, and `reconcile submit` releases them"
                 return (
                     f"your edits to {ids[0]}{more} are not on {workspace.dev} yet: `reconcile plan --worktree`"
                     " plans them, and they are pending once the pull request of `reconcile submit` is merged"

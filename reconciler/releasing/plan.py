@@ -1,6 +1,6 @@
 """The plan of pending objects, from dev or from the working tree."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from reconciler.index.workspace import Workspace
 from reconciler.ledger.records import to_store
 from reconciler.model.diagnostics import CannotRun, Fault, Finding, Refused
 from reconciler.model.plans import WORKING_TREE, Edit, Plan, ReadCommit, Scope
+from reconciler.model.repo_state import RepoState
 from reconciler.planning.decision import Decision, OfferedChanges, ReleaseRequest, analyse_offered, decide
 from reconciler.planning.planner import describe
 from reconciler.planning.policy import Policy
-from reconciler.planning.selectors import NO_FILTERS, Filters, id_named, select
+from reconciler.planning.selectors import NO_FILTERS, Filters, excluded_by, id_named, select
 from reconciler.releasing.pending import BranchComparison
 from reconciler.releasing.states import LedgerStatus, dev_and_prod, prod_or_nothing
 
@@ -29,6 +30,7 @@ class PlanOptions(NamedTuple):
     publisher: str | None = None  # with none, `publishers` leaves nothing out
     keep_dev: Sequence[str] = ()
     exempting: bool = False  # those who are exempt from a Rule will be asked to approve
+    exclude: Sequence[str] = ()
 
 
 class PendingPlanner:
@@ -65,7 +67,10 @@ class PendingPlanner:
         for id, edit in offered.items() if options.publisher else ():
             if why := self.status.policy.not_for(options.publisher or "", edit):
                 barred.setdefault(id, why)
+        comparison.check_filters(options.filters)
         selected, unreadable = self._selected(options, offered)
+        unwanted = excluded_by(options.exclude, offered, lambda _: (), self._graph)
+        barred |= {id: "it is excluded" for id, edit in offered.items() if not unwanted.isdisjoint(edit.by_id())}
 
         def people(id: str) -> set[str]:
             return {comparison.submission(id).submitter, options.publisher or ""}
@@ -76,6 +81,9 @@ class PendingPlanner:
         findings += conflicts(edits[id] for id in decision.edits.keys() - kept if comparison.states[id] == "conflict")
         approvers = None if options.exempting else ()
         return described(decision, self.status, findings, self.readings, approvers, with_reach=with_reach), decision
+
+    def _graph(self) -> list[RepoState]:
+        return [self.analysis().with_offered, self.prod.state]
 
     def _offered(self, kept: Iterable[str]) -> dict[str, Edit]:
         comparison = self.comparison
@@ -89,7 +97,7 @@ class PendingPlanner:
             hiding = {obj.id for path in comparison.dev.unreadable() for obj in comparison.dev.file(path).objects}
             doubtful = hiding | comparison.hidden
             try:
-                ids = named(options.selectors, offered, "pending object", doubtful)
+                ids = named(options.selectors, offered, "pending object", doubtful, self._graph)
             except CannotRun as error:
                 raise self._explained(error, options.selectors, problems) from None
             if ids.isdisjoint(doubtful):
@@ -124,10 +132,16 @@ class PendingPlanner:
         return error
 
 
-def named(selectors: Sequence[str], edits: dict[str, Edit], among: str, more: Iterable[str] = ()) -> set[str]:
+def named(
+    selectors: Sequence[str],
+    edits: dict[str, Edit],
+    among: str,
+    more: Iterable[str] = (),
+    graph: Callable[[], Sequence[RepoState]] = tuple,
+) -> set[str]:
     """Return the ids that the selectors match. A renamed object answers to its old id too."""
     ids = {edit.old_id: id for id, edit in edits.items()} | {id: id for id in (*edits, *more)}
-    chosen = select(selectors, ids, lambda id: edits[ids[id]].versions if ids[id] in edits else (), among)
+    chosen = select(selectors, ids, lambda id: edits[ids[id]].versions if ids[id] in edits else (), among, graph)
     return {ids[id] for id in chosen}
 
 

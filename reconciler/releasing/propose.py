@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reconciler.approval.verifier import RELEASE_BRANCH
 from reconciler.definitions import splice
+from reconciler.forges.protocol import Forge
 from reconciler.git.commits import FileEdits, is_signed, user_identity, write_shared_commit
 from reconciler.git.refs import HEADS
 from reconciler.git.trees import Tree
@@ -13,11 +14,11 @@ from reconciler.index.id_lists import ADOPTED, ListedVersion, listed_text
 from reconciler.index.sources import Sources, content_of
 from reconciler.index.workspace import Workspace
 from reconciler.model.diagnostics import CannotRun, Refused
-from reconciler.model.objects import CONFIG_ID, digest_of
+from reconciler.model.objects import CONFIG_ID, Object, digest_of
 from reconciler.model.plans import Edit, Plan, PullRequest, ReadCommit
 from reconciler.planning.edits import meaningful
 from reconciler.planning.policy import scopes_of
-from reconciler.planning.selectors import NO_FILTERS, select
+from reconciler.planning.selectors import NO_FILTERS, excluded_by, select
 from reconciler.releasing.merge_plan import MergePlanner
 from reconciler.releasing.plan import PendingPlanner, PlanOptions
 from reconciler.releasing.states import LedgerStatus
@@ -115,6 +116,7 @@ class Proposal(NamedTuple):
 
 def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str, seen: str | None = None) -> Proposal:
     """Open a release of pending objects. With `seen`, a plan's digest, only the plan that was shown is proposed."""
+    workspace.refuse_one_branch("propose")
     branch_name(workspace, RELEASE_BRANCH, name)
     planner = PendingPlanner(workspace, online=True)
     forge, policy = planner.status.forge, planner.status.policy
@@ -153,7 +155,7 @@ def propose(workspace: Workspace, options: PlanOptions, name: str, remarks: str,
     return proposal._replace(request=opened(rest, f"{name}-request", publishers))
 
 
-def adopt(workspace: Workspace, selectors: Sequence[str], name: str, remarks: str) -> Proposal:
+def adopt(workspace: Workspace, selectors: Sequence[str], exclude: Sequence[str], name: str, remarks: str) -> Proposal:
     planner = MergePlanner.into_prod(workspace)
     verifier = planner.status.verifier
     unapproved = dict(verifier.ledger.unapproved.items()) if verifier else {}
@@ -163,12 +165,19 @@ def adopt(workspace: Workspace, selectors: Sequence[str], name: str, remarks: st
             raise Refused(f"there is nothing to adopt while {unreadable[0]} cannot be read", "fix it in a pull request")
     if not unapproved:
         raise Refused("there is nothing to adopt: all of prod is approved", "see `reconcile apply --dry-run`")
-    ids = select(selectors, unapproved, lambda id: filter(None, [unapproved[id].object]), "unapproved object")
+
+    def on_prod(id: str) -> list[Object]:
+        return [obj] if id in unapproved and (obj := unapproved[id].object) else []
+
+    ids = select(selectors, unapproved, on_prod, "unapproved object", lambda: [planner.prod.state]) or set(unapproved)
+    ids -= excluded_by(exclude, unapproved, on_prod, lambda: [planner.prod.state])
+    if not ids:
+        raise Refused("there is nothing to adopt: all that is unapproved is excluded", "leave --exclude out")
     for id, record in unapproved.items():  # half of a rename would make an empty table, or delete the full one
         old = unapproved.get(was := (record.object and record.object.directives.renamed_from) or "")
         if old and not old.object and {id, was} & ids:
             ids |= {id, was}
-    versions = {id: unapproved[id].object for id in sorted(ids or unapproved)}
+    versions = {id: unapproved[id].object for id in sorted(ids)}
     if CONFIG_ID in versions:  # its `paths` may show objects that the approved ones do not
         versions = {id: planner.prod.sources.object(id) for id in versions}
     entries = [ListedVersion(id, digest_of(version), planner.base.commit or "") for id, version in versions.items()]
@@ -204,10 +213,13 @@ def open_release(
         return Proposal(plan)
     forge, branch = status.forge, branch_name(workspace, RELEASE_BRANCH, name)
     push_branch(workspace, branch, make(_message(name, remarks)))
-    people = {*asked, *(person for approval in plan.approvals for person in approval.any_of)}
-    reviewers = sorted(people - {forge.whoami()})
+    reviewers = reviewers_for(plan, forge, asked)
     body = release_body(plan, name, remarks, forge.comment_limit)
     return Proposal(plan, forge.open_pull(branch, status.branch("prod"), f"Release {name}", body, reviewers))
+
+
+def reviewers_for(plan: Plan, forge: Forge, asked: Sequence[str] = ()) -> list[str]:
+    return sorted({*asked, *(person for approval in plan.approvals for person in approval.any_of)} - {forge.whoami()})
 
 
 def _message(name: str, remarks: str) -> str:

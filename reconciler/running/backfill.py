@@ -1,8 +1,7 @@
 """Runs tasks for each of their periods in a range of business dates, oldest first."""
 
-from collections import defaultdict
 from collections.abc import Collection
-from datetime import date, datetime
+from datetime import date
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from reconciler.model.graphs import reachable
 from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance, awaited_times, waits_of
 from reconciler.running.run_request import period_for
-from reconciler.running.runner import RunGraph, Runner, progress, run_graph, topological_order
+from reconciler.running.runner import RunGraph, Runner, progress, rounds_of, run_graph, topological_order
 from reconciler.running.task_set import TaskSet
 
 
@@ -40,7 +39,7 @@ def backfill(tasks: TaskSet, ids: Collection[str], first: date, last: date, runn
             f"warning: {early:,} of these runs would not be due yet, and may find no data. Check --to."
         )
     with progress(len(due), tasks.workspace.tell) as show:
-        for graph in _rounds(whole, due):
+        for graph in rounds_of(whole, due):
             tasks = tasks.newest()
             runs += (ended := run_graph(tasks, graph, runner, show))
             if any(run.status == "failed" for run in ended):
@@ -60,17 +59,6 @@ def _run_graph(tasks: TaskSet, ids: Collection[str], first: date, last: date) ->
             if len(graph) > limits.BACKFILL_RUNS:
                 raise CannotRun(f"that would be over {limits.BACKFILL_RUNS:,} runs", "backfill fewer dates at a time")
     return graph
-
-
-def _rounds(graph: RunGraph, due: Collection[TaskInstance]) -> list[RunGraph]:
-    """Group the runs by when each could have started, so that a table is read before its next period replaces it."""
-    starts: dict[TaskInstance, datetime] = {}
-    rounds: dict[datetime, dict[TaskInstance, Collection[TaskInstance]]] = defaultdict(dict)
-    for instance in topological_order(graph):
-        starts[instance] = max([instance.at, *(starts[each] for each in graph[instance] if each in graph)])
-        if instance in due:
-            rounds[starts[instance]][instance] = graph[instance]
-    return [rounds[start] for start in sorted(rounds)]
 
 
 def _not_done(tasks: TaskSet, graph: RunGraph, runner: Runner) -> set[TaskInstance]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Literal, NamedTuple, TypeVar
 
+from click import unstyle
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,10 +14,12 @@ from reconciler.index.workspace import Workspace
 from reconciler.model.connections import STORE_TYPES
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.operations import LoadResult, OutdatedRun, RunWork, Unreachable, WorkFailed
+from reconciler.model.results import OffendingRows
 from reconciler.operations.interpreter import Interpreter
 from reconciler.running.run_request import APPLY_RUN_PREFIX, PreparedRun
 from reconciler.sessions.pool import SessionPool
 from reconciler.sessions.watchdog import Stopped, Watchdog
+from reconciler.views.rows import offending_lines
 
 Answer = TypeVar("Answer")
 
@@ -32,6 +35,9 @@ class RunOutcome(Struct, frozen=True):
     outputs: dict[str, str] = {}
     log: str = ""
     attempts: int = 0
+    code: str = ""  # of the failure
+    warnings: tuple[str, ...] = ()  # the tests that failed, and only warn
+    offending_rows: tuple[OffendingRows, ...] = ()
     interrupted: bool = False  # so its period is still due
     is_outage: bool = False  # a database server could not be reached, so the scheduler tries the period again
     is_outdated: bool = False  # its table has a newer version, so the caller reloads the ledger and tries again
@@ -78,6 +84,8 @@ class JobExecutor:
             lines += [job.work.sql.query.strip()] if job.work.sql else []
             outcome = self._with_retries(run, job.work, note, lines.append)
         lines += [f"output {name} = {value}" for name, value in outcome.outputs.items()]
+        outcome = replace(outcome, offending_rows=tuple(run.failed_tests.found.values()))
+        lines += map(unstyle, offending_lines(outcome.offending_rows))
         note(f"{outcome.status}. {outcome.message}".rstrip())
         hide = run.secrets.hidden_in
         log = "".join(line.removesuffix("\n") + "\n" for line in lines if line)
@@ -89,6 +97,7 @@ class JobExecutor:
         attempt = 0
         while True:
             attempt += 1
+            run.failed_tests.found.clear()
             note(f"attempt {attempt} of {run.job.retries + 1}")
             try:
                 return replace(outcome_of(run, self._attempt(run, work, log)), attempts=attempt)
@@ -106,7 +115,9 @@ class JobExecutor:
                     return RunOutcome("skipped", message=f"Its input is not there yet. {message}", attempts=attempt)
                 is_outage = isinstance(failure, Unreachable)
                 if attempt > run.job.retries:
-                    return RunOutcome("failed", message=message, attempts=attempt, is_outage=is_outage)
+                    return RunOutcome(
+                        "failed", message=message, attempts=attempt, code=failure.code, is_outage=is_outage
+                    )
                 pause = min(2 ** (attempt - 1), _LONGEST_PAUSE)
                 note(f"failed, and is tried again in {pause} s. {message}")
             if self.watchdog.stopping.wait(pause):
@@ -130,7 +141,9 @@ def outcome_of(run: PreparedRun, loaded: LoadResult) -> RunOutcome:
     outputs = {name: value for name, value in chosen.items() if value is not None}
     if not loaded.earlier:
         warned = f"Data tests warn: {'; '.join(loaded.warnings)}." if loaded.warnings else ""
-        return RunOutcome("succeeded", loaded.rows, " ".join([warned, *loaded.notes]).strip(), outputs)
+        return RunOutcome(
+            "succeeded", loaded.rows, " ".join([warned, *loaded.notes]).strip(), outputs, warnings=loaded.warnings
+        )
     message = f"It has already loaded {run.period}"
     if run.trigger == "schedule" or loaded.run_id == run.load.run_id:  # an attempt may commit, and lose the reply
         return RunOutcome("succeeded", loaded.rows, f"{message}, so nothing was added.", outputs)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import iso, period_name, period_of
 from reconciler.kinds import kind_of
+from reconciler.masking.offending_rows import FailedTests
 from reconciler.masking.redaction import ErrorRedactor, Secrets, redactor_for
 from reconciler.masking.stored_marks import marks_to_store
 from reconciler.model.builds import RunRecord
@@ -26,7 +27,7 @@ from reconciler.running.task_set import TaskSet
 from reconciler.sessions.addresses import Address, address_of
 from reconciler.sessions.pool import SessionPool
 
-Trigger = Literal["manual", "backfill", "apply", "schedule"]
+Trigger = Literal["manual", "backfill", "apply", "schedule", "retry"]
 
 
 APPLY_RUN_PREFIX = "apply "  # starts the run id that is stored with a period which a release has loaded
@@ -51,6 +52,7 @@ class PreparedRun(Struct, frozen=True):
     secrets: Secrets
     redactor: ErrorRedactor
     executor: str  # as its kind names it
+    failed_tests: FailedTests
     may_lack_input: bool = False
 
 
@@ -93,16 +95,18 @@ def prepare_run(
     setup_ddl = tasks.setup_ddl(instance.id, job, instance.at) if job.work else ()
     redactor, obj = redactor_for(tasks.state, instance.id), tasks.state.object(instance.id)
     assert obj is not None
+    failed_tests = FailedTests(tasks.state, instance.id, job, secrets)
     return PreparedRun(
         job,
         request.trigger,
         period,
-        load,
+        replace(load, on_failed_test=failed_tests.add),
         addresses,
         setup_ddl,
         secrets,
         redactor,
         kind_of(obj).executor,
+        failed_tests,
         request.may_lack_input,
     )
 

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from filelock import FileLock
+from msgspec import Struct
+from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import iso
 from reconciler.index.workspace import Workspace
@@ -19,23 +21,24 @@ from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.job_executor import RunOutcome
 
-FORMAT = 1
+FORMAT = 2  # adds the column `retry`
 PATH_VARIABLE = "RECONCILE_RUN_STORE"
-_SCHEMA = f"""
+_FIRST_SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, env TEXT NOT NULL, at INTEGER NOT NULL,
     period INTEGER NOT NULL, trigger TEXT NOT NULL, version TEXT NOT NULL, process INTEGER NOT NULL,
     started REAL NOT NULL, ended REAL, status TEXT NOT NULL DEFAULT 'running', rows INTEGER,
-    message TEXT NOT NULL DEFAULT '', attempts INTEGER NOT NULL DEFAULT 0, outputs TEXT NOT NULL DEFAULT '{{}}',
+    message TEXT NOT NULL DEFAULT '', attempts INTEGER NOT NULL DEFAULT 0, outputs TEXT NOT NULL DEFAULT '{}',
     log TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX IF NOT EXISTS runs_by_period ON runs (id, env, period);
 CREATE INDEX IF NOT EXISTS runs_under_way ON runs (process) WHERE status = 'running';
 CREATE TABLE IF NOT EXISTS state (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 """
 _RUN = "id, status, rows, message, at, number, trigger, env, attempts, started, ended"
 _FINE = "status IN ('succeeded', 'skipped')"
+_EVER = datetime.min.replace(tzinfo=UTC)
 _OF_TASK = "FROM runs WHERE id = ? AND env = ?"
 
 
@@ -77,7 +80,31 @@ def _set_up(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
     if not version:
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript(_SCHEMA)
+        connection.executescript(_FIRST_SCHEMA)
+    if version < FORMAT:
+        connection.executescript("BEGIN; ALTER TABLE runs ADD COLUMN retry TEXT; PRAGMA user_version = 2; COMMIT")
+
+
+class RetryNote(Struct, frozen=True, omit_defaults=True):
+    """What `retry` needs to repeat a run. A run that it never repeats, such as a build, has none. A stored format."""
+
+    overrides: dict[str, str] = {}
+    obstacle: str = ""  # why it cannot be repeated
+
+
+class UnfixedRun(NamedTuple):
+    """A run that failed or was cancelled, and that no later run has repeated."""
+
+    instance: TaskInstance
+    period: datetime
+    number: int
+    started: datetime
+    note: RetryNote
+
+
+class GoodRun(NamedTuple):
+    number: int
+    period: datetime
 
 
 class RunStore:
@@ -95,11 +122,19 @@ class RunStore:
         with self._connection:
             yield
 
-    def begin(self, instance: TaskInstance, period: datetime, env: str, trigger: str, version: str) -> int:
+    def begin(
+        self,
+        instance: TaskInstance,
+        period: datetime,
+        env: str,
+        trigger: str,
+        version: str,
+        retry: RetryNote | None = None,
+    ) -> int:
         """Record the start of a run, and return its number. `version` is equal for runs that do the same work."""
-        fields = "id, at, period, env, trigger, version, process, started"
-        values = (*instance, period, env, trigger, version, os.getpid(), time.time())
-        self._ask(f"INSERT INTO runs ({fields}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
+        fields = "id, at, period, env, trigger, version, process, started, retry"
+        values = (*instance, period, env, trigger, version, os.getpid(), time.time(), retry and _json(retry))
+        self._ask(f"INSERT INTO runs ({fields}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
         return int(self._ask("SELECT last_insert_rowid()")[0][0])
 
     def end(self, number: int, outcome: RunOutcome, at: float | None = None) -> Run:
@@ -116,7 +151,13 @@ class RunStore:
             at or time.time(),
         )
         self._ask(f"UPDATE runs SET {fields} WHERE number = ?", *values, number)
-        return _run(*self._ask(f"SELECT {_RUN} FROM runs WHERE number = ?", number)[0])
+        if outcome.interrupted:
+            self._ask("UPDATE runs SET retry = NULL WHERE number = ?", number)
+        elif outcome.is_outage:
+            note = _json(RetryNote(obstacle="its period is still due, and `serve` tries it again by itself"))
+            self._ask("UPDATE runs SET retry = ? WHERE number = ? AND trigger = 'schedule'", note, number)
+        run = _run(*self._ask(f"SELECT {_RUN} FROM runs WHERE number = ?", number)[0])
+        return replace(run, offending_rows=outcome.offending_rows)
 
     def close_abandoned(self, trigger: str = "") -> None:
         """Mark as cancelled the unfinished runs whose process is gone, and all unfinished runs of `trigger`."""
@@ -124,7 +165,7 @@ class RunStore:
             "SELECT number, process, trigger FROM runs WHERE status='running'"
         ):
             if started_by == trigger or not _is_alive(process):
-                change = "status = 'cancelled', message = 'Its process ended before it had finished.'"
+                change = "status = 'cancelled', retry = NULL, message = 'Its process ended before it had finished.'"
                 self._ask(f"UPDATE runs SET {change} WHERE number = ? AND status = 'running'", number)
 
     def runs(self, limit: int, **allowed: Collection[object]) -> list[Run]:
@@ -165,6 +206,28 @@ class RunStore:
         )
         return frozenset(TaskInstance(id, _time(at)) for id, at in rows)
 
+    def unfixed_runs(self, env: str) -> list[UnfixedRun]:
+        """Return the runs that failed or were cancelled, oldest first, unless one with equal values came after."""
+        same = "(later.id, later.env, later.period) = (runs.id, runs.env, runs.period) AND later.number > runs.number"
+        values = "json_extract(later.retry, '$.overrides') IS json_extract(runs.retry, '$.overrides')"
+        repeats = f"{same} AND {values} AND (later.retry IS NOT NULL OR later.{_FINE})"
+        rows = self._ask(
+            "SELECT id, at, period, number, started, retry FROM runs WHERE env = ? AND retry IS NOT NULL AND status IN "
+            f"('failed', 'cancelled') AND NOT EXISTS (SELECT 1 FROM runs later WHERE {repeats}) ORDER BY number",
+            env,
+        )
+        return [
+            UnfixedRun(TaskInstance(id, _time(at)), _time(period), number, _time(began), _decoded_note(note))
+            for id, at, period, number, began, note in rows
+        ]
+
+    def last_success(self, id: str, env: str, since: datetime = _EVER) -> GoodRun | None:
+        """Return the last run of a task to succeed, among those for the period `since` or a later one."""
+        query = (
+            f"SELECT number, period {_OF_TASK} AND period >= ? AND status = 'succeeded' ORDER BY number DESC LIMIT 1"
+        )
+        return next((GoodRun(number, _time(period)) for number, period in self._ask(query, id, env, since)), None)
+
     def is_backfilled(self, id: str, env: str, period: datetime, version: str) -> bool:
         query = f"SELECT {_FINE} AND version = ? {_OF_TASK} AND period = ? AND trigger = 'backfill'"
         return self._ask(f"{query} ORDER BY number DESC LIMIT 1", version, id, env, period) == [(1,)]
@@ -177,8 +240,8 @@ class RunStore:
         last = f"SELECT max(number) FROM runs WHERE {_FINE} GROUP BY id, env"
         self._ask(f"DELETE FROM runs WHERE started < ? AND status != 'running' AND number NOT IN ({last})", moment)
 
-    def state(self) -> dict[str, str]:
-        return dict(self._ask("SELECT key, value FROM state"))
+    def state(self, prefix: str = "") -> dict[str, str]:
+        return dict(self._ask("SELECT key, value FROM state WHERE substr(key, 1, ?) = ?", len(prefix), prefix))
 
     def put_state(self, changes: Mapping[str, object]) -> None:
         """Store each value as JSON. None removes its key."""
@@ -191,6 +254,10 @@ class RunStore:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _decoded_note(text: str) -> RetryNote:
+    return msgspec.json.decode(text, type=RetryNote)
 
 
 def _time(seconds: float) -> datetime:

@@ -5,7 +5,7 @@ import queue
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -24,7 +24,7 @@ from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.job_executor import RELOAD_PAUSES, RETIRED, STOPPED, JobExecutor, RunOutcome
 from reconciler.running.run_request import PreparedRun, RunRequest, period_for, prepare_run, run_version
-from reconciler.running.run_store import RunStore, open_run_store
+from reconciler.running.run_store import RetryNote, RunStore, open_run_store
 from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.sessions.watchdog import Stopped
 from reconciler.views.runs import progress_line
@@ -147,10 +147,25 @@ class Runner:
     def _begin(self, tasks: TaskSet, instance: TaskInstance) -> int:
         version = self.version(tasks, instance.id)
         number = self.store.begin(
-            instance, period_for(tasks, instance), tasks.environment.name, self.request.trigger, version
+            instance,
+            period_for(tasks, instance),
+            tasks.environment.name,
+            self.request.trigger,
+            version,
+            self._retry_note(tasks, instance),
         )
         self.under_way[number] = instance
         return number
+
+    def _retry_note(self, tasks: TaskSet, instance: TaskInstance) -> RetryNote:
+        """Keep the values from --param that the task uses, unless one of them may be a secret."""
+        if not (overrides := self.request.overrides):
+            return RetryNote()
+        job, hide = tasks.preview_job(instance.id, instance.at, overrides), tasks.secrets(instance.id).hidden_in
+        used = {name: value for name, value in sorted(overrides.items()) if job and name in job.params}
+        if job and all(job.params[name] == value == hide(value) for name, value in used.items()):
+            return RetryNote(used)
+        return RetryNote(obstacle="its values from --param were not kept, as one may be a secret; run it again by hand")
 
     def _outputs_for(
         self, tasks: TaskSet, instance: TaskInstance, above: Collection[TaskInstance]
@@ -224,12 +239,21 @@ def topological_order(graph: RunGraph) -> list[TaskInstance]:
         raise Refused(f"these tasks wait for each other: {circle}", "remove one of the dependencies") from None
 
 
-def run_graph(tasks: TaskSet, graph: RunGraph, runner: Runner, show: Callable[[Run], None]) -> list[Run]:
-    """Run a graph of runs. A failure cancels the runs downstream of it, and no others. The order is repeatable."""
+def run_graph(
+    tasks: TaskSet,
+    graph: RunGraph,
+    runner: Runner,
+    show: Callable[[Run], None],
+    causes: dict[TaskInstance, str] | None = None,
+) -> list[Run]:
+    """Run a graph of runs. A failure cancels the runs downstream of it, and no others. The order is repeatable.
+
+    `causes` has the runs that failed or were cancelled in earlier graphs, each with the task to blame, and gains more.
+    """
     order = topological_order(graph)
     sorter = TopologicalSorter({instance: [each for each in graph[instance] if each in graph] for instance in order})
     sorter.prepare()
-    ready, runs, causes = deque[TaskInstance](), dict[TaskInstance, Run](), dict[TaskInstance, str]()
+    ready, runs, causes = deque[TaskInstance](), dict[TaskInstance, Run](), {} if causes is None else causes
     while sorter.is_active():
         ready += sorter.get_ready()
         while ready and runner.has_room:
@@ -268,3 +292,14 @@ def progress(total: int, tell: Callable[[str], None]) -> Iterator[Callable[[Run]
             bar.advance(task)
 
         yield show
+
+
+def rounds_of(graph: RunGraph, due: Collection[TaskInstance]) -> list[RunGraph]:
+    """Group the runs by when each could have started, so that a table is read before its next period replaces it."""
+    starts: dict[TaskInstance, datetime] = {}
+    rounds: dict[datetime, dict[TaskInstance, Collection[TaskInstance]]] = defaultdict(dict)
+    for instance in topological_order(graph):
+        starts[instance] = max([instance.at, *(starts[each] for each in graph[instance] if each in graph)])
+        if instance in due:
+            rounds[starts[instance]][instance] = graph[instance]
+    return [rounds[start] for start in sorted(rounds)]

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from reconciler.connections import read_secret
 from reconciler.environments import PROD
 from reconciler.index.index import live_state
 from reconciler.index.workspace import Workspace
@@ -20,11 +21,12 @@ from reconciler.ledger import ledger as ledger_branch
 from reconciler.ledger.ledger import Ledger
 from reconciler.masking.redaction import Secrets, secrets_in_environment, written_secrets
 from reconciler.masking.stored_marks import refuse_same_database, without_rebuilt_marks
+from reconciler.model.alerts import AlertDestination, destinations_in
 from reconciler.model.diagnostics import CannotRun
-from reconciler.model.facts import connection_key
+from reconciler.model.facts import connection_key, project_key
 from reconciler.model.graphs import reachable
 from reconciler.model.masks import Retained, marks_of
-from reconciler.model.objects import Object
+from reconciler.model.objects import CONFIG_ID, Object
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import RepoState, downstream, facts_in, upstream, value_of
 from reconciler.model.work import Job, Timing
@@ -116,6 +118,14 @@ class TaskSet(ABC):
             raise WorkFailed(leak.code, f"{leak.message}. To run it, {leak.fix}.", "conditions")
         return job
 
+    def preview_job(self, id: str, at: datetime, overrides: dict[str, str]) -> Job | None:
+        """Render a task with no outputs and no secrets. None means that it cannot be rendered."""
+        obj, read = self.state.object(id), partial(self.included, id)
+        with suppress(WorkFailed):
+            context = RunContext(at, self.environment, overrides, {}, read, True, retained=self.retained)
+            return kind_of(obj).run(obj, self.settings, context) if obj else None
+        return None
+
     def period_condition(self, id: str, at: datetime, overrides: dict[str, str]) -> str:
         """Return a condition on a task's own table that holds for the rows of one period, if its SQL shows one."""
         obj = self.state.object(id)
@@ -126,12 +136,21 @@ class TaskSet(ABC):
     def connections(self) -> list[Object]:
         return connections_in(self.state)
 
+    @cached_property
+    def alert_destinations(self) -> list[AlertDestination]:
+        """Those of reconcile.yaml and of every Project."""
+        ids = (id for id in self.state.ids() if id == CONFIG_ID or id.startswith(project_key("")))
+        return [each for id in ids for each in destinations_in(self.state.object(id))]
+
     def host_variable(self, name: str) -> str | None:
         return os.environ.get(name)
 
     def secrets(self, id: str = "", job: Job | None = None) -> Secrets:
         """Return what no log may show. With `id` and its job, that includes the secrets in its parameters and SQL."""
         own = [*written_secrets(self.state, id), *(job.secrets if job else ())]
+        for destination in self.alert_destinations:
+            with suppress(WorkFailed):  # not on this machine, so nothing can print it
+                own.append(read_secret("", destination.url, self.workspace.root))
         return Secrets.of(self.connections, self.workspace.root, {*self._from_environment, *own})
 
     @abstractmethod

@@ -131,7 +131,8 @@ def check_forge(workspace: Workspace) -> Iterator[Diagnosis]:
     protections = forge.protections([*branches.values(), *_STATE_BRANCHES])
     yield _check_default_branch(type, protections, branches["prod"])
     yield from _check_prod(type, branches["prod"], protections.branches[branches["prod"]])
-    yield from _check_dev(type, branches["dev"], protections.branches[branches["dev"]])
+    if branches["dev"] != branches["prod"]:
+        yield from _check_dev(type, branches["dev"], protections.branches[branches["dev"]])
     for name in _STATE_BRANCHES:
         yield from _check_state_branch(name, protections.branches[name], workspace.git.porcelain.signs_commits)
     for name, protection in protections.branches.items():

@@ -74,15 +74,14 @@ def start_repo(
     is_new = not (root / CONFIG_FILE).exists()
     if is_new:
         address = read_remote(git.porcelain.config(f"remote.{remote}.url") or "") if remote else None
-        text = config_text(options, address, git.porcelain.config("user.email"), notes.append)
+        branch = (known_top and git.porcelain.current_branch()) or "main"
+        text = config_text(options, address, git.porcelain.config("user.email"), branch, notes.append)
         config = read_config(text.encode(), "check the values of --admin")
         files[root / CONFIG_FILE] = text
     else:
         config = read_config((root / CONFIG_FILE).read_bytes(), "fix it, then run this again")
         if any(options):
-            notes.append(
-                f"{CONFIG_FILE} exists, so its forge and admins hold. To change them, edit it and run this again."
-            )
+            notes.append(f"{CONFIG_FILE} exists, so its settings hold. To change them, edit it and run this again.")
     folder = root.relative_to(top).as_posix()
     workflows = workflow_files(config["forge"]["type"], top, folder, config["branches"], source)
     if is_new and not (root / CONNECTION_FILE).exists():
@@ -173,7 +172,7 @@ def _workflow_notes(forge: str, source: str | None, *, needs_include: bool) -> I
 def _first_publish(refs: SharedRefs, config: Mapping[str, Any], notes: list[str]) -> Iterator[str]:
     dev, prod, forge = config["branches"]["dev"], config["branches"]["prod"], config["forge"]
     current = refs.git.porcelain.current_branch()
-    for branch, create in ((prod, "git branch"), (dev, "git switch --create")):
+    for branch, create in {prod: "git branch", dev: "git switch --create"}.items():
         if branch == current:
             continue
         if _has_branch(refs, branch):
@@ -183,7 +182,7 @@ def _first_publish(refs: SharedRefs, config: Mapping[str, Any], notes: list[str]
     if not refs.remote and "repo" in forge:
         yield f"git remote add origin {forge.get('url') or PUBLIC_HOMES[forge['type']]}/{forge['repo']}.git"
     if refs.remote or "repo" in forge:
-        yield shlex.join(["git", "push", "--set-upstream", refs.remote or "origin", dev, prod])
+        yield shlex.join(["git", "push", "--set-upstream", refs.remote or "origin", *dict.fromkeys([dev, prod])])
     yield f"reconcile apply --bootstrap $(git rev-parse {prod})"
 
 

@@ -27,17 +27,24 @@ class InitOptions(NamedTuple):
     url: str | None = None
     repo: str | None = None
     admins: tuple[str, ...] = ()
+    one_branch: bool = False
 
 
-def config_text(options: InitOptions, remote: Remote | None, email: str | None, note: Callable[[str], None]) -> str:
+def config_text(
+    options: InitOptions, remote: Remote | None, email: str | None, branch: str, note: Callable[[str], None]
+) -> str:
+    """Return a new reconcile.yaml. `branch` is the one to use under `--one-branch`."""
     forge = _forge(options, remote, note)
     admins = list(dict.fromkeys(map(str.lower, options.admins))) or [_only_admin(forge, email, note)]
     if forge["type"] != "local" and any("@" in admin for admin in admins):
         raise CannotRun(f"--admin takes logins on {forge['type']}", "write ana, not @ana or ana@example.com")
     if len(admins) == 1:
         note("With one admin, releases need no review. Set `approval: admins` when a second one joins.")
+    name = scalar(branch)
+    branches = f"\n# One branch: each pull request into it is a release.\nbranches: {{dev: {name}, prod: {name}}}\n"
     return fill(
         CONFIG_FILE,
+        branches=branches * options.one_branch,
         admins=f"[{', '.join(map(scalar, admins))}]",
         approval="none" if len(admins) == 1 else "admins",
         forge=f"{{{', '.join(f'{key}: {scalar(value)}' for key, value in forge.items())}}}",

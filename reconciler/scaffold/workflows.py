@@ -139,7 +139,7 @@ def workflow_files(
         home, flavour = next((each for each in _GITEA_FOLDERS if (top / each).is_dir()), ".gitea/workflows"), _GITEA
     jobs = fill(
         "actions.yml",
-        dev=scalar(dev),
+        branches=", ".join(map(scalar, dict.fromkeys([dev, prod]))),
         prod=scalar(prod),
         dev_in_quotes=dev,
         prod_in_quotes=prod,

@@ -32,7 +32,7 @@ class Puller:
         tell: Callable[[str], None],
         on_problem: Callable[[str, str], None],
     ) -> None:
-        """`on_problem` is called once for each new problem, with `pull` or `apply` and the message."""
+        """`on_problem` is called with `pull` or `apply`: once for each new problem, and with none when it works."""
         self._root = root
         self._interval = interval
         self._applies = applies
@@ -123,9 +123,9 @@ class Puller:
 
     def _note(self, step: str, problem: str) -> None:
         before, self.problems[step] = self.problems[step], problem
-        if problem and (not before or (step == "apply" and problem != before)):
+        if not problem or not before or (step == "apply" and problem != before):
             self._on_problem(step, problem)
-        elif before and not problem:
+        if before and not problem:
             self._tell(f"The {step} works again.")
 
 

@@ -11,6 +11,7 @@ from reconciler.expressions.scheduled_times import now
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Run
 from reconciler.running.dependencies import waits_of
+from reconciler.running.job_executor import RunOutcome
 from reconciler.running.runner import EndedRun, Runner
 from reconciler.running.task_set import LiveTasks
 from reconciler.serving.timetable import Cursor, ScheduledTask, Timetable, cursor_for
@@ -24,7 +25,9 @@ _FAILURES_SHOWN_FOR = timedelta(days=1)
 
 
 class Scheduler:
-    def __init__(self, tasks: LiveTasks, runner: Runner, keep: timedelta, on_run: Callable[[Run], None]) -> None:
+    def __init__(
+        self, tasks: LiveTasks, runner: Runner, keep: timedelta, on_run: Callable[[Run, RunOutcome], None]
+    ) -> None:
         self._runner = runner
         self._store = runner.store
         self._keep = keep
@@ -71,7 +74,7 @@ class Scheduler:
                 self._outage_pauses[run.id] = min(2 * pause, _LONGEST_PAUSE) if pause else _FIRST_PAUSE
                 self.timetable.postpone(run.id, now() + self._outage_pauses[run.id])
             if not (outcome.is_outage and pause):  # an outage is reported once for each task
-                self._on_run(run)
+                self._on_run(run, outcome)
             if run.status == "failed":
                 self.failed_periods = self.failed_periods | {instance._replace(id=run.id)}
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -20,15 +21,18 @@ from waitress.server import create_server
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.model.diagnostics import CannotRun
 from reconciler.model.results import Run
+from reconciler.running.job_executor import RunOutcome
 from reconciler.running.run_request import RunRequest
 from reconciler.running.run_store import PATH_VARIABLE, RunStore, open_run_store
 from reconciler.running.runner import Runner
 from reconciler.running.task_set import LiveTasks
-from reconciler.serving.monitoring import Metrics, StreamMetrics, Webhook, health, monitored
+from reconciler.serving.alerts import Alerts, refuse_bad_host_webhook
+from reconciler.serving.monitoring import Metrics, StreamMetrics, health, monitored
+from reconciler.serving.outbox import Outbox
 from reconciler.serving.puller import Puller
 from reconciler.serving.scheduler import Scheduler
 from reconciler.serving.streams import StreamSupervisor
-from reconciler.views.runs import progress_line, run_json
+from reconciler.views.runs import progress_line
 from reconciler.views.terminal import counted, printable
 
 _THREADS = 16  # more than a browser's connections, so that slow pages leave room for the health route
@@ -75,6 +79,7 @@ class ServeOptions(NamedTuple):
     jobs: int
     grace: float
     keep_days: int
+    public_url: str | None = None
 
 
 def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, console_path: str) -> None:
@@ -84,26 +89,27 @@ def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, con
     def say(text: str) -> None:
         workspace.tell(f"{iso(now())} {text}")
 
-    def on_run(run: Run) -> None:
+    def on_run(run: Run, outcome: RunOutcome) -> None:
         metrics.count(run)
         say(f"{progress_line(run)} {printable(run.message)}".rstrip())
-        if run.status == "failed":
-            webhook.post("run-failed", f"{run.id} failed for {run.at}: {run.message}", run=run_json(run))
+        alerts.on_run(run, outcome)
 
     def on_problem(step: str, problem: str) -> None:
-        problem = secrets.hidden_in(problem)
-        say(f"warning: the {step} failed, and the schedules go on: {printable(problem)}")
-        webhook.post(f"{step}-failed", f"The {step} failed: {problem}", message=problem)
+        if problem := secrets.hidden_in(problem):
+            say(f"warning: the {step} failed, and the schedules go on: {printable(problem)}")
+        alerts.report_problem("pull-failed" if step == "pull" else "apply-failed", "", problem)
 
     def on_stream_problem(id: str, problem: str) -> None:
-        say(f"warning: stream {id} is held up: {printable(problem)}")
-        webhook.post("stream-failed", f"Stream {id} is held up: {problem}", id=id, message=problem)
+        if problem:
+            say(f"warning: stream {id} is held up: {printable(problem)}")
+        alerts.report_problem("stream-failed", id, problem)
 
+    refuse_bad_host_webhook()
     secrets = tasks.secrets()
     with ExitStack() as stack:
         store = stack.enter_context(open_run_store(workspace))
         stack.enter_context(_alone_on(store))
-        webhook = stack.enter_context(closing(Webhook(say)))
+        outbox = stack.enter_context(closing(Outbox(store, workspace.root, say)))
         runner = stack.enter_context(Runner(workspace, store, RunRequest("schedule"), options.jobs))
         signals = stack.enter_context(_stop_signals(runner))
         scheduler = Scheduler(tasks, runner, timedelta(options.keep_days), on_run)
@@ -113,6 +119,8 @@ def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, con
         metrics.registry.register(StreamMetrics(supervisor.statuses))
         routes = monitored(metrics, partial(health, scheduler, puller, supervisor.statuses), console)
         url = stack.enter_context(listening(options.host, options.port, routes))
+        reachable_at = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", url)
+        alerts = Alerts(scheduler, store, outbox, (options.public_url or reachable_at).rstrip("/"))
         stack.callback(puller.end_apply)
         puller.start()
         puller.has_tried.wait(_FIRST_PULL_SECONDS)  # so that catching up uses the newest versions
@@ -121,7 +129,7 @@ def serve(tasks: LiveTasks, options: ServeOptions, console: WSGIApplication, con
         while not signals:
             supervisor.tick(scheduler.tasks)
             scheduler.tick()
-
+            alerts.tick()
         puller.stop_pulling()
         say(f"Stopping. What is under way has {options.grace:g} s to end.")
         deadline = time.monotonic() + options.grace

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from reconciler.engines.base.protocol import Engine
-from reconciler.engines.registry import bulk_transfer_of, change_log_of, open_engine
+from reconciler.engines.registry import bulk_transfer_of, change_log_of
 from reconciler.environments import PROD
 from reconciler.kinds import kind_of
 from reconciler.masking.redaction import Secrets
@@ -24,6 +24,7 @@ from reconciler.model.transfers import Replication, StreamState, StreamStatus
 from reconciler.running.run_store import RunStore, open_run_store, run_store_path
 from reconciler.running.task_set import LiveTasks, TaskSet
 from reconciler.sessions.addresses import Address
+from reconciler.sessions.pool import open_session
 from reconciler.sessions.watchdog import Stopped
 
 _KEY = "streams"
@@ -133,7 +134,7 @@ class StreamWorker:
                 self._pause(stream.interval)
 
     def _open(self, end: Address) -> AbstractContextManager[Engine]:
-        return open_engine(end.type, end.settings, self._root, lambda _: None)
+        return open_session(end, self._root, lambda _: None)
 
     def _copying(self, table: TableName) -> None:
         if not self.problem:
@@ -168,10 +169,10 @@ class StreamSupervisor:
             self._noted, self._noted_at = self._notes(), time.monotonic()
             write_health(self._store, self._noted)
             for id, note in self._noted.items():
-                if note.problem != self._told.get(id, "") and not _may_be_changing(id, tasks):
+                is_known = note.problem or note.state == "streaming"
+                if is_known and note.problem != self._told.get(id) and not _may_be_changing(id, tasks):
                     self._told[id] = note.problem
-                    if note.problem:
-                        self._on_problem(id, note.problem)
+                    self._on_problem(id, note.problem)
 
     def _follow(self, tasks: LiveTasks) -> None:
         """Start and stop workers to match the live Streams.

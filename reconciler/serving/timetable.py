@@ -5,7 +5,7 @@ A task's periods run one at a time, oldest first, so a cursor for each task is a
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconciler.expressions.scheduled_times import SECOND, iso, latest_time, times_after, times_between
+from reconciler.model.graphs import reachable
 from reconciler.model.work import Timing, Wait
 from reconciler.running.dependencies import TaskInstance, awaited_times
 
@@ -130,6 +131,21 @@ class Timetable:
         """Return the periods that were due by then, and still wait for a worker or a database. Any thread may ask."""
         waiting = {id for _, id in list(self._queue)}
         return [TaskInstance(id, at) for id, at in sorted(self._heads.copy().items()) if id in waiting and at <= before]
+
+    def blocker_of(self, id: str) -> str | None:
+        return self._blocker.get(id)
+
+    def cancelled_by(self, failed: TaskInstance) -> list[str]:
+        """Return the tasks whose next runs wait for this one, directly or not, and so will be cancelled."""
+
+        def waiting(parent: TaskInstance) -> Iterator[TaskInstance]:
+            for child in self._children.get(parent.id, set()) & self._heads.keys():
+                timing, waits, _ = self._tasks[child]
+                for wait in (wait for wait in waits if wait.id == parent.id):
+                    if parent.at in awaited_times(timing, self._heads[child], wait, self._tasks[parent.id].timing):
+                        yield TaskInstance(child, self._heads[child])
+
+        return sorted({each.id for each in reachable(waiting(failed), waiting)})
 
     def reconsider(self) -> None:
         """Look again at the parents that wait for a child. Call it now and then, as the child may have got stuck."""

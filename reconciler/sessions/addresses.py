@@ -18,12 +18,20 @@ class Address(NamedTuple):
     type: str
     settings: Mapping[str, Any]
     format: Mapping[str, Any] = {}  # a file store's default format
+    name: str = ""  # of the Connection, for messages
 
     @classmethod
     def of(cls, connection: Object, environment: Environment) -> "Address":
         """Its settings are empty if the Connection has none for that environment."""
         spec = spec_of(connection, ConnectionSpec)
-        return cls(spec["type"], environment.connection_settings(connection) or {}, spec.get("format", {}))
+        return cls(
+            spec["type"], environment.connection_settings(connection) or {}, spec.get("format", {}), connection.name
+        )
+
+    @property
+    def session_key(self) -> str:
+        """A text that is equal for Connections which may share a session."""
+        return repr((self.type, self.settings))
 
     @property
     def default_schema(self) -> str | None:
@@ -52,7 +60,7 @@ def resolved_address(connection: Object, environment: Environment, root: Path) -
 
     A secret that is not on this machine equals only itself.
     """
-    type, settings, _ = Address.of(connection, environment)
+    type, settings, *_ = Address.of(connection, environment)
 
     def looked_up(key: str) -> str:
         try:

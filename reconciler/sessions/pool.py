@@ -13,7 +13,7 @@ from reconciler.engines.base.protocol import Engine, FileEngine
 from reconciler.engines.registry import open_engine
 from reconciler.environments import Environment
 from reconciler.model.objects import Objects
-from reconciler.model.operations import WorkFailed
+from reconciler.model.operations import WorkFailed, naming_connections
 from reconciler.sessions.addresses import Address, address_of
 from reconciler.sessions.watchdog import Watchdog
 
@@ -23,6 +23,15 @@ Opener = Callable[[], AbstractContextManager[Engine]]
 _LINGER_SECONDS = 0.1  # time enough for the next task of a chain to come
 _TURN_SECONDS = 1.0  # after which no task starts while another process waits for the file
 _FRESH_SECONDS = 5.0  # a server may have dropped a session that was idle for longer
+
+
+@contextmanager
+def open_session(address: Address, root: Path, tell: Callable[[str], None]) -> Iterator[Engine]:
+    """Open a session on a Connection's database. If that fails, the error names the Connection."""
+    with ExitStack() as stack:
+        with naming_connections([address.name], is_opening=True):
+            engine = stack.enter_context(open_engine(address.type, address.settings, root, tell))
+        yield engine
 
 
 class _IdleSession(NamedTuple):
@@ -180,7 +189,7 @@ class SessionPool:
         self, addresses: Mapping[str, Address], action: Callable[[dict[str, Engine]], Answer], timeout: float | None
     ) -> Answer:
         """Call `action` with a session for each name. The time-out starts once every database file is locked."""
-        distinct = {repr(address): address for address in addresses.values()}
+        distinct = {address.session_key: address for address in addresses.values()}
         files = {key: file for key, address in distinct.items() if (file := address.locked_file(self._root))}
         with ExitStack() as stack:
             turns, held = dict[Path, _FileSessions](), dict[str, Engine]()
@@ -194,7 +203,8 @@ class SessionPool:
                 else:
                     sessions = self._servers.setdefault(key, _IdleSessions(self._opener(address)))
                 held[key] = stack.enter_context(sessions.lent(self._watchdog, timeout))
-            return action({name: held[repr(address)] for name, address in addresses.items()})
+            with naming_connections({address.name for address in addresses.values()}):
+                return action({name: held[address.session_key] for name, address in addresses.items()})
 
     @contextmanager
     def held(self, address: Address) -> Iterator[Engine]:
@@ -211,7 +221,7 @@ class SessionPool:
                 yield engine
 
     def _opener(self, address: Address) -> Opener:
-        return partial(open_engine, address.type, address.settings, self._root, self._tell)
+        return partial(open_session, address, self._root, self._tell)
 
     def locked_for_script(self, address: Address | None) -> AbstractContextManager[object]:
         """Lock a single-process database for a script that opens it by itself."""
@@ -245,10 +255,13 @@ class HeldSessions(ExitStack):
         if pool is None:
             self.callback(self._pool.close_idle)
 
+    def address(self, name: str) -> Address:
+        return address_of(self._objects, name, self._environment)
+
     def engine(self, name: str) -> Engine:
-        address = address_of(self._objects, name, self._environment)
+        address = self.address(name)
         file = address.locked_file(self._root)
-        key = repr((file, address.default_schema) if file else address)
+        key = repr((file, address.default_schema)) if file else address.session_key
         if key not in self._opened:
             try:
                 self._opened[key] = self.enter_context(self._pool.held(address))

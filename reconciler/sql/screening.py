@@ -37,7 +37,7 @@ class Screened(NamedTuple):
     calls: frozenset[str]  # in lower case, each word that a database might take for a function
 
 
-def screened(text: str, dialect: str, default_schema: str) -> Screened:
+def screened(text: str, dialect: str, default_schema: str, *, may_read_files: bool = False) -> Screened:
     """Check unreviewed SQL, and list the functions that it calls. It raises UnreadableSql, with the reason."""
     rules = rules_of(dialect)
     # As it was written too, for that is the text by which grants and row filters were applied.
@@ -52,7 +52,7 @@ def screened(text: str, dialect: str, default_schema: str) -> Screened:
         for kinds, reason in _REFUSED_NODES.items():
             if isinstance(node, kinds):
                 raise UnreadableSql(reason)
-        if isinstance(node, exp.Table) and not node.db and FILE_NAME.search(node.name):
+        if isinstance(node, exp.Table) and not node.db and FILE_NAME.search(node.name) and not may_read_files:
             raise UnreadableSql("it reads a file")
     calls = set()
     for first, second in pairwise(tokens):

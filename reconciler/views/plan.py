@@ -79,7 +79,7 @@ def _next_step(plan: Plan) -> list[str]:
     if any(reading.role == "prod" and reading.commit is None for reading in plan.readings):
         return ["There is no prod branch yet, so everything is new. `reconcile init` prints the steps that publish it."]
     if dev.name == WORKING_TREE:
-        return ["To submit your edits to dev, run `reconcile submit -m REMARK`."]
+        return ["To submit your edits, run `reconcile submit -m REMARK`."]
     return ["To open the release, run `reconcile propose --name NAME` with the same selection."]
 
 

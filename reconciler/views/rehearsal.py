@@ -1,14 +1,17 @@
 """A rehearsal in text, JSON and Markdown."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
+from click import unstyle
 
 from reconciler.model.results import ColumnChange, Rehearsal, Row, Sample, TableChange, UnbuiltObject
 from reconciler.views import markdown_text as md
 from reconciler.views.markdown import COMMENT_LIMIT, table_head
 from reconciler.views.markdown_text import row
+from reconciler.views.rows import offending_lines
 from reconciler.views.terminal import (
     aligned,
     bold,
@@ -32,6 +35,7 @@ _CUT = "_Shortened to fit. Run `reconcile rehearse` for all of it._"
 _LONGEST_CELL = 40
 _LONGEST_LINE = 400
 _MOST_FOLDS = 20
+_OF_A_WHOLE_ROW = 6  # columns
 
 
 def rehearsal_json(rehearsal: Rehearsal) -> dict[str, Any]:
@@ -45,18 +49,29 @@ def rehearsal_text(rehearsal: Rehearsal) -> str:
 
     return paragraphs(
         *map(_table_lines, rehearsal.tables),
+        titled("Hand-made views that would break", unbuilt(_broken_views(rehearsal))),
         titled("Not rehearsed", unbuilt(rehearsal.skipped)),
         titled("Failed", unbuilt(rehearsal.failed)),
         [bold(_summary(rehearsal) + "."), *[_BLOCKED] * rehearsal.blocked, dim(_method(rehearsal))],
     )
 
 
+def _broken_views(rehearsal: Rehearsal) -> tuple[UnbuiltObject, ...]:
+    return tuple(UnbuiltObject(each.view, f"by {each.id}: {each.why}") for each in rehearsal.broken_views)
+
+
+def _offending(table: TableChange) -> list[str]:
+    return offending_lines(
+        test.offending_rows for test in table.failed_tests if test.offending_rows and test.offending_rows.rows
+    )
+
+
 def _table_lines(table: TableChange) -> list[str]:
     head = f"{toned(_SIGNS[table.change])} {bold(table.table)}  {paint(_totals(table))}"
-    names = list(dict.fromkeys(name for each in table.samples for name in each.after or each.before or ()))
+    names = _sampled_columns(table)
     rows = ([toned(_SIGNS[each.change]), *(paint(_cell(each, name)) for name in names)] for each in table.samples)
     samples = aligned(rows, ["", *names]) if table.samples else []
-    return [head, *indented([*map(paint, _remarks(table)), *samples], 4)]
+    return [head, *indented([*map(paint, _remarks(table)), *samples, *_offending(table)], 4)]
 
 
 def rehearsal_markdown(rehearsal: Rehearsal, limit: int = COMMENT_LIMIT) -> str:
@@ -66,6 +81,7 @@ def rehearsal_markdown(rehearsal: Rehearsal, limit: int = COMMENT_LIMIT) -> str:
     tables = sorted(rehearsal.tables, key=lambda table: table.change == "same")
     head = table_head("Rows, by table", "Table", "Before", "After", "Added", "Removed", "Changed")
     rest = [
+        unbuilt("Hand-made views that would break", _broken_views(rehearsal)),
         md.listing(head, tables, _table_row, "table"),
         _folds([table for table in tables if table.samples or any(_remarks(table))]),
         unbuilt("Not rehearsed", rehearsal.skipped),
@@ -96,14 +112,31 @@ def _fold(table: TableChange) -> md.PagePart:
     inside = md.stacked(
         [
             md.listing("", list(_remarks(table)), lambda remark: f"- {md.prose(remark)}", "note"),
-            md.listing("```diff", table.samples, _sample_line, "sample", close="\n```"),
+            md.listing(
+                "```diff", table.samples, partial(_sample_line, _sampled_columns(table)), "sample", close="\n```"
+            ),
+            md.listing("```diff", _offending(table), _offending_line, "line", close="\n```"),
         ]
     )
     return md.fold(f"{md.html_code(table.table)}: {_totals(table)}", inside)
 
 
-def _sample_line(sample: Sample) -> str:
-    names = list(sample.after or sample.before or ())
+def _sampled_columns(table: TableChange) -> list[str]:
+    """Return the key and the columns that differ. A row that comes or goes shows a few more, to tell what it is."""
+    names = list(dict.fromkeys(name for each in table.samples for name in each.after or each.before or ()))
+    differing = {*(name for each in table.samples for name in each.columns), *(each.name for each in table.columns)}
+    shown = dict.fromkeys([*(table.key or names[:1]), *(name for name in names if name in differing)])
+    if any(each.change != "changed" for each in table.samples):
+        shown |= dict.fromkeys([name for name in names if name not in shown][: max(_OF_A_WHOLE_ROW - len(shown), 0)])
+    return [name for name in shown if name in names]
+
+
+def _offending_line(line: str) -> str:
+    return md.fenced_line(" ", clipped(unstyle(line), _LONGEST_LINE))
+
+
+def _sample_line(shown: list[str], sample: Sample) -> str:
+    names = [name for name in shown if name in (sample.after or sample.before or ())]
     names = [*names[:1], *sorted(names[1:], key=lambda name: name not in sample.columns)]  # a long line is cut
     cells = ", ".join(f"{name}: {_cell(sample, name)}" for name in names)
     sign = "!" if sample.change == "changed" else _SIGNS[sample.change]
@@ -125,6 +158,7 @@ def _summary(rehearsal: Rehearsal) -> str:
     tests = sum(test.after > test.before for table in rehearsal.tables for test in table.failed_tests)
     parts += [f"{counted(tests, 'test')} failed"] * bool(tests)
     parts += [f"{counted(len(rehearsal.failed), 'object')} failed"] * bool(rehearsal.failed)
+    parts += [f"{counted(len(rehearsal.broken_views), 'hand-made view')} would break"] * bool(rehearsal.broken_views)
     parts += [f"{counted(len(rehearsal.skipped), 'object')} not rehearsed"] * bool(rehearsal.skipped)
     return f"Rehearsal: {', '.join(parts) or 'no table is affected'}"
 

@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.model.builds import BuildResult
 from reconciler.model.results import Drifted, Release, Result, Run, Stage, VersionReport
 from reconciler.views.builds import build_lines
-from reconciler.views.runs import run_json, run_lines
+from reconciler.views.runs import offending_blocks, run_json, run_lines
 from reconciler.views.terminal import (
     aligned,
     bold,
@@ -33,7 +33,12 @@ _ADOPT = "What is unapproved stays out. Revert it on prod, or get it reviewed wi
 
 
 def results_text(
-    results: Sequence[Result], runs: Sequence[Run] = (), builds: Sequence[BuildResult] = (), *, dry_run: bool = False
+    results: Sequence[Result],
+    runs: Sequence[Run] = (),
+    builds: Sequence[BuildResult] = (),
+    build_runs: Sequence[Run] = (),
+    *,
+    dry_run: bool = False,
 ) -> str:
     if not (results or runs or builds):
         return bold("Nothing to publish.")
@@ -46,7 +51,13 @@ def results_text(
     closing = [bold(_total(results, runs, dry_run))]
     closing += [_RETRY] if statuses & {"failed", "cancelled"} and not dry_run else []
     closing += [_ADOPT] if "unapproved" in statuses else []
-    return paragraphs(*releases, titled("Rows", build_lines(builds)), titled("Runs", run_lines(runs)), closing)
+    return paragraphs(
+        *releases,
+        titled("Rows", build_lines(builds)),
+        titled("Runs", run_lines(runs)),
+        *offending_blocks([*build_runs, *runs]),
+        closing,
+    )
 
 
 def results_json(results: Sequence[Result], runs: Sequence[Run] = ()) -> dict[str, Any]:

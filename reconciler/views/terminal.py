@@ -11,8 +11,8 @@ import click
 from reconciler.model.plans import ReadCommit
 
 _WORDS_BY_COLOUR = {
-    "green": "+ new additive published passed succeeded open build",
-    "yellow": "~ changed refreshed logic warning cancelled prod-ahead restate",
+    "green": "+ new additive published passed succeeded open build built",
+    "yellow": "~ changed refreshed logic warning warned cancelled prod-ahead restate",
     "red": "- delete breaking error failed unapproved conflict closed",
     "magenta": "unknown merged",
     "cyan": "@ keep wait",

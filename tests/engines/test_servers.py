@@ -113,7 +113,7 @@ def test_a_second_publish_waits_visibly_and_only_then_asks_its_guard(server):
         release.set()
         first.result(), second.result()
     assert order == ["first", "second"]
-    assert "another publish" in server.told[0]
+    assert "another session that is changing the structure" in server.told[0]
 
 
 def test_a_column_that_numbers_itself_goes_on_doing_so(server):

@@ -159,7 +159,10 @@ class BuildArea:
     def test(self, work: RunSql, load: LoadOptions) -> LoadResult:
         """Run the data tests and the outputs of some work, and load nothing."""
         with self._database.in_time_zone(work.timezone), self._database.transaction(keep=False):
-            return materialization_of(self._state, work, load).run_tests_and_outputs(None)
+            materialization = materialization_of(self._state, work, load)
+            loaded = materialization.run_tests_and_outputs(None)
+            materialization.show_failed_tests()
+        return loaded
 
     def gives_rows(self, work: RunSql) -> bool:
         with self._database.in_time_zone(work.timezone), as_invalid_sql():

@@ -13,6 +13,7 @@ from reconciler.engines.base.protocol import Capabilities
 from reconciler.engines.base.table_schema import OWN_PREFIX, SchemaChange, StoredIndex, TableSchema, names_of
 from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
+from reconciler.model.results import RowSample, ValueKind
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
 from reconciler.sql.names import quote_name, quote_table, quote_text
@@ -157,6 +158,33 @@ class Database(ABC):
             if failure.code != "database-error" or isinstance(failure, TransientError):
                 raise
         return None
+
+    def result_columns(self, query: str) -> tuple[ColumnSpec, ...]:
+        """Do as `describe` does, with no DDL. A type need only tell numbers and booleans from the rest."""
+        return self.bound_columns(query)
+
+    def first_rows(self, query: str, limit: int) -> RowSample:
+        """Return a query's first rows, in its own order. Several columns may have one name."""
+        columns = self.result_columns(query)
+        names = [f"c{place}" for place in range(len(columns))]
+        texts = ", ".join(f"CAST({name} AS {self.cast_text_type})" for name in names)
+        asked = f"WITH reconcile_asked ({', '.join(names)}) AS (\n{query}\n) SELECT {texts} FROM reconcile_asked"
+        kinds = tuple(self.value_kind(each.type) for each in columns)
+        return RowSample(tuple(names_of(columns)), kinds, tuple(self.select(f"{asked} LIMIT {limit}")))
+
+    def value_kind(self, type: str) -> ValueKind:
+        if type.lower() in ("bool", "boolean"):
+            return "boolean"
+        return "number" if type_family(type, self.dialect) == "number" else "text"
+
+    def views(self) -> dict[TableName, str]:
+        """Return each view's query, or its whole CREATE statement, where this login may see that."""
+        rows = self.execute(
+            "SELECT table_schema, table_name, view_definition FROM information_schema.views "
+            f"WHERE table_catalog IN ({self.text(self.catalog)}, 'def') "
+            f"AND table_schema NOT IN ({self.texts((OWN_SCHEMA, 'information_schema', *self.system_schemas))})"
+        )
+        return {TableName(schema, name): text for schema, name, text in rows if text}
 
     def stored_query(self, view: TableName) -> str | None:
         """Return a view's query as the database stores it, or None if replacing a view never blocks its readers."""

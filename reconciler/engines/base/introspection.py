@@ -8,6 +8,7 @@ from reconciler.engines.base.state_tables import StateTables
 from reconciler.expressions.periods import zone_named
 from reconciler.model.builds import OWN_SCHEMA, TableStatus
 from reconciler.model.masks import RowsFound
+from reconciler.model.objects import short_hash
 from reconciler.model.results import RelationInfo
 from reconciler.model.tables import Index, TableName
 
@@ -78,3 +79,9 @@ def table_status(database: Database, state: StateTables, name: TableName) -> Tab
     record = state.record_of(table)
     status = TableStatus(True, is_filled, state.last_run(table), record.version, kind == "view")
     return status._replace(unfilled=record.unfilled) if record.unfilled_since == status.last_run_id else status
+
+
+def database_identity(database: Database) -> str:
+    """Return a hash that is equal for all sessions on one database."""
+    with database.transaction(keep=False):
+        return short_hash([str(part) for part in database.execute(database.identity_sql)[0]])

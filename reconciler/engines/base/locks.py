@@ -1,5 +1,6 @@
 """Waiting for locks: a first-come, first-served lock on a file, and retries of DDL while readers hold its tables."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,6 +43,20 @@ def queued_lock(file: Path, tell: Callable[[str], None]) -> Iterator[Callable[[]
         held.release()
 
 
+def is_locked(file: Path) -> bool:
+    """Whether anyone holds the `queued_lock` of a file, or waits for it."""
+    queue = file.with_name(f"{file.name}.turns")
+    queue.mkdir(exist_ok=True)
+    with FileLock(queue / "desk").acquire(poll_interval=_POLL_SECONDS):
+        try:
+            for ticket in [ticket for ticket in queue.iterdir() if ticket.name.isdecimal()]:
+                with FileLock(ticket).acquire(timeout=0):
+                    pass
+        except Timeout:
+            return True
+    return False
+
+
 def _wait_for(ticket: Path, message: str, tell: Callable[[str], None]) -> None:
     lock = FileLock(ticket)
     try:
@@ -52,6 +67,18 @@ def _wait_for(ticket: Path, message: str, tell: Callable[[str], None]) -> None:
     lock.release()
     with suppress(OSError):  # another waiter has removed it, or has it open on Windows
         ticket.unlink()
+
+
+@contextmanager
+def telling_if_slow(tell: Callable[[str], None], message: str) -> Iterator[None]:
+    """Show a message if the block lasts. One command's own threads often wait a moment for each other."""
+    timer = threading.Timer(_SILENT_SECONDS, tell, [message])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def retrying_locks(database: Database, tables: Sequence[TableName], transaction: Callable[[], T]) -> T:

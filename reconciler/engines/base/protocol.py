@@ -9,12 +9,13 @@ from reconciler.connections import module_of_extra
 from reconciler.model.masks import RowsFound
 from reconciler.model.operations import DatabaseOperation, LoadOptions, LoadResult, RunSql
 from reconciler.model.results import Drift, RelationInfo
-from reconciler.model.tables import TableName
+from reconciler.model.tables import TableLoss, TableName
 
 if TYPE_CHECKING:
     from reconciler.engines.base.build_area import BuildArea
     from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, BulkTransfer
     from reconciler.engines.base.change_log import ChangeLog
+    from reconciler.engines.base.sandbox import SandboxSpace
     from reconciler.engines.base.scratch import ScratchSpace
 
 
@@ -54,6 +55,11 @@ class Engine(Protocol):
     def inspect(self, table: TableName) -> RelationInfo | None:
         """Return a table's or a view's structure, or None if there is no such relation."""
 
+    def broken_views(
+        self, losses: Sequence[TableLoss], is_owned: Callable[[TableName], bool]
+    ) -> list[tuple[TableName, str, str]]:
+        """List the hand-made views that these changes would break, each with the change's id and the reason."""
+
     def identity(self) -> str:
         """Return a hash that is equal for all sessions on one database, whatever address and login they use."""
 
@@ -86,6 +92,7 @@ class Capabilities(NamedTuple):
     transactional_ddl: bool = False  # without it, the engine's own `ddl_transaction` must make DDL atomic
     roles: bool = False  # it has roles, so `privileges` apply
     single_process: bool = False  # it is a file that one process opens at a time, and `connect` gives a FileEngine
+    views_follow_renames: bool = False  # a view keeps working when a table or a column under it is renamed
 
 
 Tell = Callable[[str], None]
@@ -102,6 +109,8 @@ class EngineSpec(NamedTuple):
     # For rehearsals. It is given the arguments of `connect`, and a time-out in seconds.
     scratch: "Callable[[Mapping[str, Any], Path, Tell, int], AbstractContextManager[ScratchSpace]] | None" = None
     embedded: "Callable[[Path], AbstractContextManager[ArrowNativeTransfer]] | None" = None  # a private database
+    # For sandboxes, previews and tests alone. It is given the arguments of `connect`, and a private folder.
+    sandbox: "Callable[[Mapping[str, Any], Path, Tell, Path], AbstractContextManager[SandboxSpace]] | None" = None
 
 
 def lazily(engine: str, name: str) -> Callable[..., Any]:

@@ -1,10 +1,11 @@
 """The interface of the scratch space in which a rehearsal builds tables, beside prod, which it can only read."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 from reconciler.engines.base.database import Database
 from reconciler.engines.base.materializations import table_materialization_of
@@ -12,9 +13,16 @@ from reconciler.engines.base.staging import ColumnPair, staged_query
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.engines.base.table_schema import TableSchema
 from reconciler.model.operations import LoadOptions, RunSql
+from reconciler.model.results import RowSample
 from reconciler.model.tables import ColumnSpec, TableName
 
 PREFIX = "_reconcile_rehearsal_"
+
+
+_ECHO = re.compile(r"\s*^LINE \d+:.*", re.DOTALL | re.MULTILINE)  # of the SQL that was sent, which is not the user's
+
+
+_SCRATCH_TABLE = re.compile(rf"(?:{PREFIX}[0-9a-f]+\W{{1,3}})?{PREFIX}[0-9a-f]+")
 
 
 class NotRehearsed(Exception):
@@ -24,6 +32,8 @@ class NotRehearsed(Exception):
 class ScratchSpace(ABC):
     """One session. An unreviewed query is only ever described, or run where the database refuses all writes."""
 
+    may_read_files: ClassVar[bool] = False
+
     def __init__(self, database: Database, schema: TableName) -> None:
         self.database = database
         self._schema = schema
@@ -32,6 +42,14 @@ class ScratchSpace(ABC):
     @abstractmethod
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
         """Raise NotRehearsed for a function that may have an effect, or read anything but its arguments."""
+
+    def may_read_more(self, query: str, calls: Collection[str]) -> bool:
+        """Whether a function that `refuse_calls` lets pass may read tables which the query does not name."""
+        return False
+
+    def validate(self, query: str) -> None:
+        """Fail if the database does not accept a query. No row is read, so no error can quote one."""
+        self.describe(query)
 
     @abstractmethod
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
@@ -52,8 +70,12 @@ class ScratchSpace(ABC):
         with self.read_only():
             return self.database.execute(query)
 
-    def new_table(self, columns: Sequence[ColumnSpec]) -> TableName:
-        table = self._new_name()
+    def first_rows(self, query: str, limit: int) -> RowSample:
+        with self.read_only():
+            return self.database.first_rows(query, limit)
+
+    def new_table(self, columns: Sequence[ColumnSpec], stands_for: TableName | None = None) -> TableName:
+        table = self._name_for(stands_for) if stands_for else self._new_name()
         structure = ", ".join(self.database.structure_sql(TableSchema(tuple(columns))))
         self.database.execute(self._create_sql(table, structure))
         return table
@@ -89,6 +111,9 @@ class ScratchSpace(ABC):
     def cancel(self) -> None:
         self.database.cancel()
 
+    def _name_for(self, table: TableName) -> TableName:
+        return self._new_name()
+
     def _new_name(self) -> TableName:
         return self._schema._replace(name=f"{PREFIX}{next(self._numbers)}")
 
@@ -99,3 +124,7 @@ class ScratchSpace(ABC):
 def refuse_functions(names: Collection[str]) -> None:
     if names:
         raise NotRehearsed(f"it calls {', '.join(sorted(names))}, which may have effects or reach beyond its tables")
+
+
+def without_scratch_names(message: str) -> str:
+    return _SCRATCH_TABLE.sub("(scratch table)", _ECHO.sub("", message))

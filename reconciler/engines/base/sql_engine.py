@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from reconciler.engines.base import hand_made_views
 from reconciler.engines.base.build_area import BuildArea
 from reconciler.engines.base.database import Database
 from reconciler.engines.base.ddl_batch import DdlBatch, changed_tables, publish_batch
 from reconciler.engines.base.deferred_shape import run_in_new_shape
 from reconciler.engines.base.drift import drift_of, repair_table
-from reconciler.engines.base.introspection import inspect_relation, rows_found
+from reconciler.engines.base.introspection import database_identity, inspect_relation, rows_found
 from reconciler.engines.base.locks import retrying_locks
 from reconciler.engines.base.materializations import materialization_of
 from reconciler.engines.base.state_tables import StateTables
 from reconciler.model import operations
 from reconciler.model.masks import RowsFound
-from reconciler.model.objects import short_hash
 from reconciler.model.results import Drift, RelationInfo
-from reconciler.model.tables import TableName
+from reconciler.model.tables import TableLoss, TableName
 
 
 class SqlEngine:
@@ -82,9 +82,13 @@ class SqlEngine:
     def inspect(self, table: TableName) -> RelationInfo | None:
         return inspect_relation(self.database, table)
 
+    def broken_views(
+        self, losses: Sequence[TableLoss], is_owned: Callable[[TableName], bool]
+    ) -> list[tuple[TableName, str, str]]:
+        return list(hand_made_views.broken_views(self.database, losses, is_owned, self.database.describe))
+
     def identity(self) -> str:
-        with self.database.transaction(keep=False):
-            return short_hash([str(part) for part in self.database.execute(self.database.identity_sql)[0]])
+        return database_identity(self.database)
 
     def rows_found(self, table: TableName) -> RowsFound | None:
         return rows_found(self.database, self._state, table)

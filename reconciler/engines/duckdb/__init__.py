@@ -8,5 +8,6 @@ SPEC = EngineSpec(
     CAPABILITIES,
     bulk_transfer=lazily("duckdb", "bulk_transfer:DuckDBTransfer"),
     scratch=lazily("duckdb", "scratch:connect"),
+    sandbox=lazily("duckdb", "sandbox:connect"),
     embedded=lazily("duckdb", "bulk_transfer:embedded"),
 )

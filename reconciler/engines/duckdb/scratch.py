@@ -28,7 +28,7 @@ _SEALED = {
     "lock_configuration": "true",
 }
 # The attached file stays readable as bytes, and others run SQL that is given as text, so these are the only ones.
-_TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "unnest"}
+TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "unnest"}
 _REFUSED = {"current_setting", "getenv", "json_serialize_plan"}
 _HARMLESS_EFFECTS = {"error", "gen_random_uuid", "random", "uuid", "uuidv4", "uuidv7"}
 
@@ -62,31 +62,37 @@ def connect(
         database = DuckDB(connection, root, given.values.get("default_schema", "main"))
         for name, value in _SEALED.items():
             database.execute(f"SET {name} = {value}")
-        yield _DuckScratch(database, TableName("main", PREFIX, "temp"))
+        yield DuckScratch(database, TableName("main", PREFIX, "temp"))
 
 
-class _DuckScratch(ScratchSpace):
+class DuckScratch(ScratchSpace):
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
-        """Find the calls with DuckDB's own parser."""
+        """Macros are refused too, since their bodies may read any table."""
+        functions, table_functions = self._calls_in(query)
+        refuse_functions((table_functions - TABLE_FUNCTIONS) | (functions & self._unsafe.keys()))
+
+    def _calls_in(self, query: str) -> tuple[set[str], set[str]]:
+        """Return the functions and the table functions, as DuckDB's own parser finds them."""
         [(text,)] = self.database.execute(f"SELECT json_serialize_sql({self.database.text(query)})")
-        tree, refused = json.loads(text), set()
+        tree, functions, table_functions = json.loads(text), set(), set()
         if tree["error"]:
             raise NotRehearsed(f"DuckDB does not read it as one query: {tree['error_message']}")
         for node in _nodes(tree):
-            name = str(node.get("function_name", "")).lower()
             if node.get("type") == "TABLE_FUNCTION":
-                refused |= {node["function"].get("function_name", "a table function").lower()} - _TABLE_FUNCTIONS
-            elif name in self._unsafe:
-                refused.add(name)
-        refuse_functions(refused)
+                table_functions.add(node["function"].get("function_name", "a table function").lower())
+            elif "function_name" in node:
+                functions.add(str(node["function_name"]).lower())
+        return functions, table_functions
 
     @cached_property
-    def _unsafe(self) -> set[str]:
-        """The functions to refuse. They include all macros, whose bodies may read any table."""
+    def _unsafe(self) -> dict[str, bool]:
+        """The functions to refuse, each with whether it is built in. The others are users' macros."""
         found = self.database.execute(
-            "SELECT lower(function_name), internal FROM duckdb_functions() WHERE has_side_effects OR NOT internal"
+            "SELECT lower(function_name), internal FROM duckdb_functions() WHERE has_side_effects OR NOT internal "
+            "ORDER BY internal"
         )
-        return _REFUSED | {name for name, is_built_in in found if not (is_built_in and name in _HARMLESS_EFFECTS)}
+        unsafe = {name: is_built_in for name, is_built_in in found if not (is_built_in and name in _HARMLESS_EFFECTS)}
+        return unsafe | dict.fromkeys(_REFUSED, True)
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self.database.describe(query)

@@ -9,4 +9,5 @@ SPEC = EngineSpec(
     bulk_transfer=lazily("mysql", "bulk_transfer:MySQLTransfer"),
     change_log=lazily("mysql", "change_log:MySQLChangeLog"),
     scratch=lazily("mysql", "scratch:connect"),
+    sandbox=lazily("mysql", "sandbox:connect"),
 )

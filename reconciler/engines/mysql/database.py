@@ -14,6 +14,7 @@ from sqlglot.errors import SqlglotError
 from reconciler.connections import ConnectionSettings, read_settings
 from reconciler.engines.base import database as base
 from reconciler.engines.base.introspection import clocks_agree, view_query
+from reconciler.engines.base.locks import telling_if_slow
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema, names_of
@@ -24,6 +25,7 @@ from reconciler.engines.mysql.journal import JOURNAL, DryRun, Journal, JournalEn
 from reconciler.engines.mysql.session import KEYS, Session
 from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
+from reconciler.model.results import RowSample
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
 
@@ -79,7 +81,8 @@ class MySQL(base.Database):
     @contextmanager
     def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
         dry_run = self._dry_run
-        with self._lock(JOURNAL, "another publish to this server"), self._table_locks, self.with_short_lock_waits():
+        holder = "another session that is changing the structure of this server's tables"
+        with self._lock(JOURNAL, holder), self._table_locks, self.with_short_lock_waits():
             self._journal.recover()
             try:
                 yield
@@ -167,8 +170,9 @@ class MySQL(base.Database):
     def _lock(self, table: TableName, holder: str) -> Iterator[None]:
         name = f"'reconcile {hashlib.sha256(str(self.identity(table)).encode()).hexdigest()[:40]}'"
         if not self.execute(f"SELECT GET_LOCK({name}, 0)")[0][0]:
-            self.tell(f"Waiting for {holder}.")
-            if not self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")[0][0]:
+            with telling_if_slow(self.tell, f"Waiting for {holder}."):
+                [(is_granted,)] = self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")
+            if not is_granted:
                 raise base.database_error(f"The server ended the wait for {holder}. Try again.")
         try:
             yield
@@ -216,6 +220,11 @@ class MySQL(base.Database):
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self._probe(f"AS SELECT * FROM (\n{self._dry_run.redirected(query)}\n) AS described LIMIT 0")
+
+    def first_rows(self, query: str, limit: int) -> RowSample:
+        """MariaDB drops the ORDER BY of a subquery, so the query is sent as it is."""
+        with self._setting("sql_select_limit", str(limit), afterwards="DEFAULT"):
+            return self.session.first_rows(self._dry_run.redirected(query), limit)
 
     def stored_query(self, view: TableName) -> str | None:
         return view_query(self, self._dry_run.place_of(view)) or None

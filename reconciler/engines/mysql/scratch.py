@@ -47,7 +47,7 @@ def connect(
             database.execute(f"SET {limit}, timestamp = unix_timestamp()")  # so that now() stands still
             database.execute(f"CREATE SCHEMA {schema}")
             database.execute(f"USE {schema}")
-            yield _MysqlScratch(database, TableName(schema, PREFIX))
+            yield MysqlScratch(database, TableName(schema, PREFIX))
         finally:
             _clear(keeper, schema, tell)
 
@@ -66,7 +66,7 @@ def _clear(keeper: Session, schema: str, tell: Callable[[str], None]) -> None:
         tell(f"warning: the schema {schema} may be left until the next rehearsal: {failure.message}")
 
 
-class _MysqlScratch(ScratchSpace):
+class MysqlScratch(ScratchSpace):
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
         """Refuse every stored function that this account can see and call, since its body may read any table."""
         stored = self.database.execute(

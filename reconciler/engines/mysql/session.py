@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, FIELD_TYPE
 
 from reconciler.connections import ConnectionSettings, bad_url, unreachable
 from reconciler.engines.base.database import LockTimeout, database_error
+from reconciler.model.results import RowSample
 from reconciler.sql.names import quote_text
 
 KEYS = ("url", "host", "port", "database", "user", "password", "ssl_ca", "connect_timeout", "default_schema")
@@ -24,6 +25,7 @@ _KEY_SETTINGS = "'sql_require_primary_key', 'sql_generate_invisible_primary_key'
 _SYNTAX_ERROR = (1064,)
 _ACCESS_DENIED = (1044, 1142, 1143)
 _LOCK_WAIT_TIMEOUT = 1205
+_NUMBERS = {*pymysql.NUMBER, FIELD_TYPE.NEWDECIMAL}
 _SERVER_GOING_AWAY = (1053, 1927)
 _NO_SUCH_GRANT = (1141, 1147)
 _SHOW_ROW_IDS = " /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"  # MariaDB skips the comment
@@ -88,6 +90,23 @@ class Session:
                     return []
                 raise
             return list(cursor.fetchall())
+
+    def first_rows(self, query: str, limit: int) -> RowSample:
+        decoders, self.connection.decoders = (
+            self.connection.decoders,
+            {},
+        )  # so that values stay as the server spells them
+        try:
+            with self.mapping_errors(), self.connection.cursor() as cursor:
+                cursor.execute(query)
+                columns, rows = cursor.description, cursor.fetchmany(limit)
+        finally:
+            self.connection.decoders = decoders
+        return RowSample(
+            tuple(name for name, *_ in columns),
+            tuple("number" if type in _NUMBERS else "text" for _, type, *_ in columns),
+            tuple(tuple(value.hex() if isinstance(value, bytes) else value for value in row) for row in rows),
+        )
 
     def syntax_error(self, statement: str) -> str | None:
         return self._error_in_preparing(statement, _SYNTAX_ERROR)

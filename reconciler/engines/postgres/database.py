@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from reconciler.connections import ConnectionSettings, bad_url, read_settings, unreachable
 from reconciler.engines.base import database as base
+from reconciler.engines.base.locks import telling_if_slow
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema
@@ -154,7 +155,7 @@ class Postgres(base.Database):
     @contextmanager
     def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
         with self.transaction(keep), self.with_short_lock_waits():
-            self._lock(TableName(OWN_SCHEMA, ""), "another publish to this database")
+            self._lock(TableName(OWN_SCHEMA, ""), "another session that is changing the structure of this database")
             yield
 
     @contextmanager
@@ -190,10 +191,10 @@ class Postgres(base.Database):
     def _lock(self, table: TableName, holder: str) -> None:
         key = int.from_bytes(hashlib.sha256(self.table(table).encode()).digest()[:7])
         if not self.execute(f"SELECT pg_try_advisory_xact_lock({key})")[0][0]:
-            self.tell(f"Waiting for {holder}.")
             [(timeout,)] = self.execute("SELECT current_setting('lock_timeout')")
             self.execute("SET LOCAL lock_timeout = 0")  # no reader queues behind an advisory lock
-            self.execute(f"SELECT pg_advisory_xact_lock({key})")
+            with telling_if_slow(self.tell, f"Waiting for {holder}."):
+                self.execute(f"SELECT pg_advisory_xact_lock({key})")
             self.execute(f"SET LOCAL lock_timeout = {self.text(timeout)}")
 
     @contextmanager
@@ -275,6 +276,25 @@ class Postgres(base.Database):
                 if catalog.try_statements(self, f"CREATE VIEW {probe} AS {query}\n", f"DROP VIEW {probe}")
                 else self.describe(query)
             )
+
+    def result_columns(self, query: str) -> tuple[ColumnSpec, ...]:
+        with self.in_transaction(), self.mapping_errors():
+            cursor = self.connection.execute(f"SELECT * FROM (\n{query}\n) AS asked LIMIT 0".encode(), binary=True)
+            known = self.connection.adapters.types
+            types = ((each, known.get(each.type_code)) for each in cursor.description or ())
+            return tuple(
+                ColumnSpec(each.name, type.name if type and type.oid == each.type_code else "text")
+                for each, type in types
+            )
+
+    def views(self) -> dict[TableName, str]:
+        """Unlike information_schema, the catalog shows every role's views, and the materialized ones."""
+        rows = self.execute(
+            "SELECT nspname::text, relname::text, pg_get_viewdef(c.oid) FROM pg_class c "
+            "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('v', 'm') AND nspname !~ '^pg_' "
+            f"AND nspname NOT IN ('information_schema', {self.text(OWN_SCHEMA)})"
+        )
+        return {TableName(schema, name): text for schema, name, text in rows if text}
 
     def stored_query(self, view: TableName) -> str:
         return str(self.execute(f"SELECT pg_get_viewdef({catalog.oid(self, view)})")[0][0])

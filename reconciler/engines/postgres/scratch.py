@@ -29,25 +29,28 @@ def connect(
         try_statements(
             database, "SET LOCAL client_connection_check_interval = '1s'"
         )  # since version 14, and not on Windows
-        yield _PostgresScratch(database, TableName("pg_temp", PREFIX))
+        yield PostgresScratch(database, TableName("pg_temp", PREFIX))
 
 
-class _PostgresScratch(ScratchSpace):
+class PostgresScratch(ScratchSpace):
     def lock_inputs(self, tables: Collection[TableName]) -> None:
         lock_against_switches(self.database, tables)
 
     def refuse_calls(self, query: str, calls: Collection[str]) -> None:
         """Judge each function by the catalog. Of those that users have added, only immutable ones may be called."""
+        refuse_functions(self._unsafe_among(calls, "provolatile <> 'i'"))
+
+    def _unsafe_among(self, calls: Collection[str], added_is_unsafe: str) -> list[str]:
         text = self.database.text
         found = self.database.execute(
             f"""SELECT DISTINCT proname::text FROM pg_proc
             WHERE lower(proname) = ANY (ARRAY[{self.database.texts(calls)}]::name[]::text[])
             AND NOT 'internal'::regtype = ANY (proargtypes) AND CASE
-                WHEN pronamespace <> 'pg_catalog'::regnamespace THEN provolatile <> 'i'
+                WHEN pronamespace <> 'pg_catalog'::regnamespace THEN {added_is_unsafe}
                 WHEN provolatile = 'v' THEN proname NOT IN ({self.database.texts(_HARMLESS_EFFECTS)})
                 ELSE proname ~ {text(_REACH_FURTHER)} END"""
         )
-        refuse_functions([name for (name,) in found])
+        return [name for (name,) in found]
 
     def describe(self, query: str) -> tuple[ColumnSpec, ...]:
         return self.database.describe(query)  # as a view, which can hold no statement that writes

@@ -88,3 +88,14 @@ def row_steps_are_whole(data: Data) -> Iterator[Violation]:
 COLUMNS_CHECK = DefinitionCheck(columns_are_distinct, ("columns",))
 PARAMS_CHECK = DefinitionCheck(_params_fit_their_types, ("params",))
 TASK_CHECKS = (PARAMS_CHECK, DefinitionCheck(_outputs_have_plain_names, ("outputs",)))
+
+
+def _emails_have_recipients(data: Data) -> Iterator[Violation]:
+    for index, alert in enumerate(data.get("alerts", ())):
+        if alert["type"] == "email" and "to" not in alert:
+            yield Violation(("alerts", index), "an alert by `email` needs `to`", "add `to: [ADDRESS]`")
+        for key in sorted(alert.keys() & {"to", "from"}) if alert["type"] != "email" else ():
+            yield Violation(("alerts", index, key), f"`{key}` is only for `type: email`", f"remove `{key}`")
+
+
+ALERTS_CHECK = DefinitionCheck(_emails_have_recipients, ("alerts",))

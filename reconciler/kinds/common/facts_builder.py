@@ -213,6 +213,9 @@ def default_connection(builder: FactsBuilder) -> str | None:
 def check_schedule(builder: FactsBuilder, schedule: dict[str, Any], field: str) -> None:
     with builder.checking(f"{field}.timeout", code="schedule"):
         _timeout(schedule)
+    if ":" not in schedule.get("deadline", ":"):
+        with builder.checking(f"{field}.deadline", code="schedule"):
+            parse_duration(schedule["deadline"])
     for key in ("start", "end"):
         with builder.checking(f"{field}.{key}", code="schedule"):
             _bound(schedule, key, zone_named("UTC"))
@@ -242,7 +245,7 @@ def timing_of(builder: FactsBuilder) -> Timing:
         timeout=_timeout(schedule),
         waits=tuple(Wait(**dependency) for dependency in spec["depends_on"]),
         uses_outputs_of=tuple(sorted({each["from"] for each in spec["params"].values() if "from" in each})),
-        **{key: schedule[key] for key in ("retries", "catch_up", "state") if key in schedule},
+        **{key: schedule[key] for key in ("retries", "catch_up", "state", "deadline") if key in schedule},
     )
 
 

@@ -21,7 +21,7 @@ from reconciler.model.builds import BuildFacts, DateUse
 from reconciler.model.diagnostics import DefinitionCheck, Fault
 from reconciler.model.facts import Dependency, Storage, declaration_key, table_key
 from reconciler.model.objects import Object, short_hash
-from reconciler.model.operations import MODES, DataTest, EnsureTable, Mode, RunSql, VerifyQuery, VerifyScript
+from reconciler.model.operations import MODES, EnsureTable, Mode, RunSql, VerifyQuery, VerifyScript
 from reconciler.model.specs import QuerySpec, spec_of
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job, Publication
@@ -314,7 +314,7 @@ def _run(compiler: Compiler, obj: Object, settings: Settings, context: RunContex
         task.query.mode,
         task.body.text,
         owned_relations.stored_names(task.query.key, placement),
-        tuple(DataTest(test.name, sql.text, test.only_warns, test.field.endswith(".sql")) for test, sql in task.tests),
+        tuple(test.with_query(sql.text) for test, sql in task.tests),
         task.query.delete_condition,
         _zone_of(task),
         task.sql.has_star,

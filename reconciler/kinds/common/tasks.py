@@ -26,7 +26,7 @@ from reconciler.kinds.protocol import Settings
 from reconciler.model.builds import BuildFacts, BuildMethod
 from reconciler.model.facts import Column, Dependency, Provision, output_key, table_key
 from reconciler.model.objects import Object, short_hash
-from reconciler.model.operations import RunWork
+from reconciler.model.operations import DataTest, RunWork
 from reconciler.model.tables import TableName
 from reconciler.model.work import Job, OutputSpec, Timing
 from reconciler.sql.names import quote_name, quote_table, quote_text
@@ -136,6 +136,11 @@ class CompiledTest(NamedTuple):
     sql: str
     orders_runs: bool = False
     only_warns: bool = False
+    columns: tuple[str, ...] = ()  # these two are as in DataTest
+    select_lists: tuple[str, str] = ("", "")
+
+    def with_query(self, query: str) -> DataTest:
+        return DataTest(self.name, query, self.only_warns, self.field.endswith(".sql"), self.columns, self.select_lists)
 
 
 def compile_tests(
@@ -145,43 +150,49 @@ def compile_tests(
         ((check, about),) = (item for item in test.items() if item[0] not in ("name", "severity"))
         field = f"tests.{position}.{check}"
         if check == "sql":
-            name, sql = f"sql test {position + 1}", renderer.with_values(about, field)
+            compiled = CompiledTest(f"sql test {position + 1}", field, renderer.with_values(about, field))
         elif target and check != "references":
             columns = [about["column"]] if check == "accepted_values" else about
-            name, sql = (
-                f"{check} {', '.join(columns)}",
-                _within(check, about, stored_names(columns, placement), target, placement),
-            )
+            name, stored = f"{check} {', '.join(columns)}", stored_names(columns, placement)
+            compiled = _within(name, field, check, about, stored, target, placement)
         elif target and (parent := renderer.table(about["table"], f"{field}.table")):
-            name, sql = f"references {about['column']}", _references(about, target, parent, placement)
+            compiled = _references(field, about, target, parent, placement)
         else:
             continue
-        yield CompiledTest(test.get("name", name), field, sql, check == "references", test.get("severity") == "warning")
+        yield compiled._replace(name=test.get("name", compiled.name), only_warns=test.get("severity") == "warning")
 
 
 def unique_test(name: str, field: str, columns: Sequence[str], table: TableName, placement: Placement) -> CompiledTest:
-    return CompiledTest(name, field, _within("unique", None, columns, table, placement))
+    return _within(name, field, "unique", None, columns, table, placement)
 
 
-def _within(check: str, about: Any, columns: Sequence[str], target: TableName, placement: Placement) -> str:
-    names = [quote_name(name, placement.dialect) for name in columns]
-    listed = ", ".join(names)
-    rows = f"select {listed} from {quote_table(target, placement.dialect)} where"
+def _within(
+    name: str, field: str, check: str, about: Any, columns: Sequence[str], target: TableName, placement: Placement
+) -> CompiledTest:
+    names = [quote_name(column, placement.dialect) for column in columns]
+    listed, shown = ", ".join(names), "*"
     if check == "not_null":
-        return f"{rows} {' or '.join(f'{name} is null' for name in names)}"
-    if check == "unique":
-        return f"{rows} {' and '.join(f'{name} is not null' for name in names)} group by {listed} having count(*) > 1"
-    return f"{rows} {listed} not in ({', '.join(quote_text(str(v), placement.dialect) for v in about['values'])})"
+        condition = " or ".join(f"{each} is null" for each in names)
+    elif check == "unique":
+        condition = f"{' and '.join(f'{each} is not null' for each in names)} group by {listed} having count(*) > 1"
+        shown = f"{listed}, count(*) as occurrences"
+    else:
+        condition = f"{listed} not in ({', '.join(quote_text(str(v), placement.dialect) for v in about['values'])})"
+    sql = f"select {listed} from {quote_table(target, placement.dialect)} where {condition}"
+    return CompiledTest(name, field, sql, columns=tuple(columns), select_lists=(listed, shown))
 
 
-def _references(about: dict[str, str], target: TableName, parent: TableName, placement: Placement) -> str:
-    column, to = (
-        quote_name(name, placement.dialect) for name in stored_names((about["column"], about["to"]), placement)
-    )
-    return (
+def _references(
+    field: str, about: dict[str, str], target: TableName, parent: TableName, placement: Placement
+) -> CompiledTest:
+    stored = stored_names((about["column"], about["to"]), placement)
+    column, to = (quote_name(name, placement.dialect) for name in stored)
+    sql = (
         f"select c.{column} from {quote_table(target, placement.dialect)} c where c.{column} is not null"
         f" and not exists (select 1 from {quote_table(parent, placement.dialect)} p where p.{to} = c.{column})"
     )
+    name = f"references {about['column']}"
+    return CompiledTest(name, field, sql, orders_runs=True, columns=stored[:1], select_lists=(f"c.{column}", "c.*"))
 
 
 def build_facts(

@@ -1,5 +1,6 @@
 """Parses a Pipeline's steps into a Copy, and records every Connection and table that it uses as a dependency."""
 
+import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
@@ -20,7 +21,6 @@ from reconciler.kinds.common.tasks import compile_tests
 from reconciler.kinds.protocol import RunContext
 from reconciler.model import facts, transfers
 from reconciler.model.diagnostics import DefinitionCheck, Fault, FieldPath, Violation
-from reconciler.model.operations import DataTest
 from reconciler.model.specs import ColumnNote, FilledSpec, Mapped, OwnerSpec, TaskSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
@@ -30,6 +30,7 @@ from reconciler.sql.names import column_name, column_spelling, quote_table, sche
 ACTIONS = ("input", "filter", "derive", "select", "join", "union", "output")
 _CHOICES = {"input": ("table", "tables", "query", "path"), "output": ("table", "path"), "join": ("using", "on")}
 _OF_FILES = ("format", "columns")
+_SPREADSHEET = re.compile(r"\.(xls[xmb]|ods)$", re.IGNORECASE)
 _OF_TABLES = ("mode", "key", "partition_by", "primary_key", "indexes", "tests")
 _OPEN, _CLOSE = "select (\n", "\n)"
 ROW_ACTIONS = ("filter", "derive", "select")
@@ -256,7 +257,7 @@ class PipelineParser:
             tests = []
             for test in compile_tests(spec.get("tests", ()), target.table, placement, renderer):
                 self.sql.append((placement, renderer.sql(test.sql, f"{field}.{test.field}")))
-                tests.append(DataTest(test.name, self.sql[-1][1].text, test.only_warns))
+                tests.append(test.with_query(self.sql[-1][1].text))
             key = stored_names(spec.get("key") or spec.get("partition_by") or (), placement)
             mode = spec.get("mode", "table")
             write = transfers.WriteTable(of, placement.connection, target.located, mode, key, tuple(tests), allow_empty)
@@ -293,6 +294,9 @@ class PipelineParser:
             self._builder.error(
                 f"its path would leave the base of {connection}", "write a path within it", f"{field}.path"
             )
+        if _SPREADSHEET.search(path) and (access == "write" or "type" not in spec.get("format", {})):
+            problem = f"{path} is named as a spreadsheet, which reconcile cannot {access}"
+            self._builder.error(problem, "use a .csv file, which every spreadsheet opens and saves", f"{field}.path")
         return connection, path
 
     def _name_once(self, identity: object, shown: object, field: str) -> None:

@@ -48,7 +48,7 @@ class Builder:
     def __init__(self, request: BuildRequest, runner: ProcedureRunner, log: BuildLog, memory: BuildMemory) -> None:
         self._request, self._runner, self._log, self._memory = request, runner, log, memory
         self.inputs = BuildInputs(request, memory.checksums)
-        self._context = BuildContext(request, self.inputs, runner.pool, log.store, {}, {})
+        self._context = BuildContext(request, self.inputs, runner.pool, log.store, {}, {}, {})
         self._waiting = set(request.waiting)
         self._blocked: set[str] = set()  # they failed, or are downstream of one that did
         self.outcomes: dict[str, BuildOutcome] = {}
@@ -149,7 +149,11 @@ class Builder:
         self._refuse_to_start(build)
         run = build.prepare(build.last_period)
         if planned.action == "keep" and build.status.exists:
-            loaded = yield from build.test_on_copy(run)
+            try:
+                loaded = yield from build.test_on_copy(run)
+            except WorkFailed:
+                self._log.begin(build.tasks, id, build.last_period, run)  # so that the failure has a log, with its rows
+                raise
             return BuildOutcome(id, "keep", " ".join([planned.why, *_warnings(run, loaded)]))
         if not (planned.restatement or build.status.last_run or facts_in(inputs.state, id).replaces):
             yield from self._refuse_other_period(build)
@@ -241,7 +245,9 @@ class Builder:
         request = BuildRequest(live, {id: planned}, live, self._request.version)
         inputs = BuildInputs(request, {})
         inputs.assume(id, f"live {self.inputs.keys[id]}", self.inputs)
-        build = TaskBuild(self._context._replace(request=request, inputs=inputs, outputs={}, late_tests={}), id)
+        build = TaskBuild(
+            self._context._replace(request=request, inputs=inputs, outputs={}, late_tests={}, failed_tests={}), id
+        )
         try:
             run = build.prepare(build.last_period)
             if inputs.is_view(id):
@@ -267,7 +273,8 @@ class Builder:
             tests = tuple(
                 replace(t, query=build.redirect(t.query, places)) for t in work.tests if not mentions(t.query, missing)
             )
-            yield from build.ask(lambda area: area.test(replace(work, tests=tests), LoadOptions()))
+            load = LoadOptions(on_failed_test=self._context.failed_tests[id].add)
+            yield from build.ask(lambda area: area.test(replace(work, tests=tests), load))
         except (WorkFailed, MustWait) as failure:
             self._fail(id, failure if isinstance(failure, WorkFailed) else WorkFailed("unparsed-sql", str(failure)))
             self._log.note(self.outcomes[id])

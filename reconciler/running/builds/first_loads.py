@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing
 from datetime import datetime
 
 from reconciler.engines.base.protocol import Engine
-from reconciler.engines.registry import bulk_transfer_of, change_log_of, open_engine
+from reconciler.engines.registry import bulk_transfer_of, change_log_of
 from reconciler.environments import PROD
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.kinds import kind_of
@@ -28,7 +28,7 @@ from reconciler.running.run_store import open_run_store
 from reconciler.running.runner import run_once
 from reconciler.running.task_set import LiveTasks
 from reconciler.sessions.addresses import address_of
-from reconciler.sessions.pool import HeldSessions
+from reconciler.sessions.pool import HeldSessions, open_session
 
 
 def first_loads(tasks: LiveTasks, ids: Collection[str]) -> tuple[list[BuildResult], list[Run]]:
@@ -111,7 +111,7 @@ def _copy_stream(tasks: LiveTasks, id: str) -> Run:
 
     def opened(name: str) -> AbstractContextManager[Engine]:
         address = address_of(tasks.state.object, name, PROD)
-        return open_engine(address.type, address.settings, workspace.root, workspace.tell)
+        return open_session(address, workspace.root, workspace.tell)
 
     def copying(table: TableName) -> None:
         workspace.tell(f"Stream {id} is copying all of {table}.")

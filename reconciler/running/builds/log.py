@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from click import unstyle
 from msgspec.structs import replace
 
 from reconciler.environments import PROD
@@ -19,6 +20,7 @@ from reconciler.running.run_request import PreparedRun, period_for, run_version
 from reconciler.running.run_store import RunStore
 from reconciler.running.runner import progress
 from reconciler.running.task_set import TaskSet
+from reconciler.views.rows import offending_lines
 
 _NOT_SWITCHED = RunOutcome("cancelled", message="Its rows were built aside, and then not switched to.")
 
@@ -52,6 +54,7 @@ class BuildLog:
                 instance, period_for(tasks, instance), PROD.name, "apply", run_version(tasks, id, {})
             )
             self._open[id] = _OpenRun(number, run, period.at, time.time())
+        self._open[id] = self._open[id]._replace(run=run)
 
     def note(self, outcome: BuildOutcome, *, show: bool = True) -> None:
         """Show how a task's build went, and end its run if no switch will follow."""
@@ -86,6 +89,8 @@ class BuildLog:
         lines = [f"parameter {name} = {value}" for name, value in job.params.items()]
         lines += [job.work.sql.query.strip()] if job.work and job.work.sql else []
         lines += [f"output {name} = {value}" for name, value in outcome.outputs.items()]
+        outcome = replace(outcome, offending_rows=tuple(begun.run.failed_tests.found.values()))
+        lines += map(unstyle, offending_lines(outcome.offending_rows))
         lines.append(f"{outcome.status}. {outcome.message}".rstrip())
         outcome = replace(outcome, message=hide(outcome.message), log=hide("\n".join(lines) + "\n"), attempts=1)
         self.runs.append(self.store.end(begun.number, outcome, begun.ended))

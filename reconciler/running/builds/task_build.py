@@ -11,6 +11,7 @@ from reconciler.engines.base.build_area import BuildArea, StagedTable
 from reconciler.engines.base.protocol import Engine
 from reconciler.environments import PROD
 from reconciler.expressions.scheduled_times import iso, now
+from reconciler.masking.offending_rows import FailedTests
 from reconciler.model.builds import KeptTable, RunRecord, staged_name
 from reconciler.model.facts import split_table_key, variable_key
 from reconciler.model.objects import short_hash
@@ -55,6 +56,7 @@ class BuildContext(NamedTuple):
     store: RunStore
     outputs: dict[str, dict[str, str]]  # of the tasks that are built so far
     late_tests: dict[str, tuple[RunSql, TableName]]  # those that read other builds, with the table that they test
+    failed_tests: dict[str, FailedTests]
 
 
 class TaskBuild:
@@ -99,7 +101,9 @@ class TaskBuild:
         if run.job.work is None and not is_past:
             raise MustWait(run.job.skip)
         record = run.load.record and replace(run.load.record, version=self.context.request.version, repeats=period.id)
-        return replace(run, load=replace(run.load, record=record))
+        # All the periods of one build report their failed tests to one place.
+        failed = self.context.failed_tests.setdefault(self.id, run.failed_tests)
+        return replace(run, load=replace(run.load, record=record, on_failed_test=failed.add), failed_tests=failed)
 
     def _overrides(self, period: RunRecord) -> dict[str, str]:
         """Return the values that the run got from --param, without those that the release defines anew."""

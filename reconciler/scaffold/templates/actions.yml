@@ -3,7 +3,7 @@ name: reconcile
 
 on:
   pull_request:
-    branches: [__DEV__, __PROD__]
+    branches: [__BRANCHES__]
     types: [opened, synchronize, reopened, edited] # `edited` covers a new base branch
   pull_request_review:
     types: [submitted, dismissed]

@@ -6,7 +6,7 @@ admins: __ADMINS__
 
 # `admins`: one of them approves each release. `none`: no review, as nobody may approve their own work.
 approval: __APPROVAL__
-
+__BRANCHES__
 forge: __FORGE__
 paths: [definitions]
 connection: warehouse

@@ -5,7 +5,7 @@ A table is never replaced by another, so its privileges, indexes, constraints an
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -16,8 +16,10 @@ from reconciler.engines.base.introspection import has_rows
 from reconciler.engines.base.staging import NEW_ROWS, new_column_notes, pair_columns, staged_query, unpublished_columns
 from reconciler.engines.base.state_tables import RelationRecord, StateTables
 from reconciler.engines.base.table_schema import match_columns, names_of
+from reconciler.model import limits
 from reconciler.model.masks import StoredMarks
 from reconciler.model.operations import MODES, DataTest, LoadOptions, LoadResult, OutdatedRun, RunSql, WorkFailed
+from reconciler.model.results import RowSample
 from reconciler.model.tables import TableName
 
 
@@ -32,6 +34,7 @@ class Materialization(ABC):
 
     def __init__(self, state: StateTables, work: RunSql, load: LoadOptions) -> None:
         self.database, self.state, self.work, self.load = state.database, state, work, load
+        self._broken: list[tuple[DataTest, int]] = []  # the tests that have failed, with their counts
 
     @property
     def target(self) -> TableName:
@@ -40,7 +43,23 @@ class Materialization(ABC):
 
     def run(self) -> LoadResult:
         with self._session():
-            return self._materialize()
+            loaded = self._materialize()
+            self.show_failed_tests()
+        return loaded
+
+    def show_failed_tests(self) -> None:
+        """Hand over a few rows of each test that has failed.
+
+        A column that the count never computed may raise an error, which would spoil an open transaction. So this comes
+        after the commit, or just before the rollback.
+        """
+        broken, self._broken = self._broken, []
+        for test, count in broken:
+            sample = RowSample()
+            if self.load.on_failed_test:
+                with suppress(WorkFailed):
+                    sample = self.database.first_rows(test.rows_query, limits.OFFENDING_ROWS)
+                self.load.on_failed_test(test, count, sample)
 
     @abstractmethod
     def _materialize(self) -> LoadResult: ...
@@ -57,6 +76,7 @@ class Materialization(ABC):
         """Run the data tests and the queries of the outputs, which see the new rows before they are committed."""
         tests = self.work.tests
         if failures := self._failures([test for test in tests if not test.only_warns]):
+            self.show_failed_tests()
             raise WorkFailed("test-failed", f"Data tests failed, so the old rows stay: {'; '.join(failures)}.")
         outputs = {name: self._output(name, query) for name, query in self.load.outputs.items()}
         self.load.check_outputs({name: value for name, value in outputs.items() if value})
@@ -88,6 +108,7 @@ class Materialization(ABC):
         for test in tests:
             with as_invalid_sql(f"the test {test.name}"):
                 if count := self._count(f"(\n{test.query}\n) AS offending"):
+                    self._broken.append((test, count))
                     failures.append(f"{test.name} ({count} {'row' if count == 1 else 'rows'})")
         return tuple(failures)
 
@@ -125,7 +146,9 @@ class TableMaterialization(Materialization):
     def run_with(self, write_rows: Callable[[], int]) -> LoadResult:
         """Run with rows that do not come from the query. `write_rows` writes them, and returns their number."""
         with self._session():
-            return self._in_transaction(lambda _: (write_rows(), []))
+            loaded = self._in_transaction(lambda _: (write_rows(), []))
+            self.show_failed_tests()
+        return loaded
 
     def _materialize(self) -> LoadResult:
         return self._in_transaction(self._write_query)

@@ -1,4 +1,4 @@
-"""What a rehearsal may disclose: how much of each column a sample shows, and which row counts could leak a value."""
+"""What may be disclosed: how much of each column a sample of rows shows, and which row counts could leak a value."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import IntEnum

@@ -1,0 +1,146 @@
+"""`retry`: runs again what failed and what that cancelled, for the same periods, where that cannot spoil newer rows."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from itertools import groupby
+
+from reconciler.expressions.scheduled_times import DAY, day_of
+from reconciler.model.graphs import reachable
+from reconciler.model.operations import MODES
+from reconciler.model.results import Run
+from reconciler.running.dependencies import TaskInstance, awaited_times, waits_of
+from reconciler.running.run_request import RunRequest, period_for
+from reconciler.running.run_store import GoodRun, RunStore, UnfixedRun
+from reconciler.running.runner import RunGraph, Runner, is_paused, progress, rounds_of, run_graph, topological_order
+from reconciler.running.task_set import TaskSet
+
+
+class RetryPlan:
+    """Which of this machine's unfixed runs to repeat, in what order, and why the others are left out."""
+
+    def __init__(self, tasks: TaskSet, store: RunStore, since: datetime) -> None:
+        self._tasks, self._store = tasks, store
+        unfixed = [run for run in store.unfixed_runs(tasks.environment.name) if tasks.runs(run.instance.id)]
+        unfixed = [run for run in unfixed if not self._is_superseded(run)]
+        self.older = sum(run.started < since for run in unfixed)
+        self._by_task = defaultdict[str, list[UnfixedRun]](list)
+        for run in unfixed:
+            self._by_task[run.instance.id].append(run)
+        self.runs = [run for run in unfixed if run.started >= since]
+        self.left_out: dict[int, str] = {}  # by run number, the reason
+
+    def choose(self, ids: Collection[str], named: Collection[str]) -> None:
+        """Keep these tasks' runs, and find those that must be left out. A paused task runs only if it is `named`."""
+        self.runs = [run for run in self.runs if run.instance.id in ids]
+        chosen = {run.number for run in self.runs}
+        places = {each: place for place, each in enumerate(topological_order(self._graph(self.runs)))}
+        self.runs.sort(key=lambda run: places[run.instance])
+        for run in self.runs:
+            unfixed = (each for each in self._awaited(run) if each.number not in chosen or each.number in self.left_out)
+            if why := run.note.obstacle or self._obstacle(run, named):
+                self.left_out[run.number] = why
+            elif parent := next(unfixed, None):
+                self.left_out[run.number] = (
+                    f"it waits for run {parent.number} of {parent.instance.id}, which is not retried"
+                )
+
+    def carry_out(self, jobs: int) -> list[Run]:
+        """Run them, oldest period first. Those with values from --param get the same again."""
+        tasks, due = self._tasks, [run for run in self.runs if run.number not in self.left_out]
+        ended, causes = list[Run](), dict[TaskInstance, str]()
+        with (
+            Runner(tasks.workspace, self._store, RunRequest("retry"), jobs) as runner,
+            progress(len(due), tasks.workspace.tell) as show,
+        ):
+            whole, by_instance = self._graph(due), defaultdict[TaskInstance, list[UnfixedRun]](list)
+            for run in due:
+                by_instance[run.instance].append(run)
+            for graph in rounds_of(whole, whole):
+                runs = (run for instance in topological_order(graph) for run in by_instance[instance])
+                for overrides, alike in groupby(runs, lambda run: run.note.overrides):
+                    runner.request, tasks = RunRequest("retry", overrides), tasks.newest()
+                    ended += run_graph(
+                        tasks, {run.instance: graph[run.instance] for run in alike}, runner, show, causes
+                    )
+        return ended
+
+    def _graph(self, runs: Sequence[UnfixedRun]) -> RunGraph:
+        """Give each run all those that it waited for, since a task takes its outputs from them."""
+        return {
+            run.instance: sorted({*self._scheduled_parents(run), *(each.instance for each in self._awaited(run))})
+            for run in runs
+        }
+
+    def _scheduled_parents(self, run: UnfixedRun) -> set[TaskInstance]:
+        tasks, id = self._tasks, run.instance.id
+        timing = tasks.timing_or_manual(id)
+        return {
+            TaskInstance(wait.id, at)
+            for wait in (waits_of(id, tasks.timing, tasks.parents) if timing.cron else ())
+            for at in awaited_times(timing, run.period, wait, tasks.timing_or_manual(wait.id))
+            if wait.id != id or at < run.period
+        }
+
+    def _awaited(self, run: UnfixedRun) -> list[UnfixedRun]:
+        """Return the unfixed runs that one waits for: by its schedule, or as they were started together."""
+        scheduled, id = self._scheduled_parents(run), run.instance.id
+        above = reachable(self._tasks.parents(id), self._tasks.parents) - {id}
+        return [
+            other
+            for task in sorted(self._by_task.keys() & {*above, *(each.id for each in scheduled)})
+            for other in self._by_task[task]
+            if TaskInstance(task, other.period) in scheduled or (task in above and other.instance.at == run.instance.at)
+        ]
+
+    def _is_superseded(self, run: UnfixedRun) -> bool:
+        """Whether a later run has left the table as this one would have, or newer."""
+        later = self._later_success(run)
+        if later is None:
+            return False
+        return self._tasks.replaces(run.instance.id) or (
+            self._merges(run) and not self._depends_on_date(run.instance.id, run.period, later.period)
+        )
+
+    def _later_success(self, run: UnfixedRun) -> GoodRun | None:
+        last = self._store.last_success(run.instance.id, self._tasks.environment.name, run.period)
+        return last if last and last.number > run.number else None
+
+    def _merges(self, run: UnfixedRun) -> bool:
+        job = self._tasks.preview_job(*run.instance, run.note.overrides)
+        return bool(job and job.work and any(MODES[mode].key_field == "key" for mode in job.work.modes()))
+
+    def _depends_on_date(self, id: str, one: datetime, other: datetime) -> bool:
+        first, second = (self._tasks.preview_job(id, at, {}) for at in (one, other))
+        is_known = first and second and not self._tasks.timing_or_manual(id).uses_outputs_of
+        return not (is_known and first and second and first.work == second.work)
+
+    def _obstacle(self, run: UnfixedRun, named: Collection[str]) -> str:
+        tasks, id = self._tasks, run.instance.id
+        if is_paused(tasks, id) and id not in named:
+            return "it is paused; name it to retry it"
+        for parent in sorted(self._scheduled_parents(run)):
+            if is_paused(tasks, parent.id) and not self._store.last_success(
+                parent.id, tasks.environment.name, parent.at
+            ):
+                return f"it waits for {parent.id}, which is paused"
+        if (later := self._later_success(run)) and later.period > run.period and self._merges(run):
+            return f"its old values would replace those of later periods. {self._backfill(run, later.period)}"
+        replaced = reachable(
+            filter(tasks.replaces, tasks.parents(id)), lambda each: filter(tasks.replaces, tasks.parents(each))
+        )
+        for above in sorted(replaced - {id}):
+            awaited = (each.at for each in self._scheduled_parents(run) if each.id == above)
+            needed = max(awaited, default=period_for(tasks, TaskInstance(above, run.instance.at)))
+            held = self._store.last_success(above, tasks.environment.name)
+            is_retried = any(each.period == needed for each in self._by_task.get(above, ()))
+            if held and held.period > needed and not is_retried and self._depends_on_date(above, needed, held.period):
+                return f"{above} now holds a later period. {self._backfill(run, held.period, '--upstream')}"
+        return ""
+
+    def _backfill(self, run: UnfixedRun, last: datetime, *options: str) -> str:
+        timing = self._tasks.timing_or_manual(run.instance.id)
+        dates = [str(day_of(timing, at) - DAY) for at in (run.period, last)]
+        command = ["reconcile", "backfill", run.instance.id, *options, "--from", dates[0], "--to", dates[1]]
+        return f"Run `{shlex.join(command)}`"
