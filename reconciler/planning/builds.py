@@ -56,11 +56,14 @@ class BuildPlan:
         changed = (each for each in sources if each in self._changes or each == id)
         return {edit for each in changed for edit in self._nearest_edits(each)}
 
+    def is_reached_only_through(self, id: str, others: Container[str]) -> bool:
+        reached_by = self._reached_by.get(id, ())
+        return bool(reached_by) and id not in self._own_reasons and all(above in others for above in reached_by)
+
     def reason_to_wait(self, id: str, waiting: Container[str]) -> str:
         """Say why a task must wait because the `waiting` objects upstream do, if it must."""
-        reached_by = sorted(self._reached_by.get(id, ()))
-        if reached_by and id not in self._own_reasons and all(above in waiting for above in reached_by):
-            return f"the change reaches it only through {reached_by[0]}, which waits for its next run"
+        if self.is_reached_only_through(id, waiting):
+            return f"the change reaches it only through {min(self._reached_by[id])}, which waits for its next run"
         for key, need in facts_in(self.candidate, id).needs.items():
             for writer in providers_for(self.candidate, id, key, need) if need.flows else ():
                 lacking = self._unfilled_columns(writer, key) if writer in waiting else set()

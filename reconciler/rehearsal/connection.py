@@ -29,7 +29,7 @@ class RehearsalConnection:
 
     def __init__(self, name: str, scratch: ScratchSpace, proposed: ProposedTasks) -> None:
         self.name, self.scratch, self.proposed = name, scratch, proposed
-        self.default_schema: str = proposed.live.settings(connection_key(name))["default_schema"]
+        self.default_schema: str = proposed.settings(connection_key(name))["default_schema"]
         self._in_prod: dict[TableName, ReadableTable | None] = {}
 
     def plain(self, table: TableName) -> TableName:

@@ -72,7 +72,13 @@ class WorkingTasks(ProposedTasks):
         if not edits:
             return set()
         plan = BuildPlan(decide(self.live.state, ReleaseRequest(edits, edits)))
-        return {*plan.builds, *plan.waiting, *(id for id in {*edits, *plan.candidate.touched} if self._is_reshaped(id))}
+        ids = {*plan.builds, *plan.waiting}
+        not_run = {id for id in ids if not self.table_of(id)}  # scripts and Pipelines, and then what only they feed
+        for id in plan.builds:
+            if id not in not_run and plan.is_reached_only_through(id, not_run):
+                not_run.add(id)
+                ids.remove(id)
+        return {*ids, *(id for id in {*edits, *plan.candidate.touched} if self._is_reshaped(id))}
 
     def _is_reshaped(self, id: str) -> bool:
         """Whether a Table is new, or has other columns or another data file. Readers need that in the sandbox."""

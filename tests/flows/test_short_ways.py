@@ -45,7 +45,7 @@ def test_with_one_branch_a_blocked_plan_is_not_submitted(one_branch):
     team.merge(team.json("submit", "-m", "Add")["pull_request"])
     team.run("apply")
     team.write({"definitions/t.yaml": table("t", "id int")})
-    assert team.json("submit", "-m", "Drop", status=1).codes() == [("data-loss", "default/t")]
+    assert set(team.json("submit", "-m", "Drop", status=1).codes()) == {("data-loss", "default/t")}
 
 
 def test_with_one_branch_nobody_approves_a_commit_of_their_own(one_branch):
@@ -123,7 +123,7 @@ def test_check_refuses_a_value_in_a_schema_map_and_a_spreadsheet_output(start):
         other=document(
             "Connection", "other", type="duckdb", dev={"path": "d.duckdb", "schema_map": {"raw": "dev_${user}"}}
         ),
-        files=document("Connection", "files", type="local", prod={"base": "data"}),
+        store=document("Connection", "files", type="local", prod={"base": "data"}),
         sheet=document("Pipeline", "sheet", steps=[{"input": {"table": "raw.orders"}}, output]),
     )
     messages = " ".join(each["message"] for each in team.json("check", status=1)["findings"])

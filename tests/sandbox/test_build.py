@@ -264,7 +264,8 @@ def test_where_dev_is_another_database_its_shared_tables_are_read(postgres, shop
         try:
             with closing(postgres.connect(user="ana", password="own-secret", dbname="other")) as dev:
                 dev.execute(
-                    "create schema raw_dev; create table raw_dev.orders as select 9 id, 'EU' region, 'paid' status, 1 amount, 'x' email"
+                    "create schema raw_dev; create table raw_dev.orders as "
+                    "select 9 id, 'EU' region, 'paid' status, 1 amount, 'x' email"
                 )
             connection = json.loads((team.path / "defs/warehouse.yaml").read_text())
             connection["dev"] |= {"database": "other", "schema_map": {"raw": "raw_dev"}}

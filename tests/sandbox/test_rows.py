@@ -20,7 +20,7 @@ def test_a_preview_shows_the_unsaved_query_in_its_own_order(db, shop):
 
 def test_columns_of_one_name_and_awkward_text_survive_each_format(db, shop):
     team = shop(db)
-    sql = "select a.id, b.id, '=1+1' as f, 'a,\"b\"' as t from raw.orders a join raw.orders b on b.id = a.id + 1 where a.id = 1;"
+    sql = "select a.id, b.id, '=1+1' as f, 'a,\"b\"' as t from raw.orders a, raw.orders b where a.id = 1 and b.id = 2;"
     assert list(team.json("query", sql)["rows"][0].values()) == [1, 2, "=1+1", 'a,"b"']
     assert team.run("query", sql, "--format", "csv").out.splitlines()[1] == '1,2,\'=1+1,"a,""b"""'
 

@@ -1,4 +1,4 @@
-"""Alerts from a real `serve`, to a mail server and to fakes of the chat services that follow their makers' documents."""
+"""Alerts from a real `serve`, to a mail server and to fakes of the chat services, by their makers' documents."""
 
 import email
 import json
