@@ -64,7 +64,7 @@ def of_query(
     """Return the visibility of a query's columns. `reviewed` is its live version, and `own` is its target's."""
     visibility_of = partial(of_source, read)
     output, was = sql.outputs.get(None), reviewed and reviewed.outputs.get(None)
-    if output is None or output.open or sql.opaque or sql.problems or len(output.columns) != len(names):
+    if output is None or not output.is_complete or sql.opaque or sql.problems or len(output.columns) != len(names):
         is_exposed = any(visibility for table in (own, *read.values()) for visibility in table.values())
         return strictest_by_column((name, Visibility.HIDDEN if is_exposed else Visibility.PLAIN) for name in names)
 

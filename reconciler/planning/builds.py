@@ -245,6 +245,9 @@ class BuildPlan:
 
         def fills(writer: str) -> bool:
             facts = facts_in(self.candidate, writer)
+            is_renamed = len(facts.owned_tables()) == len(self._old(writer).owned_tables()) == 1
+            if is_renamed and not (facts.build and self.is_new(writer)):
+                return True
             if facts.runs == "never":
                 return facts.provides[key].storage != "accumulates"
             return writer in self.builds and writer not in empty

@@ -219,6 +219,7 @@ class Build:
 
     def _seeded(self, table: TableName, steps: BuildSteps, seed: LoadRows) -> ReadableTable:
         new = self._empty(table, self._columns(steps, None))
+        new = new._replace(visibility=self._connection.marks_of_data_file(steps, names_of(new.columns)))
         declared = steps.shape.columns if isinstance(steps.shape, EnsureTable) else ()
         optional = [column.name for column in declared if column.default is not None]
         with hiding_row_errors(new.visibility):

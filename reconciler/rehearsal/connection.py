@@ -8,12 +8,12 @@ from typing import NamedTuple
 from reconciler.engines.base.scratch import PREFIX, NotRehearsed, ScratchSpace
 from reconciler.engines.base.table_schema import names_of
 from reconciler.masking import disclosure
-from reconciler.masking.disclosure import Visibilities
+from reconciler.masking.disclosure import Visibilities, Visibility
 from reconciler.model.facts import connection_key, row_filter_key, table_key
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import facts_in, provision_of
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.rehearsal.proposed_tasks import ProposedTasks
+from reconciler.rehearsal.proposed_tasks import BuildSteps, ProposedTasks
 
 
 class ReadableTable(NamedTuple):
@@ -44,6 +44,16 @@ class RehearsalConnection:
 
     def marks(self, table: TableName, names: Sequence[str]) -> Visibilities:
         return disclosure.by_marks(self.proposed.live.state, self.proposed.state, self.key(table), names)
+
+    def marks_of_data_file(self, steps: BuildSteps, names: Sequence[str]) -> Visibilities:
+        """Return the visibility of a data file's columns. The live masks hold under new table and column names too."""
+        assert steps.table and steps.former_table
+        was = {new.lower(): old.lower() for new, old in steps.renames.items()}
+        former = self.marks(self.plain(steps.former_table), [was.get(name.lower(), name) for name in names])
+        carried = ((name, former[was.get(name.lower(), name.lower())]) for name in names)
+        is_moved = steps.former_table != steps.table
+        hidden = ((name, Visibility.HIDDEN) for name, each in carried if each and (is_moved or name.lower() in was))
+        return disclosure.strictest_by_column([*self.marks(self.plain(steps.table), names).items(), *hidden])
 
     def stored(self, table: TableName) -> ReadableTable | None:
         """Return the table that a query reads, where the build has made none of that name."""

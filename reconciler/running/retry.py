@@ -4,10 +4,10 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import chain, groupby
 
 from reconciler.expressions.scheduled_times import DAY, day_of
-from reconciler.model.graphs import reachable
+from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.operations import MODES
 from reconciler.model.results import Run
 from reconciler.running.dependencies import TaskInstance, awaited_times, waits_of
@@ -23,7 +23,10 @@ class RetryPlan:
     def __init__(self, tasks: TaskSet, store: RunStore, since: datetime) -> None:
         self._tasks, self._store = tasks, store
         unfixed = [run for run in store.unfixed_runs(tasks.environment.name) if tasks.runs(run.instance.id)]
-        unfixed = [run for run in unfixed if not self._is_superseded(run)]
+        superseded = {run.number: run for run in unfixed if self._is_superseded(run)}
+        self._superseded = {run.instance.id: run for run in superseded.values()}  # the last of each task
+        self._redone: set[int] = set()  # the numbers of those whose latest period runs again
+        unfixed = [run for run in unfixed if run.number not in superseded]
         self.older = sum(run.started < since for run in unfixed)
         self._by_task = defaultdict[str, list[UnfixedRun]](list)
         for run in unfixed:
@@ -45,6 +48,19 @@ class RetryPlan:
                 self.left_out[run.number] = (
                     f"it waits for run {parent.number} of {parent.instance.id}, which is not retried"
                 )
+        self._add_stale_readers(ids, named)
+
+    def _add_stale_readers(self, ids: Collection[str], named: Collection[str]) -> None:
+        """Add the latest period of each task that has succeeded since, on inputs with a gap that the retry fills."""
+        tasks, due = self._tasks, [run for run in self.runs if run.number not in self.left_out]
+        below = tasks.with_relatives({run.instance.id for run in due}, down=True) - {run.instance.id for run in due}
+        stale = below.intersection(ids, self._superseded)
+        for id in chain.from_iterable(strong_components(sorted(stale), lambda id: sorted(stale & tasks.parents(id)))):
+            if later := self._later_success(run := self._superseded[id]):
+                self.runs.append(run := run._replace(instance=TaskInstance(id, later.period), period=later.period))
+                self._redone.add(run.number)
+                if why := run.note.obstacle or self._obstacle(run, named):
+                    self.left_out[run.number] = why
 
     def carry_out(self, jobs: int) -> list[Run]:
         """Run them, oldest period first. Those with values from --param get the same again."""
@@ -68,8 +84,15 @@ class RetryPlan:
 
     def _graph(self, runs: Sequence[UnfixedRun]) -> RunGraph:
         """Give each run all those that it waited for, since a task takes its outputs from them."""
+
+        def awaited(run: UnfixedRun) -> list[UnfixedRun]:
+            if run.number not in self._redone:
+                return self._awaited(run)
+            above = reachable(self._tasks.parents(run.instance.id), self._tasks.parents) - {run.instance.id}
+            return [each for each in runs if each.instance.id in above]
+
         return {
-            run.instance: sorted({*self._scheduled_parents(run), *(each.instance for each in self._awaited(run))})
+            run.instance: sorted({*self._scheduled_parents(run), *(each.instance for each in awaited(run))})
             for run in runs
         }
 

@@ -1,5 +1,6 @@
 """Runs data tests on the rows that the sandbox or prod has, and builds nothing."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from reconciler.engines.base.scratch import NotRehearsed
@@ -12,7 +13,9 @@ from reconciler.model.work import Job
 from reconciler.rehearsal.build import Build
 from reconciler.rehearsal.outputs import StepRenderer
 from reconciler.sandbox.databases import Databases, SandboxConnection
+from reconciler.sandbox.freshness import notes_on_sources
 from reconciler.sandbox.rendering import RunValues, readable_message
+from reconciler.views.terminal import printable
 
 
 def run_tests(connection: SandboxConnection, id: str, values: RunValues) -> list[DataTestResult]:
@@ -57,15 +60,20 @@ def _tests_of(job: Job | None, connection: str) -> list[DataTest]:
 
 
 def run_all_tests(databases: Databases, ids: Collection[str], values: RunValues) -> list[DataTestResult]:
-    """Run these objects' tests, upstream first."""
+    """Run these objects' tests, upstream first, and tell whose rows they saw."""
     tasks, results = databases.tasks, list[DataTestResult]()
+    tested = defaultdict[SandboxConnection, list[str]](list)
     in_order = strong_components(sorted(ids), lambda id: sorted(tasks.parents(id)))
     for id in (id for group in in_order for id in group if id in ids):
         for name in _tested_connections(databases, id, values):
             try:
-                results += run_tests(databases.connection(name), id, values)
+                results += run_tests(connection := databases.connection(name), id, values)
+                tested[connection] += filter(None, [tasks.table_of(id)])
             except WorkFailed as failure:
                 results.append(DataTestResult(id, "all its tests", "failed", readable_message(tasks, id, failure)))
+    for connection, keys in tested.items():
+        for note in notes_on_sources(databases, connection, keys):
+            tasks.workspace.tell(printable(f"note: {note}."))
     return results
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from reconciler.model.facts import split_table_key
+from reconciler.model.facts import name_in, split_table_key
 from reconciler.model.graphs import reachable
 from reconciler.model.objects import short_hash
 from reconciler.model.repo_state import facts_in
-from reconciler.sandbox.databases import Databases
+from reconciler.sandbox.databases import Databases, SandboxConnection
+from reconciler.views.terminal import listed
 
 
 def input_builds(databases: Databases, key: str, *, of_tests: bool = False) -> dict[str, str]:
@@ -48,3 +49,15 @@ def outdated_among(databases: Databases, keys: Iterable[str]) -> list[str]:
         for key in reachable(keys, upstream_here)
         if (is_changed(key) or databases.record_of(key)) and not is_current(databases, key)
     )
+
+
+def notes_on_sources(databases: Databases, connection: SandboxConnection, keys: Iterable[str]) -> list[str]:
+    """Say which tables a command has read from the sandbox, and which of these tables are out of date."""
+    outdated = outdated_among(databases, [key for key in keys if split_table_key(key)[0] == connection.name])
+    notes = []
+    if connection.read_here and databases.choice:
+        notes.append(f"read from the sandbox {databases.choice.name}: {listed(sorted(map(str, connection.read_here)))}")
+    if outdated:
+        fix = "run `reconcile build`" if databases.choice else "they are prod's"
+        notes.append(f"the rows of {listed(list(map(name_in, outdated)))} are not what the working tree gives; {fix}")
+    return notes

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from reconciler.engines.base.data_file import read_rows
 from reconciler.engines.base.scratch import NotRehearsed
 from reconciler.engines.base.table_schema import TableSchema, names_of
+from reconciler.environments import PROD
 from reconciler.expressions.literal_secrets import HIDDEN
+from reconciler.expressions.parameters import names_in_sql, render_sql
 from reconciler.masking.disclosure import Visibilities, Visibility, of_query, strictest_by_column
 from reconciler.masking.offending_rows import without_secrets_in
 from reconciler.model.diagnostics import CannotRun, Refused
@@ -19,7 +21,7 @@ from reconciler.model.facts import (
     Dependency,
     connection_key,
     describe_key,
-    name_in,
+    namespace_key,
     project_key,
     row_filter_key,
     split_table_key,
@@ -33,7 +35,7 @@ from reconciler.planning.selectors import Filters, refuse_unknown_projects
 from reconciler.rehearsal.build import Build, CheckedQuery, hiding_row_errors
 from reconciler.rehearsal.proposed_tasks import BuildSteps
 from reconciler.sandbox.databases import Databases, SandboxConnection
-from reconciler.sandbox.freshness import outdated_among
+from reconciler.sandbox.freshness import notes_on_sources
 from reconciler.sandbox.rendering import RunValues, readable_message, rendered, reviewed_facts
 from reconciler.sandbox.working_tasks import WorkingTasks
 from reconciler.sql.facts import SqlFacts
@@ -69,16 +71,19 @@ def preview(databases: Databases, id: str, values: RunValues, limit: int) -> Sho
             return _task_rows(connection, id, steps.run, former, values, limit)
         return _table_rows(connection, id, steps, table, former, limit)
 
-    return _shown(databases, name, id, look, limit, tasks.inputs(key) if tasks.runs(id) else [key])
+    has_data_file = not tasks.runs(id) and facts.provides[key].storage == "rebuilt"
+    inputs = tasks.inputs(key) if tasks.runs(id) else [] if has_data_file else [key]
+    return _shown(databases, name, id, look, limit, inputs)
 
 
 def query(databases: Databases, name: str, sql: str, project: str | None, limit: int) -> ShownRows:
     """Return a query's rows as a task of `project` would see them: under its grants and row filters."""
-    read = list[str]()
+    tasks, read = databases.tasks, list[str]()
 
     def look(connection: SandboxConnection, _: list[str]) -> _Fetched:
         build, dialect = Build(connection), connection.scratch.database.dialect
-        screened = build.screened(sql)
+        schemas = {name: found for name in names_in_sql(sql, dialect) if (found := tasks.settings(namespace_key(name)))}
+        screened = build.screened(render_sql(sql, {name: PROD.choose(each) for name, each in schemas.items()}, dialect))
         read[:] = [connection.key(connection.plain(table)) for table in screened.outline.reads]
         filters = {each: rows for each in screened.outline.reads if (rows := _row_filter(connection, each, project))}
         try:
@@ -177,7 +182,7 @@ def _table_rows(
 ) -> _Fetched:
     scratch, table = connection.scratch, connection.plain(table)
     if steps.seed and isinstance(steps.shape, EnsureTable):
-        columns, shown = steps.shape.columns, connection.marks(table, names_of(steps.shape.columns))
+        columns, shown = steps.shape.columns, connection.marks_of_data_file(steps, names_of(steps.shape.columns))
         optional = [column.name for column in columns if column.default is not None]
         with hiding_row_errors(shown):
             rows = read_rows(steps.seed, TableSchema(columns), scratch.database.dialect, optional)
@@ -205,14 +210,9 @@ def _shown(
         connection = databases.connection(name)
         with naming_connections([name]):
             fetched = connection.scratch.in_turn(lambda: look(connection, notes))
-        outdated = outdated_among(databases, [key for key in inputs if split_table_key(key)[0] == name])
+        notes += notes_on_sources(databases, connection, inputs)
     except (WorkFailed, NotRehearsed) as error:
         raise Refused(readable_message(tasks, id, error)) from None
-    if connection.read_here and databases.choice:
-        notes.append(f"read from the sandbox {databases.choice.name}: {listed(sorted(map(str, connection.read_here)))}")
-    if outdated:
-        fix = "run `reconcile build`" if databases.choice else "it is read as prod has it"
-        notes.append(f"the working tree changes {listed(list(map(name_in, outdated)))}, which is not built so; {fix}")
     if connection.unvouched:
         tables = listed(sorted(map(str, connection.unvouched)))
         notes.append(

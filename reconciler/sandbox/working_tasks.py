@@ -78,14 +78,21 @@ class WorkingTasks(ProposedTasks):
             if id not in not_run and plan.is_reached_only_through(id, not_run):
                 not_run.add(id)
                 ids.remove(id)
-        return {*ids, *(id for id in {*edits, *plan.candidate.touched} if self._is_reshaped(id))}
+        return {*ids, *(id for id in {*edits, *plan.candidate.touched} if self._is_reshaped(id) or self._is_moved(id))}
+
+    def _is_moved(self, id: str) -> bool:
+        """Whether a task's table has a name that prod does not have yet."""
+        return target_of(self.state, id) not in ("", target_of(self.live.state, self.live_id(id)))
 
     def _is_reshaped(self, id: str) -> bool:
         """Whether a Table is new, or has other columns or another data file. Readers need that in the sandbox."""
 
         def shapes(state: RepoState, id: str) -> dict[str, object]:
             tables = facts_in(state, id).owned_tables().items()
-            return {key: (each.types(), each.rows) for key, each in tables if each.storage != "elsewhere"}
+            defaults = (
+                [each.get("default") for each in obj.spec.get("columns", ())] if (obj := state.object(id)) else []
+            )
+            return {key: (each.types(), defaults, each.rows) for key, each in tables if each.storage != "elsewhere"}
 
         now = shapes(self.state, id) if facts_in(self.state, id).runs == "never" else {}
         is_swapped = id in self.edits and bool(swapped_columns(self.edits[id]))

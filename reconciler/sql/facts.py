@@ -47,6 +47,7 @@ class QueryOutput(NamedTuple):
     columns: tuple[OutputColumn, ...]
     open: bool  # some columns, or their names, are not known
     rows: str  # a hash of all that decides which rows come out
+    is_complete: bool = False  # `columns` has them all, in order, though the database may choose the names of some
 
 
 class ColumnProblem(NamedTuple):

@@ -166,6 +166,15 @@ def test_a_hand_made_view_that_would_break_is_reported_before_the_merge(db, star
     assert {name for name in VIEWS if any(name in message for message in found)} == broken
 
 
+def test_a_view_on_a_view_is_reported_too(db, start_on):
+    team = start_on(db, total=task("total", "select 7 as amount, 1 as n"))
+    views = {"whole": "* from marts.total", "part": "amount from marts.whole", "safe": "1 as one from marts.unrelated"}
+    db.sql("create table marts.unrelated (n int)")
+    db.sql(*(f"create view marts.{name} as select {sql}" for name, sql in views.items()))
+    broken = {each["view"] for each in rehearse(team, status=1, total=task("total", "select 1 as n"))["broken_views"]}
+    assert broken - {"marts.whole"} == {"marts.part"}
+
+
 @pytest.mark.parametrize("change", ["rename", "retype", "move"])
 def test_a_view_is_reported_exactly_where_the_release_breaks_it(db, start_on, change):
     def total(column="amount", value="7", **keys):

@@ -176,3 +176,9 @@ def test_a_watermark_that_comes_as_an_output_cannot_start_from_empty(plan):
         ),
     }
     assert plan(live, status=1).codes() == [("cannot-restate", "default/log")]
+
+
+def test_a_reader_of_a_renamed_table_does_not_wait_for_it_to_be_filled(plan):
+    live = {"top": task("top", "select id from marts.paid")}
+    moved = task("paid", PAID, target="marts.settled")
+    assert actions(plan(live, paid=moved, top=task("top", "select id + 1 as id from marts.settled")))["top"] == "build"

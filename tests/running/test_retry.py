@@ -95,3 +95,16 @@ def test_selectors_old_failures_and_builds(team):
         store.execute("update runs set started = started - 8 * 86400")
     assert team.json("retry")["older"] == 1
     assert retried(team, "--since", "2020-01-01") == [("two", 2, "succeeded")]
+
+
+def test_a_total_that_was_rebuilt_over_a_gap_is_rebuilt_once_the_gap_is_filled(team):
+    team = team(
+        days=task("days", GUARDED, mode="partition", partition_by=["day"], **DAILY),
+        total=task("total", "select count(*) as n from marts.days", **DAILY),
+        twice=task("twice", "select 2 * n as n from marts.total", **DAILY),
+    )
+    run(team, 2, gate=0)
+    run(team, 3, gate=1)
+    assert retried(team) == [("days", 2, "succeeded"), ("total", 3, "succeeded"), ("twice", 3, "succeeded")]
+    assert team.sql("from marts.twice") == [(4,)]
+    assert retried(team) == []

@@ -311,3 +311,10 @@ def test_a_variable_or_a_parameter_that_changes_builds_again(duck, shop):
     assert build(team, least=least("40")) == {"big": "built"}
     assert build(team, "--param", "least=30") == {"big": "built"}
     assert rows(team, "select count(*) from marts.big") == [(2,)]
+
+
+def test_a_table_with_a_new_name_is_built_for_its_readers(duck, shop):
+    team = shop(duck)
+    totals = task("totals", "select region, 1 + sum(amount) as total from marts.sold group by region", mode="view")
+    assert build(team, sales=sales(target="marts.sold"), totals=totals) == {"sales": "built", "totals": "built"}
+    assert build(team) == {"sales": "unchanged", "totals": "unchanged"}

@@ -116,3 +116,41 @@ def test_tests_run_alone_in_the_sandbox_or_on_prod(db, shop):
     db.sql("update marts.sales set region = null where id = 3")
     [failed, _] = team.json("test", "--env", "prod", status=1)["tests"]
     assert failed["offending_rows"]["rows"] == [["3", None, "30", "***"]]
+
+
+def test_a_column_with_no_alias_is_masked_only_if_its_source_is(db, shop):
+    team = shop(db)
+    said = team.json("query", "select count(*), max(id), min(email) from raw.orders")
+    assert list(said["rows"][0].values()) == [5, 5, "***"]
+    if db.type == "duckdb":
+        for sql in ("max(columns('em.*'))", "columns('em.*')", "#5", "o", "unnest({'e': email})", "(o).email"):
+            assert "secret.example" not in team.run("query", f"select {sql} from raw.orders o", status=None).text
+
+
+@pytest.mark.parametrize("edit", [("name: email,", "name: mail, renamed_from: email,"), ("raw.people", "raw.folk")])
+def test_a_data_file_keeps_its_masks_under_new_names(duck, shop, edit):
+    columns = "[{name: id, type: int}, {name: email, type: text, mask: digest}]"
+    people = f"{{kind: Table, name: people, table: raw.people, data_file: people.csv, columns: {columns}}}"
+    team = shop(duck, {"defs/people.csv": "id,email\n1,ann@secret.example\n", "defs/people.yaml": people})
+    header = "mail" if "renamed_from" in edit[1] else "email"
+    edited = people.replace(*edit).replace(", mask: digest", "")
+    team.write({"defs/people.csv": f"id,{header}\n1,ann@secret.example\n", "defs/people.yaml": edited})
+    team.run("build", "people")
+    name = "raw.folk" if "folk" in edited else "raw.people"
+    for command in (("preview", "people"), ("query", f"select * from {name}")):
+        assert team.json(*command)["rows"] == [{"id": 1, header: "***"}]
+
+
+def test_test_says_when_the_rows_are_not_the_working_trees(duck, shop):
+    team = shop(duck)
+    team.write(sales=sales("id > 0", tests=[{"unique": ["id"]}]))
+    assert "run `reconcile build`" in team.run("test", "sales").err
+    team.run("build")
+    said = team.run("test", "sales").err
+    assert "read from the sandbox" in said
+    assert "reconcile build" not in said
+
+
+def test_a_query_may_name_a_schema_by_its_project(duck, shop):
+    team = shop(duck, marts=document("Project", "marts"))
+    assert team.json("query", "select count(*) as n from ${marts}.sales")["rows"] == [{"n": 2}]

@@ -9,6 +9,7 @@ from sqlglot.errors import SqlglotError
 
 from reconciler.engines.base.database import Database, TransientError
 from reconciler.engines.base.table_schema import names_of
+from reconciler.model.objects import short_hash
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import TableLoss, TableName
 from reconciler.sql.outline import outline_sql
@@ -30,14 +31,34 @@ def broken_views(
     The database judges: `check` gets the view's query over tables of the new shape, and raises if it is invalid.
     """
     by_table = {database.identity(loss.table): loss for loss in losses}
-    for view, definition in sorted(database.views().items()):
-        if is_owned(view) or not any(table.name.lower() in definition.lower() for table in by_table):
-            continue
-        query = _query_in(definition, database.dialect)
-        reads = outline_sql(query, database.dialect, database.default_schema).reads
-        changed = {table: loss for table in reads if (loss := by_table.get(database.identity(table)))}
-        if changed and (found := _breakage(database, query, changed, check)):
-            yield view, *found
+    waiting = {view: definition for view, definition in sorted(database.views().items()) if not is_owned(view)}
+    reached: dict[TableName, str] = {}  # the views that read a changed table, each with its query over tables alone
+    names = {table.name.lower() for table in by_table}
+    while names:  # first the views on the tables, and then the views on those
+        readers = [view for view, definition in waiting.items() if any(name in definition.lower() for name in names)]
+        names = set()
+        for view in readers:
+            query = _without_views(database, _query_in(waiting[view], database.dialect), reached)
+            reads = outline_sql(query, database.dialect, database.default_schema).reads
+            if changed := {table: loss for table in reads if (loss := by_table.get(database.identity(table)))}:
+                reached[database.identity(view)] = query
+                names.add(view.name.lower())
+                del waiting[view]
+                if found := _breakage(database, query, changed, check):
+                    yield view, *found
+
+
+def _without_views(database: Database, query: str, views: Mapping[TableName, str]) -> str:
+    """Put these views' own queries in the place of their names."""
+    reads = outline_sql(query, database.dialect, database.default_schema).reads
+    inner = {table: views[name] for table in reads if (name := database.identity(table)) in views}
+    places = {table: TableName("", f"reconcile_view_{short_hash(table)}") for table in inner}
+    try:
+        moved = redirect_tables(query, places.get, database.dialect, database.default_schema)
+    except UnreadableSql:
+        return query
+    common = ", ".join(f"{places[table].name} AS (\n{text}\n)" for table, text in inner.items())
+    return f"WITH {common} SELECT * FROM (\n{moved}\n) AS inlined" if inner else query
 
 
 def _query_in(definition: str, dialect: str) -> str:

@@ -29,6 +29,7 @@ _SEALED = {
 }
 # The attached file stays readable as bytes, and others run SQL that is given as text, so these are the only ones.
 TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "unnest"}
+_PIVOTS = "it needs several statements, as a PIVOT does unless it lists its values with IN (…)"
 _REFUSED = {"current_setting", "getenv", "json_serialize_plan"}
 _HARMLESS_EFFECTS = {"error", "gen_random_uuid", "random", "uuid", "uuidv4", "uuidv7"}
 
@@ -75,8 +76,8 @@ class DuckScratch(ScratchSpace):
         """Return the functions and the table functions, as DuckDB's own parser finds them."""
         [(text,)] = self.database.execute(f"SELECT json_serialize_sql({self.database.text(query)})")
         tree, functions, table_functions = json.loads(text), set(), set()
-        if tree["error"]:
-            raise NotRehearsed(f"DuckDB does not read it as one query: {tree['error_message']}")
+        if why := tree.get("error_message"):
+            raise NotRehearsed(f"DuckDB does not read it as one query: {_PIVOTS if 'serialized' in why else why}")
         for node in _nodes(tree):
             if node.get("type") == "TABLE_FUNCTION":
                 table_functions.add(node["function"].get("function_name", "a table function").lower())

@@ -220,7 +220,7 @@ def _output(table: TableName | None, relation: BoundRelation) -> QueryOutput:
         for name, value, _, _ in relation.fields
     )
     is_open = bool(relation.rests) or not all(field.named for field in relation.fields)
-    return QueryOutput(columns, is_open, relation.rows.key)
+    return QueryOutput(columns, is_open, relation.rows.key, not relation.rests)
 
 
 def _or_as_it_was(relation: BoundRelation, table: TableName) -> BoundRelation:
