@@ -60,6 +60,7 @@ class Story:
         self._unfinished_work()
         self.said |= answers(self.team)
         self._imports()
+        self._sandbox()
         return self
 
     def say(self, command, *more, status=0):
@@ -156,6 +157,18 @@ class Story:
             self.say(command)
         self.say("init --admin ana --forge github --repo acme/warehouse", self.folder / "started")
         self.team = first
+
+    def _sandbox(self):
+        """In a repo of its own."""
+        first, tested = self.team, {"tests": [{"not_null": ["one"]}]}
+        self.team = Team.start(self.folder / "own", one=task("one", "select 1 as one", **tested))
+        self.team.write(one=task("one", "select 2 as one", **tested))
+        for command in ("build", "preview one", "test", "sandbox list", "retry"):
+            self.say(command)
+        self.say("query", "select * from marts.one")
+        self.say("sandbox drop")
+        self.team = first
+
 
     def _edit(self, old, new):
         self.team.write({"defs/all.yaml": (self.team.path / "defs/all.yaml").read_text().replace(old, new)})

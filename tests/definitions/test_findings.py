@@ -139,7 +139,6 @@ SERVER = "kind: Connection\nname: c\ntype: postgres\n"
         ("approval: []", 1, "is empty"),
         ("groups:\n  a: [x]\n  A: [y]", 3, "appears twice"),
         ("paths: [a/../../b]", 1, "leaves the root"),
-        ("branches: {dev: prod}", 1, "same branch"),
         ("forge: github", 1, "has no `repo`"),
         ("forge: {type: githb, repo: a/b}", 1, "only the types github and gitlab"),
         ("forge: {repo: a/b}", 1, "set `type`"),

@@ -78,4 +78,4 @@ def test_each_mistake_is_named_with_its_line(team):
     assert len(errors) == len(mistakes)
     for number, words in enumerate(mistakes):
         assert words in errors[f"default/m{number}"]["message"]
-        assert errors[f"default/m{number}"]["line"] in (3, 4)
+        assert errors[f"default/m{number}"]["line"] in (3, 5)  # that of `source`, or of `tables`
