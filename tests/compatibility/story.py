@@ -169,7 +169,6 @@ class Story:
         self.say("sandbox drop")
         self.team = first
 
-
     def _edit(self, old, new):
         self.team.write({"defs/all.yaml": (self.team.path / "defs/all.yaml").read_text().replace(old, new)})
 

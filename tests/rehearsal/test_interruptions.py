@@ -52,8 +52,13 @@ def is_filling(server):
 
 
 def test_a_rehearsal_leaves_one_that_is_still_running_alone(server, shop, spawn):
-    team = shop(server, rows=["create table raw.gate as select 1 as n"])
-    team.write(sales=sales("true"), waiting=task("waiting", "select id from marts.sales, raw.gate"))
+    # On PostgreSQL a rehearsal locks all its inputs at the start, so the gate is hidden behind a function.
+    passage = ["create view raw.passage as select n from raw.gate"]
+    if server.type == "postgres":
+        function = "create function raw.opened() returns int language sql stable as 'select n from raw.gate'"
+        passage = [function, "create view raw.passage as select raw.opened() as n"]
+    team = shop(server, rows=["create table raw.gate as select 1 as n", *passage])
+    team.write(sales=sales("true"), waiting=task("waiting", "select id from marts.sales, raw.passage where n = 1"))
     with closing(server.connect()) as gate:
         gate.cursor().execute("begin; lock raw.gate" if server.type == "postgres" else "lock tables raw.gate write")
         first = spawn(team, "rehearse", "--worktree")

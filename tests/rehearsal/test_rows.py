@@ -144,7 +144,9 @@ def test_a_failure_holds_back_only_what_comes_after_it_and_leaves_prod_alone(db,
 
     assert "no_such_function" in said.by_id("failed", "why")["default/sales"]
     assert said.by_id("skipped", "why") == {"default/totals": "default/sales failed before it"}
-    assert tables(said)["apart"]["failed_tests"] == [{"name": "not_null n", "before": 0, "after": 1}]
+    [failed] = tables(said)["apart"]["failed_tests"]
+    assert (failed["name"], failed["before"], failed["after"]) == ("not_null n", 0, 1)
+    assert failed["offending_rows"]["rows"] == [[None]]
     assert db.contents() == prod and (db.type == "postgres" or not scratch_of(db))
 
 

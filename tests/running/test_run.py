@@ -135,7 +135,7 @@ def test_one_task_runs_at_a_pinned_ledger_commit_and_only_once(start_unbuilt):
 def test_a_run_store_that_is_newer_or_damaged_is_refused_clearly(start, tmp_path):
     team = start(one=task("one", "select 1 as one"))
     team.env["RECONCILE_RUN_STORE"] = str(store := tmp_path / "runs.db")
-    sqlite3.connect(store).execute("pragma user_version = 2").connection.close()
+    sqlite3.connect(store).execute("pragma user_version = 3").connection.close()
     assert "upgrade reconcile" in team.run("run", status=2).err
     store.write_text("not a database, but long enough to look like one")
     assert "move it away" in team.run("runs", status=2).err
