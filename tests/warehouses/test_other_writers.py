@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconciler.engines.base.build_area import StagedTable
 from reconciler.model.builds import KeptTable, staged_name
-from reconciler.model.operations import LoadOptions, SwitchTable, WorkFailed
+from reconciler.model.operations import LoadOptions, SnapshotRule, SwitchTable, WorkFailed
 from reconciler.model.tables import TableLayout
 from tests.support.servers import wait_until
 from tests.support.team import task
@@ -233,6 +233,65 @@ def test_a_merge_does_not_undo_a_write_to_a_column_that_its_query_lacks(db, monk
     assert db.rows("raw.t") == [(1, "6", 11), (2, None, 20)]
 
 
+def snapshot_of_two_changes(db):
+    """Return a run that changes the key 1, closes the key 2, leaves NULL alone and adds 3. The time stays that of 1."""
+
+    def run(*rows):
+        times = "cast('2026-01-01' as date) as valid_from, cast(null as date) as valid_to"
+        query = " union all ".join(f"select {id} as id, '{n}' as n, {times}" for id, n in rows)
+        return db.run("raw.t", query, "snapshot", ["id"], snapshot=rule)
+
+    own = db.names(["valid_from", "valid_to"])
+    rule = SnapshotRule(*own, compared=(), own_columns=own, closes_deletes=True)
+    db.publish(db.table("raw.t", "id int; n text; valid_from date; valid_to date"))
+    db.sql("insert into raw.t values (1, '5', date '2025-01-01', date '2026-01-01')")
+    db.load(run((1, "a"), (2, "b"), ("null", "n")))
+    return run((1, "A"), (3, "c"), ("null", "n"))
+
+
+def versions(db):
+    return db.values("raw.t", "id, n, case when valid_to is null then 'current' else 'closed' end")
+
+
+NEW_VERSIONS = [
+    (1, "A", "current"),
+    (1, "a", "closed"),
+    (2, "b", "closed"),
+    (3, "c", "current"),
+    (None, "n", "current"),
+]
+
+
+def assert_that_a_snapshot_keeps_an_update_of_its_history(db, monkeypatch):
+    work, update = snapshot_of_two_changes(db), db.translated("update raw.t set n = '6' where n = '5'")
+    before_statement(monkeypatch, db, OVERWRITE, lambda own: own.send(update))
+    db.load(work)
+    assert versions(db) == [(1, "6", "closed"), *NEW_VERSIONS]
+
+
+@pytest.mark.warehouses("snowflake", "bigquery", "trino")
+def test_a_snapshot_does_not_undo_a_write_to_the_history_of_a_key_that_it_changes(db, monkeypatch):
+    assert_that_a_snapshot_keeps_an_update_of_its_history(db, monkeypatch)
+
+
+@pytest.mark.warehouses("snowflake", "bigquery", "trino")
+def test_the_merge_of_a_snapshot_adds_nothing_when_a_recovery_sends_it_again(db, monkeypatch):
+    work, sent = snapshot_of_two_changes(db), []
+    with db.session() as engine, suppress(Killed):
+        send = engine.database.send
+
+        def dying_after_the_merge(sql):
+            rows = die(None) if sent else send(sql)
+            sent.extend(re.findall(OVERWRITE, sql))
+            return rows
+
+        engine.database.send = dying_after_the_merge
+        engine.load(work, LoadOptions("monday"))
+    before_statement(monkeypatch, db, OVERWRITE, sent.append)
+    db.load(work, name="monday")
+    assert (len(sent), versions(db)) == (2, [(1, "5", "closed"), *NEW_VERSIONS])
+
+
 OVERWRITE = r"(?i)(MERGE INTO|EXCHANGE TABLES) .raw.\..t. |ALTER TABLE .raw.\..t. RENAME TO"
 KEPT = KeptTable("t", "0" * 12, 2, 1).name
 
@@ -307,8 +366,8 @@ def test_a_write_to_a_partition_of_plain_files_during_a_merge_is_kept(db, monkey
 APPEND = r"(?i)(INSERT INTO|ALTER TABLE) .raw.\..t. "
 
 
-def append_is_killed(db, patch, *, after):
-    """Kill the append of the row 2, to a table that has the row 1, just before or just after its statement."""
+def append_is_killed(db, patch, *, after, stored=1):
+    """Kill the append of the row 2, to a table that has one row, just before or just after its statement."""
 
     def last_act(own):
         if after:
@@ -316,7 +375,7 @@ def append_is_killed(db, patch, *, after):
         raise Killed
 
     db.publish(db.table("raw.t", "id int"))
-    db.sql("insert into raw.t values (1)")
+    db.sql(f"insert into raw.t values ({stored})")
     work = db.run("raw.t", "select 2 as id", "append")
     with patch.context() as killing, suppress(Killed):
         before_statement(killing, db, APPEND, last_act)
@@ -324,14 +383,58 @@ def append_is_killed(db, patch, *, after):
     return work
 
 
-def test_an_insert_of_as_many_rows_is_not_taken_for_a_killed_append(db, monkeypatch):
-    work = append_is_killed(db, monkeypatch, after=False)
+@pytest.mark.parametrize("after", [False, True])
+def test_a_killed_append_of_rows_that_the_table_has_already_loads_once(db, monkeypatch, after):
+    work = append_is_killed(db, monkeypatch, after=after, stored=2)
+    db.load(work, name="monday")
+    assert db.rows("raw.t") == [(2,), (2,)]
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_write_to_another_day_does_not_keep_a_killed_append_from_loading_once(db, monkeypatch, after):
+    def last_act(own):
+        if after:
+            own.send(db.translated(f"insert into raw.t {query}"))
+        raise Killed
+
+    def row(id, day):
+        return f"select {id} as id, date '2026-01-0{day}' as ds, timestamp '2026-01-0{day} 10:00:00' as seen"
+
+    db.publish(db.table("raw.t", "id int; ds date; seen timestamp"))
+    query = f"{row(1, 2)} union all select 2, null, null"
+    work = db.run("raw.t", query, "append")
+    with monkeypatch.context() as patch, suppress(Killed):
+        before_statement(patch, db, APPEND, last_act)
+        db.load(work, name="monday")
+    db.sql(f"insert into raw.t {row(3, 1)} union all {row(4, 3)}")
+    db.load(work, name="monday")
+    assert db.values("raw.t", "id") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.warehouses("clickhouse")
+def test_a_killed_append_whose_rows_a_policy_may_hide_is_not_repeated_unasked(db, monkeypatch):
+    def last_act(own):
+        own.send("INSERT INTO raw.filtered VALUES (2, 2)")
+        raise Killed
+
+    db.publish(db.table("raw.filtered", "id int; n int"))
+    work = db.run("raw.filtered", "select 2 as id, 2 as n", "append")
+    with monkeypatch.context() as patch, suppress(Killed):
+        before_statement(patch, db, 'ALTER TABLE "raw"."filtered"', last_act)
+        db.load(work, name="monday")
+    with refused("half-published", "does not show"):
+        db.load(work, name="monday")
+
+
+@pytest.mark.parametrize("stored", [1, 2])
+def test_an_insert_of_as_many_rows_is_not_taken_for_a_killed_append(db, monkeypatch, stored):
+    work = append_is_killed(db, monkeypatch, after=False, stored=stored)
     db.sql("insert into raw.t values (3)")
     with refused("half-published", "someone else") as caught:
         db.load(work, name="monday")
     db.native(re.search("send `(.*)`. Then", caught.value.message)[1])
     db.load(work, name="monday")
-    assert (db.rows("raw.t"), db.private("give_up")) == ([(1,), (2,), (3,)], [])
+    assert (db.rows("raw.t"), db.private("give_up")) == ([(stored,), (2,), (3,)], [])
 
 
 @pytest.mark.warehouses("clickhouse", "snowflake", "bigquery", "trino")

@@ -20,6 +20,7 @@ from tests.support.work import refused
 from tests.warehouses.servers.spark import JAVA_OPTIONS, QUICK, Spark, environment
 from tests.warehouses.test_faults import dies
 from tests.warehouses.test_other_writers import (
+    assert_that_a_snapshot_keeps_an_update_of_its_history,
     assert_that_an_update_before_an_overwrite_is_not_lost,
     kept_rows,
     overwrite_with_a_copy,
@@ -210,3 +211,7 @@ def test_a_killed_merge_is_done_once(ice):
         assert dies(ice, at, lambda engine, at=at: engine.load(work, LoadOptions(f"period {at}")))
         ice.load(work, name=f"period {at}")
         assert ice.rows("marts.k") == [(1, number)]
+
+
+def test_a_snapshot_does_not_undo_a_write_to_the_history_of_a_key_that_it_changes(ice, monkeypatch):
+    assert_that_a_snapshot_keeps_an_update_of_its_history(ice, monkeypatch)

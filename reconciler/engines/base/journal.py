@@ -27,7 +27,7 @@ class JournalStep(Struct, frozen=True, omit_defaults=True):
     statement: str
     table: TableName  # the relation that it changes; for a rename, the old name
     # How to tell after a kill whether it took effect: it need not be told, the catalog's entry has changed, the table
-    # has more rows, or it commits together with the journal's progress.
+    # has the added rows, or it commits together with the journal's progress.
     check: Literal["repeatable", "catalog", "count", "transaction"] = "repeatable"
     other: TableName | None = None  # a second name whose entry in the catalog it changes
     part: str = ""  # the token of the part of a release that it belongs to
@@ -93,7 +93,7 @@ class Journal(ABC, Generic[Entry]):
     def _give_up_sql(self, entry: Entry, number: int) -> str:
         """Return the statement by which a person gives up a change that has stopped at this step."""
 
-    def _prepare_to_give_up(self, entry: Entry, number: int, begun: set[str]) -> bool:
+    def _prepare_to_give_up(self, entry: Entry, number: int, failure: WorkFailed, begun: set[str]) -> bool:
         """Return whether a change whose step is refused once more is to be given up. Some of its parts have `begun`."""
         return False
 
@@ -153,7 +153,7 @@ class Journal(ABC, Generic[Entry]):
         is_outdated = failure.code == ROWS_CHANGED and begun <= {step.part}
         if not (begun or may_have_run or self._steps_that_took_effect(entry)):
             finishing = frozenset[str]()
-        elif (is_resumed or is_outdated) and self._prepare_to_give_up(entry, number, begun):
+        elif (is_resumed or is_outdated) and self._prepare_to_give_up(entry, number, failure, begun):
             finishing = frozenset(part for part in begun - {step.part} if not entry.is_given_up(part))
         elif isinstance(failure, LockTimeout):
             raise failure  # the next attempt goes on from this step

@@ -11,10 +11,16 @@ _MARK = "reconcile_is_matched"
 
 
 class Upsert(NamedTuple):
-    """Rows that update some columns of the old rows with their keys, and are inserted where there are none."""
+    """Rows that update some columns of the old rows that they match, and are inserted where they match none.
 
-    columns: Sequence[str]
-    rows: str  # a query that gives those columns
+    It may be sent again after a kill, and must then change nothing more.
+    """
+
+    rows: str  # a query
+    match: str  # the join of an old row, called `stored`, with one of those, called `given`
+    updated: Sequence[str]
+    inserted: Sequence[str]  # the other columns get their defaults
+    inserts_if: str = ""  # a condition on `given`
 
 
 class RowChange(NamedTuple):

@@ -24,6 +24,7 @@ from reconciler.engines.spark.definitions import SparkDefinitions
 from reconciler.engines.spark.session import SESSION_CATALOG
 from reconciler.engines.warehouse.database import Warehouse
 from reconciler.engines.warehouse.driver import KeyedRows, Step, StoredRelation
+from reconciler.engines.warehouse.merges import replace_keys_step
 from reconciler.model.builds import is_private
 from reconciler.model.operations import WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
@@ -214,7 +215,7 @@ class Spark(SparkDefinitions):
         Otherwise the overwrite would delete what someone else had just added to a partition, and leave no trace.
         """
         if has_snapshots(relation.layout.format):
-            return [Step(self._merge_sql(table, new, relation), table)]
+            return [replace_keys_step(self, table, new, relation)]
         partition = names_of(self.folder_columns(relation))
         if set(map(self.fold, partition)) != set(map(self.fold, new.key)) or STATIC_OVERWRITES in relation.extras:
             return None
@@ -224,22 +225,6 @@ class Spark(SparkDefinitions):
         )
         overwrite = self._overwrite_sql(table, new.rows, relation)
         return _repeatable([overwrite, *self.drop_partitions_sql(table, partition, emptied)], table)
-
-    def _merge_sql(self, table: TableName, new: KeyedRows, relation: StoredRelation) -> str:
-        """Each key deletes its old rows, and each new row matches none. So running it twice changes nothing."""
-        key, columns = set(map(self.fold, new.key)), relation.columns
-        names = self.names(names_of(columns))
-        of_keys = (self.name(each.name) if self.fold(each.name) in key else "NULL" for each in columns)
-        source = (
-            f"SELECT {names}, FALSE AS reconcile_deletes FROM {self.table(new.rows)} "
-            f"UNION ALL SELECT {', '.join(of_keys)}, TRUE FROM {self.table(new.keys)}"
-        )
-        values = ", ".join(f"given.{self.name(each.name)}" for each in columns)
-        return (
-            f"MERGE INTO {self.table(table)} AS stored USING ({source}) AS given "
-            f"ON given.reconcile_deletes AND {new.match('stored', 'given')} WHEN MATCHED THEN DELETE "
-            f"WHEN NOT MATCHED AND NOT given.reconcile_deletes THEN INSERT ({names}) VALUES ({values})"
-        )
 
 
 def _repeatable(statements: Iterable[str], table: TableName) -> list[Step]:

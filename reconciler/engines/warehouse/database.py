@@ -15,13 +15,15 @@ from reconciler.engines.base.database import (
     RelationKind,
     TransientError,
 )
-from reconciler.engines.base.row_changes import RowChange, Upsert, is_matched_sql, marked_sql, unless_sql
+from reconciler.engines.base.row_changes import RowChange, is_matched_sql, marked_sql, unless_sql
 from reconciler.engines.base.sql_writer import Row
 from reconciler.engines.base.state_store import StoredText
 from reconciler.engines.base.state_tables import table_id
 from reconciler.engines.base.table_schema import Constraints, SchemaChange, StoredIndex, TableSchema, names_of
+from reconciler.engines.warehouse.appends import append_states
 from reconciler.engines.warehouse.driver import Displaced, KeyedRows, Step, StoredRelation
 from reconciler.engines.warehouse.layouts import next_layout
+from reconciler.engines.warehouse.merges import upsert_step
 from reconciler.engines.warehouse.other_writers import ORIGIN, WatchesOtherWriters
 from reconciler.engines.warehouse.state_log import value_lists
 from reconciler.engines.warehouse.transactions import Future
@@ -94,7 +96,6 @@ class Warehouse(WatchesOtherWriters):
         return replace(shape, columns=tuple(columns), indexes=())
 
     def may_hide_values(self, table: TableName) -> bool:
-        """Whether a table has policies that may mask or filter what the login reads."""
         return not self.hiding_extras.isdisjoint(self._relation(table).extras)
 
     def check_rows_can_be_copied(self, table: TableName) -> None:
@@ -411,13 +412,13 @@ class Warehouse(WatchesOtherWriters):
             joined = f"{marked_sql(self.table(keyed.keys))} AS going ON {keyed.match('stored', 'going')}"
             staying = f"SELECT {values} FROM {old} AS stored LEFT JOIN {joined} WHERE NOT ({is_matched_sql('going')})"
             if change.upsert and self.can_merge(relation):
-                steps = [self._upsert_step(table, change.upsert, keyed)]
+                steps = [upsert_step(self, table, change.upsert, relation)]
             else:
                 steps = self.replace_keys_steps(table, keyed, relation)
         elif change.condition:
             staying += f" WHERE {unless_sql(change.condition)}"
         else:
-            steps = self.append_steps(table, new, relation)
+            steps = [self._with_states(step, new) for step in self.append_steps(table, new, relation)]
         if steps is None:
             self.check_rows_can_be_copied(table)
             self.watch_for_writes(table)
@@ -428,19 +429,12 @@ class Warehouse(WatchesOtherWriters):
             self._current.comments[self.identity(table)] = relation.comments
             self._current.catalog[self.identity(new)] = relation
 
-    def _upsert_step(self, table: TableName, upsert: Upsert, keyed: KeyedRows) -> Step:
-        """Return a MERGE that updates only the query's columns, so that a concurrent write to another one stays."""
-        relation = self._relation(table)
-        values = {each.name: self.default_sql(each) for each in relation.columns if each.name not in relation.generated}
-        values |= {name: f"given.{self.name(name)}" for name in upsert.columns}
-        changes = ", ".join(f"{self.name(name)} = {values[name]}" for name in upsert.columns if name not in keyed.key)
-        update = f"WHEN MATCHED THEN UPDATE SET {changes} " * bool(changes)
-        return Step(
-            f"MERGE INTO {self.table(table)} AS stored USING ({upsert.rows}) AS given "
-            f"ON {keyed.match('stored', 'given')} {update}"
-            f"WHEN NOT MATCHED THEN INSERT ({self.names(values)}) VALUES ({', '.join(values.values())})",
-            table,
-        )
+    def _with_states(self, step: Step, source: TableName) -> Step:
+        """Give a step that appends to a live table what tells, after a kill, whether it took effect."""
+        if not (step.added_rows and self._current.is_journalled):
+            return step
+        states = append_states(self, self._rows_of(step.table), source, self._relation(step.table), step.added_rows)
+        return replace(step, states=states)
 
     def _keyed(self, table: TableName, new: TableName, change: RowChange) -> KeyedRows:
         """Turn a change into one that replaces whole keys. `new` gets the old rows of those keys that are to stay."""

@@ -62,10 +62,20 @@ class Displaced(Struct, frozen=True, omit_defaults=True):
     hash: str = ""
 
 
+class AppendStates(Struct, frozen=True, omit_defaults=True):
+    """The count and the hash of a table's rows that meet a condition, around an append. This is a stored format."""
+
+    condition: str
+    hash_sql: str
+    before: tuple[int, str]
+    after: tuple[int, str]
+
+
 class Step(JournalStep, frozen=True, omit_defaults=True):
     """This is a stored format."""
 
     added_rows: int = 0  # for the check `count`
+    states: AppendStates | None = None  # for that check too
     # The step replaces that table, whose history is then checked, or drops it under another name if it is unchanged.
     displaced: Displaced | None = None
 
@@ -221,6 +231,10 @@ class WarehouseDriver(ChangesRowsAside):
     def can_merge(self, relation: StoredRelation) -> bool:
         """Whether such a table takes a MERGE."""
         return True
+
+    @abstractmethod
+    def may_hide_values(self, table: TableName) -> bool:
+        """Whether a table has policies that may mask or filter what the login reads."""
 
     def count_rows(self, table: TableName) -> int:
         return int(self.execute(f"SELECT count(*) FROM {self.table(table)}")[0][0])

@@ -22,13 +22,12 @@ from reconciler.engines.base.journal import (
     rows_changed_error,
 )
 from reconciler.engines.base.state_tables import table_id
-from reconciler.engines.warehouse.driver import CHANGED_ROWS_MARK, Displaced, Step, WarehouseDriver
+from reconciler.engines.warehouse.driver import CHANGED_ROWS_MARK, AppendStates, Displaced, Step, WarehouseDriver
 from reconciler.engines.warehouse.state_log import LogRow, StateLog
 from reconciler.model.builds import OWN_SCHEMA, STAGED_PREFIX, is_private
 from reconciler.model.objects import short_hash
-from reconciler.model.operations import ROWS_DISPLACED, WorkFailed
+from reconciler.model.operations import ROWS_CHANGED, ROWS_DISPLACED, WorkFailed
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.types import type_family
 
 JOURNAL_SCOPE = "journal"
 _PIECE_CHARACTERS = 100_000
@@ -66,7 +65,6 @@ class Unfinished(JournalEntry):
     pieces: int  # the rows over which it is stored
     is_resumed: bool = False
     displacements: dict[int, str] = msgspec.field(default_factory=dict)  # by step, the words on a write that it missed
-    outdated: set[int] = msgspec.field(default_factory=set)  # the steps whose guard has found a write
 
 
 class WarehouseJournal(Journal[Unfinished]):
@@ -158,7 +156,6 @@ class WarehouseJournal(Journal[Unfinished]):
             except WorkFailed as failure:
                 if not re.search(rf"{CHANGED_ROWS_MARK}\d", failure.message):
                     raise
-                entry.outdated.add(number)
                 raise rows_changed_error(step.table) from None
         elif step.displaced.table == step.table:
             self._database.execute(step.statement)
@@ -204,27 +201,27 @@ class WarehouseJournal(Journal[Unfinished]):
     def _look_at(self, steps: Sequence[JournalStep]) -> list[str]:
         relations = self._database.read_relations([step.table for step in steps]) if steps else {}
 
-        def look(step: JournalStep) -> str:
-            if (found := relations.get(step.table)) is None:
-                return ""
-            if step.check == "count":
-                return str(self._database.count_rows(step.table))
-            return short_hash(found.kind, found.columns, found.id)
-
-        return list(map(look, steps))
+        found = (relations.get(step.table) for step in steps)
+        return [short_hash(each.kind, each.columns, each.id) if each else "" for each in found]
 
     def _took_effect(self, entry: Unfinished, number: int, was: str, now: str) -> bool:
-        """An append took effect if the table has grown by its rows. After a kill, they must also be found there."""
+        if entry.change.steps[number].check != "count":
+            return now != was
+        return bool(now) and self._has_appended(entry, number)
+
+    def _has_appended(self, entry: Unfinished, number: int) -> bool:
+        """Tell it by the table's rows. If they are neither the old ones nor the new ones, only a person can."""
         driver, step = self._database, entry.change.steps[number]
-        if step.check != "count" or not (was and now):
-            return now != was and bool(now or step.check != "count")
-        source, growth = min(entry.change.sources_of(number)), int(now) - int(was)
-        if growth in (0, step.added_rows) and not entry.is_resumed:
-            return bool(growth)
+        if states := step.states:
+            found = self._state_now(step.table, states)
+            if found == states.after:
+                return True
+            may_be_hidden = entry.is_resumed and not driver.sees_through_policies and driver.may_hide_values(step.table)
+            if found == states.before and not may_be_hidden:
+                return False
+        source = min(entry.change.sources_of(number))
         if not (rows := self._if_there(source, driver.count_rows)):
-            return rows == 0 or growth == step.added_rows
-        if growth in (0, step.added_rows) and self._has_all_rows(step.table, source) in (None, bool(growth)):
-            return bool(growth)
+            return rows == 0
         if self._exists(request := _request_name(entry, number)):
             drop_all(driver, [(request, "view")])
             return False
@@ -235,22 +232,15 @@ class WarehouseJournal(Journal[Unfinished]):
             f"{source}. If they were not, send `{self._give_up_sql(entry, number)}`. Then run again.",
         )
 
-    def _has_all_rows(self, table: TableName, source: TableName) -> bool | None:
-        """Whether a table contains all of a source's rows, duplicates included.
-
-        Only columns that GROUP BY accepts are compared. If the source has no such column, the answer is None.
-        """
-        driver = self._database
-        relation = driver.read_relations([source])[source]
-        plain = (each.name for each in relation.columns if _is_groupable(each.type, driver.dialect))
-        if not (names := driver.names(name for name in plain if name not in relation.generated)):
-            return None
-        both = " UNION ALL ".join(
-            f"SELECT {names}, {sign} AS reconcile_sign FROM {driver.table(each)}"
-            for each, sign in ((source, 1), (table, -1))
-        )
-        lacking = f"SELECT 1 AS found FROM ({both}) AS given GROUP BY {names} HAVING sum(reconcile_sign) > 0 LIMIT 1"
-        return not driver.execute(lacking)
+    def _state_now(self, table: TableName, states: AppendStates) -> tuple[int, str] | None:
+        """Return None if the table can no longer be read in that way, as after a column was dropped by hand."""
+        rows = f"{self._database.table(table)} AS reconcile_all WHERE {states.condition}"
+        try:
+            return self._database.count_and_hash(rows, states.hash_sql)
+        except WorkFailed as failure:
+            if failure.code != "database-error" or isinstance(failure, TransientError):
+                raise
+        return None
 
     # Giving up
 
@@ -258,7 +248,7 @@ class WarehouseJournal(Journal[Unfinished]):
         query = f"SELECT 1 AS {self._database.name('note')}"
         return self._database.create_view_sql(_request_name(entry, number), query, replacing=False).strip()
 
-    def _prepare_to_give_up(self, entry: Unfinished, number: int, begun: set[str]) -> bool:
+    def _prepare_to_give_up(self, entry: Unfinished, number: int, failure: WorkFailed, begun: set[str]) -> bool:
         """A part that has changed no live table is given up unasked if it has lost a table, or its copy is outdated.
 
         The next attempt builds it again.
@@ -269,7 +259,7 @@ class WarehouseJournal(Journal[Unfinished]):
         if not (part in begun or is_shared) and self._lacks_a_table(entry, number):
             return True
         made = {step.table for step in change.steps[:number] if step.part == part}
-        if number in entry.outdated and not is_shared and all(map(is_private, made)):
+        if failure.code == ROWS_CHANGED and not is_shared and all(map(is_private, made)):
             for kept in filter(self._exists, made):  # a rollback must not find a kept table of a change that never was
                 if entry.is_resumed:  # the dead session may have replaced the rows, so that these are the only old ones
                     place = self._save(entry, kept)
@@ -309,11 +299,6 @@ class WarehouseJournal(Journal[Unfinished]):
             if failure.code != "database-error" or isinstance(failure, TransientError) or self._exists(table):
                 raise
         return None
-
-
-def _is_groupable(type: str, dialect: str) -> bool:
-    """Whether every warehouse can group rows by such a column."""
-    return bool(type_family(type, dialect) or re.match(r"bool|time|date|uuid|(var)?binary|bytes", type, re.IGNORECASE))
 
 
 def _round_row(entry: Unfinished) -> LogRow:

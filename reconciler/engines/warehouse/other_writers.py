@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from reconciler.engines.base.state_store import StoredText
 from reconciler.engines.base.state_tables import table_id
 from reconciler.engines.warehouse.driver import CHANGED_ROWS_MARK, Displaced, Step, StoredRelation
+from reconciler.engines.warehouse.merges import replace_all_step
 from reconciler.engines.warehouse.reading import WarehouseReading
 from reconciler.engines.warehouse.transactions import Future
 from reconciler.model.builds import is_private
@@ -19,7 +20,6 @@ from reconciler.model.tables import TableName
 
 ORIGIN = "origin"  # the id of the record that says what a staged table was filled from
 GUARD_FAILURE = "reconcile_failure"
-_SEEKS_NULL = "reconcile_seeks_null"
 
 
 class WatchesOtherWriters(WarehouseReading):
@@ -96,22 +96,6 @@ class WatchesOtherWriters(WarehouseReading):
         return f"(SELECT {failure} AS {GUARD_FAILURE} FROM {live} AS live CROSS JOIN {fresh} AS fresh) AS guard"
 
     def guarded_merge_step(self, copied: Displaced, source: TableName, relation: StoredRelation) -> Step:
-        """Return a MERGE that replaces all of a table's rows, and fails if it finds other rows than were copied.
-
-        A MERGE deletes only the rows that it has read, so a write that commits while it runs stays, or fails it. Two
-        rows of its source match every old row, by whether one column is NULL, which keeps the join an equality.
-        """
-        names, first = self.names(relation.stored_names), self.name(relation.stored_names[0])
-        sides = f"(SELECT TRUE AS {_SEEKS_NULL} UNION ALL SELECT FALSE) AS sides"
-        given = (
-            f"SELECT {names}, CAST(NULL AS boolean) AS {_SEEKS_NULL} FROM {self.table(source)} "
-            f"UNION ALL SELECT {'NULL, ' * len(relation.stored_names)}{_SEEKS_NULL} "
-            f"FROM {self.guard_sql(copied, source)} CROSS JOIN {sides} WHERE {GUARD_FAILURE} = 0"
-        )
-        values = ", ".join(f"given.{self.name(name)}" for name in relation.stored_names)
-        return Step(
-            f"MERGE INTO {self.table(copied.table)} AS stored USING ({given}) AS given "
-            f"ON given.{_SEEKS_NULL} = (stored.{first} IS NULL) WHEN MATCHED THEN DELETE "
-            f"WHEN NOT MATCHED AND given.{_SEEKS_NULL} IS NULL THEN INSERT ({names}) VALUES ({values})",
-            copied.table,
-        )
+        """Return a MERGE that replaces all of a table's rows, and fails if it finds other rows than were copied."""
+        guard = f"CROSS JOIN {self.guard_sql(copied, source)} WHERE {GUARD_FAILURE} = 0"
+        return replace_all_step(self, copied.table, source, relation, guard)

@@ -37,15 +37,17 @@ class Merge(TableMaterialization):
         if others := [column for column in stored if column.name in set(database.stored_columns(table)) - set(columns)]:
             # A row that is updated keeps its values in the columns that the query does not give.
             database.check_rows_can_be_copied(table)
-            upsert = None if condition else Upsert(columns, rows)
+            match = database.key_match(self.new_rows, key)
+            if not condition:
+                upsert = Upsert(rows, match("stored", "given"), [name for name in columns if name not in key], columns)
             old = marked_sql(f"{database.table(table)}{f' WHERE {unless_sql(condition)}' if condition else ''}")
             values = [f"fresh.{database.name(name)}" for name in columns] + [
                 f"CASE WHEN {is_matched_sql('stored')} THEN stored.{database.name(each.name)} "
                 f"ELSE {database.default_sql(each)} END"
                 for each in others
             ]
-            match = database.key_match(self.new_rows, key)("stored", "fresh")
-            rows = f"SELECT {', '.join(values)} FROM {self.new_rows} AS fresh LEFT JOIN {old} AS stored ON {match}"
+            joined = f"{self.new_rows} AS fresh LEFT JOIN {old} AS stored ON {match('stored', 'fresh')}"
+            rows = f"SELECT {', '.join(values)} FROM {joined}"
             columns = [*columns, *names_of(others)]
         database.change_rows(
             table, RowChange(columns, rows, "keys", key, condition, copies_values=bool(others), upsert=upsert)

@@ -1,10 +1,10 @@
 """`mode: snapshot`: each run closes the current version of every row that has changed, and adds the new version."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from reconciler.engines.base.database import NEW_ROWS
 from reconciler.engines.base.materializations.base import TableMaterialization
-from reconciler.engines.base.row_changes import ChangesRowsAside, RowChange, is_matched_sql, marked_sql
+from reconciler.engines.base.row_changes import ChangesRowsAside, RowChange, Upsert, is_matched_sql, marked_sql
 from reconciler.engines.base.table_schema import match_columns
 from reconciler.model.operations import SnapshotRule, WorkFailed
 from reconciler.model.tables import TableName
@@ -35,7 +35,7 @@ class Snapshot(TableMaterialization):
         return added
 
     def _change_aside(self, database: ChangesRowsAside, table: TableName, columns: Sequence[str]) -> int:
-        """Replace all the versions of each key that gets a new one, or whose current one is closed."""
+        """A database with no MERGE replaces all the versions of each key that gets a new one, or is closed."""
         rule, key, target = self.work.snapshot, self._key(table, columns), database.table(table)
         assert rule is not None
         start, end = self._checked_times(table, rule, columns)
@@ -51,7 +51,7 @@ class Snapshot(TableMaterialization):
                 f"SELECT {', '.join(values)}, {database.cast_sql(time, stored[end].type)} AS {_AT}, {adds} AS {_ADDS}"
             )
 
-        events = (
+        events = changes = (
             f"{event('fresh', f'fresh.{database.name(start)}', 1)} FROM {self.new_rows} AS fresh "
             f"LEFT JOIN {current} AS stored ON {match('stored', 'fresh')} "
             f"WHERE NOT ({is_matched_sql('stored')}) OR ({changed})"
@@ -77,8 +77,30 @@ class Snapshot(TableMaterialization):
                 f"UNION ALL SELECT {', '.join(new)} FROM {self.new_rows} AS fresh "
                 f"JOIN {found} AS found ON {match('fresh', 'found')} WHERE found.{_ADDS} = 1"
             )
-            database.change_rows(table, RowChange(list(stored), rows, "keys", key, copies_values=True))
+            upsert = self._upsert(
+                f"{changes} UNION ALL SELECT * FROM {found} WHERE {_ADDS} = 0", match, key, end, columns
+            )
+            database.change_rows(table, RowChange(list(stored), rows, "keys", key, copies_values=True, upsert=upsert))
             return self._count(f"{found} WHERE {_ADDS} = 1")
+
+    def _upsert(
+        self, events: str, match: Callable[[str, str], str], key: Sequence[str], end: str, columns: Sequence[str]
+    ) -> Upsert:
+        """Each event closes its key's current version, and a changed row is added. No other version is touched.
+
+        `events` compares the staged rows with the table as the MERGE finds it, so a second MERGE adds nothing.
+        """
+        database, found = self.database, f"(SELECT DISTINCT * FROM ({events}) AS events) AS found"
+        given = [name for name in columns if name != end]
+        added = (f"fresh.{name} AS {name}" for name in map(database.name, given))
+        closed = (f"found.{database.name(name)}" if name in key else "NULL" for name in given)
+        rows = (
+            f"SELECT {', '.join(added)}, found.{_AT} AS {database.name(end)}, TRUE AS {_ADDS} "
+            f"FROM {self.new_rows} AS fresh JOIN {found} ON {match('fresh', 'found')} WHERE found.{_ADDS} = 1 "
+            f"UNION ALL SELECT {', '.join(closed)}, found.{_AT}, FALSE FROM {found}"
+        )
+        closes = f"NOT given.{_ADDS} AND {match('stored', 'given')} AND stored.{database.name(end)} IS NULL"
+        return Upsert(rows, closes, [end], given, f"given.{_ADDS}")
 
     def _check_columns(self, given: Sequence[str]) -> None:
         """The added columns come last. Where the query has one of their names too, some databases rename the later."""
