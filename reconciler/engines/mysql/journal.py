@@ -17,7 +17,7 @@ JOURNAL = TableName(OWN_SCHEMA, "journal")
 # This is a stored format. A step with no table changes rows. `was` is set just before any other is sent.
 COLUMNS = "step integer PRIMARY KEY, statement longtext NOT NULL, schema_name text, table_name text, was text"
 _ISOLATION = "SET SESSION TRANSACTION ISOLATION LEVEL"
-_CHECK, _OTHERWISE = "-- check\n", "\n-- otherwise\n"  # the marks in the statement of a `check_step`
+_CHECK, _OTHERWISE, _IF_FOUND = "-- check\n", "\n-- otherwise\n", "\n-- if found\n"  # the marks in a `check_step`
 
 
 def row_step(statement: str) -> JournalStep:
@@ -25,9 +25,9 @@ def row_step(statement: str) -> JournalStep:
     return JournalStep(statement, JOURNAL, "transaction")
 
 
-def check_step(query: str, table: TableName, otherwise: str) -> JournalStep:
-    """Return a step whose query gives a message if it finds a displaced write. If not, `otherwise` is sent."""
-    return JournalStep(f"{_CHECK}{query}{_OTHERWISE}{otherwise}", table, "catalog")
+def check_step(query: str, table: TableName, *, if_found: Sequence[str] = (), otherwise: str = "") -> JournalStep:
+    """Return a step whose query gives a message if it finds a displaced write, and the statements that follow."""
+    return JournalStep(f"{_CHECK}{query}{_OTHERWISE}{_IF_FOUND.join([otherwise, *if_found])}", table, "catalog")
 
 
 class _Entry(JournalEntry):
@@ -116,8 +116,11 @@ class MysqlJournal(Journal[_Entry]):
     def _send(self, entry: _Entry, number: int) -> None:
         database, statement = self._database, entry.steps[number].statement
         if statement.startswith(_CHECK):
-            query, _, statement = statement.removeprefix(_CHECK).rpartition(_OTHERWISE)
+            query, _, following = statement.removeprefix(_CHECK).rpartition(_OTHERWISE)
+            statement, *if_found = following.split(_IF_FOUND)
             for (words,) in database.execute(query):
+                for each in if_found:
+                    database.execute(each)
                 database.tell(f"warning: {words}")  # at once too, since the session may die
                 entry.displacements.append(words)
                 return

@@ -11,7 +11,7 @@ from reconciler.engines.base.database import Database
 from reconciler.engines.base.journal import JournalStep, displaced_write_message
 from reconciler.engines.mysql.catalog import read_stored_columns
 from reconciler.engines.mysql.journal import check_step, row_step
-from reconciler.model.builds import KEPT_DAYS, OWN_SCHEMA
+from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.tables import TableName
 
 
@@ -33,7 +33,7 @@ class CopiedRows:
 
     def as_altered(self, place: TableName) -> "CopiedRows":
         """Return these rows as a stand-in has them. An added column is left out, since its default may be the time."""
-        return CopiedRows(self._database, place, self.added)
+        return self if place == self._place else CopiedRows(self._database, place, self.added)
 
     def _read(self) -> tuple[int, int]:
         [(count, hash)] = self._database.execute(checksum_sql(self._database, self._place, self._columns))
@@ -49,13 +49,18 @@ class CopiedRows:
         return [create, row_step(database.copy_rows_sql(table, aside, self._stored))]
 
     def check_step(self, table: TableName, aside: TableName, *, is_kept: bool) -> JournalStep:
-        """Return the step that reports other rows than these at `aside`, or else drops that unless it `is_kept`."""
-        database, (count, hash) = self._database, self._checksum
-        expiry = f" That table is dropped after {KEPT_DAYS} days." * is_kept
-        words = database.text(displaced_write_message(table, database.table(aside)) + expiry)
+        """Return the step that reports other rows than these at `aside`, or else drops that unless it `is_kept`.
+
+        A table that is kept for a rollback expires, so its rows are then copied to one that does not.
+        """
+        database, (count, hash), saved = self._database, self._checksum, saved_name() if is_kept else aside
+        words = database.text(displaced_write_message(table, database.table(saved)))
         found = f"({checksum_sql(database, aside, self._columns)}) AS found"
         query = f"SELECT {words} FROM {found} WHERE row_count <> {count} OR coalesce(rows_hash, 0) <> {hash}"
-        return check_step(query, aside, "" if is_kept else f"DROP TABLE {database.table(aside)}")
+        if not is_kept:
+            return check_step(query, aside, otherwise=f"DROP TABLE {database.table(aside)}")
+        saving = [step.statement for step in self.saving_steps(aside, saved)]
+        return check_step(query, aside, if_found=[f"DROP TABLE IF EXISTS {database.table(saved)}", *saving])
 
 
 def saved_name() -> TableName:

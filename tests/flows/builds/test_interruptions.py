@@ -156,10 +156,11 @@ def test_a_write_in_the_last_moment_before_a_switch_on_mysql_is_kept_and_fails_t
         said = team.json("apply", status=int(is_written))
     if is_written:
         kept = re.search(r"is kept as (.+?)\. Make", said.by_id("results", "message")["default/log"])[1]
+        assert "saved_rows_" in kept  # which never expires
         assert sorted(mysql.sql(f"select day, amount from {kept}")) == [(20260101, 7), (20260102, 200)]
         team.run("apply")
     assert sorted(mysql.sql("select day, amount from marts.log")) == [(20260101, 100), (20260102, 201)]
-    assert len(mysql.private("saved")) == (is_written and way != "by a rename")
+    assert len(mysql.private("saved")) == is_written
 
 
 def test_a_write_after_a_killed_restatement_of_some_periods_stays(db, start_on):
