@@ -1,6 +1,7 @@
 """`serve` as a real process, on schedules of seconds."""
 
 import json
+import re
 import socket
 import sqlite3
 import threading
@@ -20,6 +21,19 @@ pytestmark = pytest.mark.slow
 EACH_SECOND = "* * * * * ?"
 STAMP = {"at": "$[yyyy-MM-dd HH:mm:ss]"}
 SERVE = ("serve", "--port", 0, "--interval", 0.5)
+
+
+def wait_for_idle_pull(url):
+    """The next pull may start one more apply. While that runs, pulls are three seconds apart or more."""
+    times = []
+
+    def has_pulled_again_soon():
+        metrics = httpx.get(f"{url}/metrics", trust_env=False).text
+        last = float(re.search(r"^reconcile_last_pull_timestamp_seconds (.*)", metrics, re.MULTILINE)[1])
+        times.extend({last} - set(times))
+        return len(times) > 2 and times[-1] - times[-2] < 3
+
+    wait_until(has_pulled_again_soon, "a pull with no apply")
 
 
 def times_of(team, name, status="succeeded"):
@@ -145,12 +159,13 @@ def test_it_publishes_what_is_approved_reports_failures_and_outlasts_its_remote(
     wait_until(lambda: "Published" in serving.said, "the apply")
     assert httpx.get(f"{url}/health", trust_env=False).json()["failing"] == ["runs"]
 
+    wait_for_idle_pull(url)
     hub.rename(tmp_path / "gone")
     serving.until("the pull failed")
     wait_for_run(team, "tick", datetime.now(UTC))
     health = httpx.get(f"{url}/health", trust_env=False)
     assert health.status_code == 200
-    assert health.json()["failing"] in (["pull", "runs"], ["pull", "apply", "runs"])  # an apply may have been under way
+    assert health.json()["failing"] == ["pull", "runs"]
     metrics = httpx.get(f"{url}/metrics", trust_env=False).text
     assert "reconcile_scheduled_tasks 3.0" in metrics
     assert 'reconcile_runs_total{status="failed"} 0.0' not in metrics
