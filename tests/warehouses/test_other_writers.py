@@ -401,14 +401,48 @@ def test_a_write_to_another_day_does_not_keep_a_killed_append_from_loading_once(
         return f"select {id} as id, date '2026-01-0{day}' as ds, timestamp '2026-01-0{day} 10:00:00' as seen"
 
     db.publish(db.table("raw.t", "id int; ds date; seen timestamp"))
-    query = f"{row(1, 2)} union all select 2, null, null"
+    query = f"{row(1, 2)} union all select 2, null, null union all select 3, null, null"
     work = db.run("raw.t", query, "append")
     with monkeypatch.context() as patch, suppress(Killed):
         before_statement(patch, db, APPEND, last_act)
         db.load(work, name="monday")
-    db.sql(f"insert into raw.t {row(3, 1)} union all {row(4, 3)}")
+    db.sql(f"insert into raw.t {row(4, 1)} union all {row(5, 3)}")
     db.load(work, name="monday")
-    assert db.values("raw.t", "id") == [(1,), (2,), (3,), (4,)]
+    assert db.values("raw.t", "id") == [(1,), (2,), (3,), (4,), (5,)]
+
+
+@pytest.mark.warehouses("clickhouse", "snowflake", "bigquery")
+@pytest.mark.parametrize("is_source_dropped", [False, True])
+def test_an_update_of_the_rows_of_a_killed_append_does_not_make_it_load_twice(db, monkeypatch, is_source_dropped):
+    def last_act(own):
+        own.send(db.translated(f"insert into raw.t {query}"))
+        raise Killed
+
+    db.publish(db.table("raw.t", "id int; seen date"))
+    work = db.run("raw.t", query := "select 1 as id, date '2026-01-01' as seen", "append")
+    with monkeypatch.context() as patch, suppress(Killed):
+        before_statement(patch, db, APPEND, last_act)
+        db.load(work, name="monday")
+    start = "alter table raw.t update" if db.type == "clickhouse" else "update raw.t set"
+    db.native(f"{start} seen = cast('2026-02-02' as date) where id = 1")
+    for name in db.private("reconcile_") if is_source_dropped else ():
+        db.sql(f'drop {name.rpartition("_")[2]} "_reconcile"."{name}"')
+    with refused("half-published", "someone else"):
+        db.load(work, name="monday")
+    assert db.values("raw.t", "id") == [(1,)]
+
+
+@pytest.mark.warehouses("clickhouse", "snowflake", "bigquery")
+def test_a_refused_append_gives_its_own_error_whatever_was_written_meanwhile(db, monkeypatch):
+    db.publish(db.table("raw.t", "row_count int; rows_hash int; fresh int; stored int; asked int"))
+    work = db.run("raw.t", "select 2 as row_count", "append", tests=["select 7 as n where 1 = 0"])
+    write = db.translated("insert into raw.t (row_count) values (1)")
+    with monkeypatch.context() as patch, refused("database-error"):
+        before_statement(patch, db, APPEND, fail)
+        before_statement(patch, db, r"(?s).*AS offending", lambda own: own.send(write))
+        db.load(work, name="monday")
+    db.load(work, name="monday")
+    assert db.values("raw.t", "row_count") == [(1,), (2,)]
 
 
 @pytest.mark.warehouses("clickhouse")
@@ -443,7 +477,7 @@ def test_a_delete_of_as_many_rows_does_not_make_a_killed_append_load_twice(db, m
     db.sql("delete from raw.t where id = 1")
     with refused("half-published", "someone else") as caught:
         db.load(work, name="monday")
-    source = re.search(r"empty _reconcile\.(\w+)\. If", caught.value.message)[1]
+    source = re.search(r"empty _reconcile\.(\w+), or", caught.value.message)[1]
     db.sql(f'delete from "_reconcile"."{source}" where true')
     db.load(work, name="monday")
     assert db.rows("raw.t") == [(2,)]

@@ -19,11 +19,12 @@ def append_states(
     """`old_rows` is the SQL that names the table's rows as they will be just before the append."""
     columns = [each for each in relation.columns if each.name not in relation.generated]
     names, hash_sql = driver.names(relation.stored_names), driver.rows_hash_sql(columns)
-    both = f"(SELECT {names} FROM {old_rows} AS stored UNION ALL SELECT {names} FROM {driver.table(source)} AS fresh)"
+    old, new = (f"SELECT {names} FROM {rows} AS reconcile_side" for rows in (old_rows, driver.table(source)))
+    both = f"({old} UNION ALL {new})"
 
     def within(condition: str) -> AppendStates:
         sources = [f"(SELECT * FROM {rows} AS reconcile_all WHERE {condition})" for rows in (old_rows, both)]
-        found = driver.select_from_each(sources, f"count(*) AS row_count, {hash_sql} AS rows_hash")
+        found = driver.select_from_each(sources, f"count(*) AS reconcile_count, {hash_sql} AS reconcile_hash")
         before, after = ((int(count), hash) for [(count, hash)] in found)
         return AppendStates(condition, hash_sql, before, after)
 
@@ -44,7 +45,9 @@ def _prunes(column: ColumnSpec, relation: StoredRelation, dialect: str) -> bool:
 def _range_sql(driver: WarehouseDriver, source: TableName, columns: list[ColumnSpec]) -> str:
     """Return the condition that each column lies between the source's extremes, which are given as constants."""
     ends = [driver.shown_text_sql(f"{end}({driver.name(c.name)})", c.type) for c in columns for end in ("min", "max")]
-    [texts] = driver.execute(f"SELECT {', '.join(ends)} FROM {driver.table(source)} AS fresh") if ends else [()]
+    [texts] = (
+        driver.execute(f"SELECT {', '.join(ends)} FROM {driver.table(source)} AS reconcile_side") if ends else [()]
+    )
     conditions = []
     for column, lowest, highest in zip(columns, texts[::2], texts[1::2], strict=True):
         if isinstance(lowest, str) and isinstance(highest, str):

@@ -184,7 +184,9 @@ class WarehouseDriver(ChangesRowsAside):
 
     def select_from_each(self, sources: Sequence[str], values: str) -> list[list[tuple[Any, ...]]]:
         """Select the same values from many tables or subqueries, in few statements. Return the rows of each."""
-        queries = [f"SELECT {n} AS reconcile_source, {values} FROM {each} AS asked" for n, each in enumerate(sources)]
+        queries = [
+            f"SELECT {n} AS reconcile_source, {values} FROM {each} AS reconcile_rows" for n, each in enumerate(sources)
+        ]
         starts = range(0, len(queries), _QUERIES_PER_UNION)
         unions = [" UNION ALL ".join(queries[start : start + _QUERIES_PER_UNION]) for start in starts]
         found: list[list[tuple[Any, ...]]] = [[] for _ in sources]

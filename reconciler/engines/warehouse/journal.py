@@ -201,27 +201,35 @@ class WarehouseJournal(Journal[Unfinished]):
     def _look_at(self, steps: Sequence[JournalStep]) -> list[str]:
         relations = self._database.read_relations([step.table for step in steps]) if steps else {}
 
-        found = (relations.get(step.table) for step in steps)
-        return [short_hash(each.kind, each.columns, each.id) if each else "" for each in found]
+        def look(step: JournalStep) -> str:
+            if (found := relations.get(step.table)) is None:
+                return ""
+            if step.check == "count":
+                return str(self._database.count_rows(step.table))
+            return short_hash(found.kind, found.columns, found.id)
+
+        return list(map(look, steps))
 
     def _took_effect(self, entry: Unfinished, number: int, was: str, now: str) -> bool:
         if entry.change.steps[number].check != "count":
             return now != was
-        return bool(now) and self._has_appended(entry, number)
+        return bool(now) and self._has_appended(entry, number, int(now) - int(was or 0))
 
-    def _has_appended(self, entry: Unfinished, number: int) -> bool:
+    def _has_appended(self, entry: Unfinished, number: int, growth: int) -> bool:
         """Tell it by the table's rows. If they are neither the old ones nor the new ones, only a person can."""
         driver, step = self._database, entry.change.steps[number]
+        if not (growth or entry.is_resumed):  # the statement was refused a moment ago
+            return False
         if states := step.states:
             found = self._state_now(step.table, states)
             if found == states.after:
                 return True
-            may_be_hidden = entry.is_resumed and not driver.sees_through_policies and driver.may_hide_values(step.table)
-            if found == states.before and not may_be_hidden:
+            # An UPDATE may have moved the new rows out of the hashed range, or a policy may hide them.
+            if found == states.before and growth < step.added_rows and not self._may_hide_rows(step.table):
                 return False
         source = min(entry.change.sources_of(number))
-        if not (rows := self._if_there(source, driver.count_rows)):
-            return rows == 0
+        if self._if_there(source, driver.count_rows) == 0:
+            return True
         if self._exists(request := _request_name(entry, number)):
             drop_all(driver, [(request, "view")])
             return False
@@ -229,8 +237,12 @@ class WarehouseJournal(Journal[Unfinished]):
             "half-published",
             f"A run was stopped while it added the rows of {source} to {step.table}, and that table does not show "
             f"whether it had finished: someone else may have written to it since. If the run's rows were added, empty "
-            f"{source}. If they were not, send `{self._give_up_sql(entry, number)}`. Then run again.",
+            f"{source}, or create it if it is gone. If they were not, "
+            f"send `{self._give_up_sql(entry, number)}`. Then run again.",
         )
+
+    def _may_hide_rows(self, table: TableName) -> bool:
+        return not self._database.sees_through_policies and self._database.may_hide_values(table)
 
     def _state_now(self, table: TableName, states: AppendStates) -> tuple[int, str] | None:
         """Return None if the table can no longer be read in that way, as after a column was dropped by hand."""

@@ -85,13 +85,13 @@ class WatchesOtherWriters(WarehouseReading):
 
         It passes if the table is as it was copied, or has the source's rows, so that its statement can be repeated.
         """
-        found = f"count(*) AS row_count, {copied.hash_sql} AS rows_hash"
+        found = f"count(*) AS reconcile_count, {copied.hash_sql} AS reconcile_hash"
         live, fresh = (f"(SELECT {found} FROM {self.table(each)} AS reconcile_rows)" for each in (copied.table, source))
         is_known = (
-            f"(live.row_count = {copied.rows} AND live.rows_hash = {self.text(copied.hash)}) "
-            "OR (live.row_count = fresh.row_count AND live.rows_hash = fresh.rows_hash)"
+            f"(live.reconcile_count = {copied.rows} AND live.reconcile_hash = {self.text(copied.hash)}) "
+            "OR (live.reconcile_count = fresh.reconcile_count AND live.reconcile_hash = fresh.reconcile_hash)"
         )
-        no_number = f"concat({self.text(CHANGED_ROWS_MARK)}, CAST(live.row_count AS {self.cast_text_type}))"
+        no_number = f"concat({self.text(CHANGED_ROWS_MARK)}, CAST(live.reconcile_count AS {self.cast_text_type}))"
         failure = f"CAST(CASE WHEN {is_known} THEN '0' ELSE {no_number} END AS {self.count_type})"
         return f"(SELECT {failure} AS {GUARD_FAILURE} FROM {live} AS live CROSS JOIN {fresh} AS fresh) AS guard"
 
