@@ -100,6 +100,12 @@ def writers(count: int, amount: str = "amount") -> Files:
     return tasks if amount != "amount" else tasks | {"defs/all.yaml": table} | _last("select amount from raw.filled")
 
 
+def masked_writers(count: int) -> Files:
+    return writers(count) | {
+        "defs/root.yaml": root("1")["defs/root.yaml"] + "columns: [{name: amount, mask: digest}]\n"
+    }
+
+
 def missing_columns(count: int) -> Files:
     return columns(count) | _last("select " + ",\n  ".join(f"x{n}" for n in range(count)) + " from marts.wide")
 
@@ -137,6 +143,7 @@ CASES = {
         edited=partial(chain, amount=_DOUBLED, keys=_APPENDS),
     ),
     "writers": Case("tasks that fill one table", 1000, writers, True, partial(writers, amount=_DOUBLED)),
+    "masked-writers": Case("tasks that fill one table with masked values", 1000, masked_writers),
     "missing": Case("missing columns in one query", 900, missing_columns, has_faults=True),
     "keys": Case("unknown keys in one object", 900, unknown_keys, has_faults=True),
     "masks": Case("masked columns in one table", 900, masks, edited=partial(masks, rule="unmasked")),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from reconciler.git.repository import Git
 from reconciler.git.sharded_map import ShardedMap, subtree
 from reconciler.index.batches import Tracing, outline_all, trace_all
+from reconciler.index.marked_writers import MarkedWriters
 from reconciler.index.workers import kept_workers, tracked
 from reconciler.kinds import kind_of
 from reconciler.kinds.common.facts_builder import PLAN_CONTEXT
@@ -294,8 +295,7 @@ def _mark_cycles(old: RepoState, new: MutableState, relinked: list[str]) -> Iter
 
 def _resolve(new: MutableState, batch: set[str], outlines: dict[str, Outline]) -> set[str]:
     """Resolve a batch, upstream first, and return the readers that it leaves out of date."""
-    marked: dict[str, list[str]] = {}
-    aliases = Aliases(new)
+    marked, aliases = MarkedWriters(new), Aliases(new)
     new.preload(batch)
     fresh = [obj for id in sorted(batch - outlines.keys()) if (obj := new.object(id))]
     outlines.update(zip((obj.id for obj in fresh), outline_all(fresh, new, ()), strict=True))
@@ -312,10 +312,9 @@ def _resolve(new: MutableState, batch: set[str], outlines: dict[str, Outline]) -
         before, resolved_at[obj.id] = facts_in(new, obj.id), turn
         facts = with_marks(obj.id, aliases.added_to(resolved), seen, new.retained)
         new.store(obj.id, replace(facts, cycle=before.cycle))
+        marked.follow(obj.id, before, facts)
         for key, provision in facts.provides.items():
             if provision.visible_to_readers() != before.provides[key].visible_to_readers():
-                if key in marked and provision.is_marked() != before.provides[key].is_marked():
-                    del marked[key]
                 changed_at[key] = turn
     return {user for key, turn in changed_at.items() for user in new.users(key) if resolved_at.get(user, -1) < turn}
 
@@ -334,14 +333,12 @@ def _generations(state: RepoState, batch: set[str]) -> list[list[str]]:
     return generations
 
 
-def _seen_with_old_rows(
-    state: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str
-) -> Provision | None:
+def _seen_with_old_rows(state: RepoState, marked: MarkedWriters, key: str, reader: str, cycle: str) -> Provision | None:
     return with_old_rows(_seen_from(state, marked, key, reader, cycle), state.retained(key))
 
 
-def _seen_from(state: RepoState, marked: dict[str, list[str]], key: str, reader: str, cycle: str) -> Provision | None:
-    """Return a table as one reader sees it. `marked` caches which providers bring marks: thousands may fill a table."""
+def _seen_from(state: RepoState, marked: MarkedWriters, key: str, reader: str, cycle: str) -> Provision | None:
+    """Return a table as one reader sees it."""
 
     def counts(provider: str) -> bool:
         """Shapes and marks around a cycle need not settle."""
@@ -355,6 +352,4 @@ def _seen_from(state: RepoState, marked: dict[str, list[str]], key: str, reader:
         return provision
     if not (counts(id) and provision.owns):
         provision = Provision(dialect=provision.dialect)  # any of several scripts may have given it its shape
-    if key not in marked:
-        marked[key] = [each for each in providers if facts_in(state, each).provides[key].is_marked()]
-    return with_other_writers(state, key, provision, filter(counts, marked[key]))
+    return with_other_writers(state, key, provision, marked.of(key, provision, counts))
