@@ -92,7 +92,7 @@ def main(context: click.Context, directory: Path) -> None:
     Exit status: 0 fine; 1 blocked, or something failed; 2 could not run; 3 changes, under --exit-code.
     """
     # Commands build many values and few cycles, so looking for garbage as often as usual takes a fifth of their time.
-    gc.set_threshold(100_000, 100, 1)
+    gc.set_threshold(300_000, 30, 1)
     atexit.register(gc.freeze)
     if os.environ.get("NO_COLOR"):
         context.color = False

@@ -114,6 +114,9 @@ class Graph:
         provisions = (each for id in ids for each in (self.facts(id) or NO_FACTS).provides.items())
         self.maps.users.preload(key for key, provision in provisions if provision.value is None)
 
+    def preload_providers(self, keys: Iterable[str]) -> None:
+        self.maps.providers.preload(keys)
+
     def with_edits(self, edits: Edits) -> "Graph":
         return self._analysed(edits, self._retained)
 

@@ -26,6 +26,7 @@ _QUEUED = 4  # chunks for each worker
 _WORTH_A_WORKER = 500  # items; starting one takes about as long as that many
 _COLLECT_EVERY = 5  # items
 _LONG = 1000  # items
+_SWITCH_SECONDS = 0.0002  # for which a thread may wait for the GIL while there are workers
 
 
 def in_chunks(
@@ -97,7 +98,7 @@ def _with_workers(
     """Yield the answers that workers give, and remove those chunks from `chunks`."""
     from concurrent.futures import BrokenExecutor, Future
 
-    with nullcontext(kept) if (kept := _pool.get()) else closing(_Pool()) as pool:
+    with nullcontext(kept) if (kept := _pool.get()) else closing(_Pool()) as pool, _quick_thread_switches():
         try:
             executor, packed = pool.executor(count), pickle.dumps(shared)
             jobs: deque[Future[list[Answer]]] = deque()
@@ -115,6 +116,20 @@ def _with_workers(
         # No semaphores or processes to be had, a worker killed, or SQL nested too deeply to send.
         except (OSError, NotImplementedError, BrokenExecutor, RecursionError):
             pool.close()
+
+
+@contextmanager
+def _quick_thread_switches() -> Iterator[None]:
+    """Keep the workers fed. The threads at their pipes need the GIL for every 64 KB, and would wait 5 ms each time."""
+    usual = sys.getswitchinterval()
+    if usual < 2 * _SWITCH_SECONDS:  # another batch is under way, and will restore it
+        yield
+        return
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _start_worker() -> None:

@@ -43,6 +43,9 @@ class RepoState(Protocol):
     def preload(self, ids: Collection[str]) -> None:
         """Load the facts of these objects and of their users in one go, since they will be asked for next."""
 
+    def preload_providers(self, keys: Iterable[str]) -> None:
+        """Load the providers of these keys in one go, since they will be asked for next."""
+
     def with_edits(self, edits: Edits) -> "RepoState": ...
 
     def date_use(self, id: str) -> DateUse:

@@ -49,6 +49,7 @@ class BuildPlan:
         ids = {*self._changes, *self._own_reasons, *self._reached_by}
         # The objects that the release reaches, and whose rows it leaves as they are: scripts too, for example.
         self.waiting: set[str] = set()
+        self.candidate.preload_providers(filter(None, (target_of(self.candidate, id) for id in ids)))
         for group in _upstream_first(self.candidate, sorted(ids)):
             for id in group:
                 self._decide(id)
