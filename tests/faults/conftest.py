@@ -15,7 +15,7 @@ from tests.support.seeds import IS_WHOLE
 pytest.register_assert_rewrite("tests.faults.world")
 
 from tests.faults.world import World, hosted_world
-from tests.support.databases import DuckWarehouse, MysqlWarehouse, PostgresWarehouse
+from tests.support.databases import DuckWarehouse, MysqlWarehouse, PostgresWarehouse, mariadb_server, postgres_server
 
 
 @pytest.fixture
@@ -39,16 +39,20 @@ def stride():
 
 
 @pytest.fixture(scope="package")
-def worlds(request):
-    """By name, each built when first needed: an engine behind a hosted forge, or `solo`, with no remote."""
+def worlds():
+    """By name, each built when first needed: an engine behind a hosted forge, or `solo`, with no remote.
+
+    A world keeps its saved tables in a server of its own. A worker may run other tests between two of these, and they
+    empty the shared servers.
+    """
 
     @cache
     def build(name):
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if name == "postgres":
-            db = PostgresWarehouse(directory, request.getfixturevalue("postgres_port"))
+            db = PostgresWarehouse(directory, stack.enter_context(postgres_server()))
         elif name == "mariadb":
-            db = MysqlWarehouse(directory, request.getfixturevalue("mariadb_port"))
+            db = MysqlWarehouse(directory, stack.enter_context(mariadb_server()))
         else:
             db = DuckWarehouse(directory / "now")
         return World(directory, db, None) if name == "solo" else stack.enter_context(hosted_world(directory, db))
