@@ -62,7 +62,7 @@ class MySQL(base.Database):
         self.default_schema = self.session.default_schema
         self._dry_run = DryRun(self)
         self._table_locks = ExitStack()
-        self._journal = MysqlJournal(self)
+        self._journal = MysqlJournal(self, lambda statement: self.session.clean_up(statement))
 
     def another_session(self) -> Session:
         return Session(self._settings, self._root)
@@ -111,8 +111,7 @@ class MySQL(base.Database):
         try:
             yield
         finally:
-            if self.session.connection.open:
-                self.execute(f"SET {name} = {afterwards}")
+            self.session.clean_up(f"SET {name} = {afterwards}")
 
     def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
         return mysql_catalog.read_open_transactions(self)
@@ -181,8 +180,7 @@ class MySQL(base.Database):
         try:
             yield
         finally:
-            with suppress(WorkFailed):
-                self.execute(f"SELECT RELEASE_LOCK({name})")
+            self.session.clean_up(f"SELECT RELEASE_LOCK({name})")
 
     @contextmanager
     def script(self, script: str) -> Iterator[None]:

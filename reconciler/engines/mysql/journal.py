@@ -1,11 +1,11 @@
 """The journal of MySQL: a table with a row for each step that is still to be done. The publishing lock covers it."""
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 from msgspec import field
 
+from reconciler.engines.base.database import Database
 from reconciler.engines.base.journal import Journal, JournalEntry, JournalRound, JournalStep
 from reconciler.engines.base.state_tables import StateTables, table_id
 from reconciler.engines.mysql.catalog import read_definition, without_counter
@@ -38,6 +38,11 @@ class _Entry(JournalEntry):
 class MysqlJournal(Journal[_Entry]):
     has_isolated_steps = False  # one RENAME TABLE names many tables, and changes the foreign keys of others
     has_certain_failures = True
+
+    def __init__(self, database: Database, clean_up: Callable[[str], None]) -> None:
+        """`clean_up` sends a statement that restores a setting of the database's session, and never fails."""
+        super().__init__(database)
+        self._clean_up = clean_up
 
     @property
     def _table(self) -> str:
@@ -105,13 +110,11 @@ class MysqlJournal(Journal[_Entry]):
             raise
         finally:
             if has_check:
-                with suppress(WorkFailed):  # the connection is lost
-                    self._database.execute(f"{_ISOLATION} READ COMMITTED")
+                self._clean_up(f"{_ISOLATION} READ COMMITTED")
 
     def _undo_round(self) -> None:
         self._database.roll_back()
-        with suppress(WorkFailed):
-            self._database.execute("SET foreign_key_checks = 1")  # a step may have turned them off for the next
+        self._clean_up("SET foreign_key_checks = 1")  # a step may have turned them off for the next
 
     def _send(self, entry: _Entry, number: int) -> None:
         database, statement = self._database, entry.steps[number].statement

@@ -13,6 +13,7 @@ from pymysql.constants import CLIENT, FIELD_TYPE
 
 from reconciler.connections import ConnectionSettings, bad_url, unreachable
 from reconciler.engines.base.database import LockTimeout, database_error
+from reconciler.model.operations import WorkFailed
 from reconciler.model.results import RowSample
 from reconciler.sql.names import quote_text
 
@@ -76,8 +77,7 @@ class Session:
         try:
             yield
         finally:
-            if self.connection.open:
-                self.send(_set_modes(self._modes))
+            self.clean_up(_set_modes(self._modes))
 
     def send(self, text: str) -> list[tuple[Any, ...]]:
         """Run one statement. A session for scripts would accept several, so there the statement is prepared."""
@@ -85,6 +85,16 @@ class Session:
             self._send(f"PREPARE reconcile_statement FROM {quote_text(text, 'mysql')}")
             text = "EXECUTE reconcile_statement"
         return self._send(text)
+
+    def clean_up(self, statement: str) -> None:
+        """Release a lock or restore a setting. If that fails, close the session, which ends its locks and settings.
+
+        Left open, the session would be reused with that setting, or lie idle while others wait for that lock.
+        """
+        try:
+            self.send(statement)
+        except WorkFailed:
+            self.close()
 
     def send_script(self, script: str) -> None:
         self._send(script)
@@ -140,8 +150,10 @@ class Session:
         return None
 
     def roll_back(self) -> None:
-        with suppress(pymysql.Error):
+        try:
             self.connection.rollback()
+        except pymysql.Error:
+            self.close()
 
     def close(self) -> None:
         with suppress(pymysql.Error):

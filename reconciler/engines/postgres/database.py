@@ -149,8 +149,10 @@ class Postgres(base.Database):
             raise base.database_error(message) from None
 
     def roll_back(self) -> None:
-        with suppress(psycopg.Error):
+        try:
             self.connection.execute("ROLLBACK")
+        except psycopg.Error:
+            self.connection.close()  # or the session would keep its locks, and its next COMMIT would keep these changes
 
     @contextmanager
     def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
