@@ -60,6 +60,19 @@ def test_database(world, sweep, mode):
         sweep(injection.database, mode, 2)
 
 
+@on("mariadb")
+def test_a_new_table_whose_status_cannot_be_read_is_not_published_empty(world):
+    with world.without_remote():
+        with injected(injection.database, Fault()) as clean:
+            world.apply(status=0)
+        first = next(at for at, (text, _) in enumerate(clean.operations) if "table_name = 'new'" in text)
+        world.rewind()
+        with injected(injection.database, Fault(ONCE, first)):
+            world.apply(status=1)
+        assert "marts.new" not in world.db.relations()
+        world.converge()
+
+
 @each_mode
 @on(*ENGINES, "solo")
 def test_git(sweep, mode):

@@ -176,8 +176,10 @@ class BuildInputs:
 
     def _ask_statuses(self, connection: str, keys: Iterable[str]) -> Procedure[None]:
         tables = {key: table for key in keys if (table := self.live_table(key))}
+        targets = set(map(self.target_of, self.graph))
+        survey = partial(_survey, tables, {key for key in tables if key in targets or is_filled_here(self.state, key)})
         try:
-            found, self.batches[connection] = yield from on_database(self.address(connection), partial(_survey, tables))
+            found, self.batches[connection] = yield from on_database(self.address(connection), survey)
             self._statuses |= found
         except WorkFailed as failure:
             self.failures[connection] = failure
@@ -204,14 +206,15 @@ def _checksum(batch: BuildBatch, table: TableName, engine: Engine) -> str:
         return engine.build_area.checksum(table)
 
 
-def _survey(tables: dict[str, TableName], engine: Engine) -> tuple[dict[str, TableStatus], BuildBatch]:
+def _survey(tables: dict[str, TableName], own: set[str], engine: Engine) -> tuple[dict[str, TableStatus], BuildBatch]:
+    """Ask for each table's status. That of a table in `own` decides what is built, so it is never assumed."""
     statuses = {}
     with engine.build_area.looking_up(list(tables.values())):
         for key, table in tables.items():
             try:
                 statuses[key] = engine.build_area.status(table)
             except WorkFailed as failure:
-                if failure.code != "database-error" or isinstance(failure, TransientError):
+                if key in own or failure.code != "database-error" or isinstance(failure, TransientError):
                     raise
                 statuses[key] = TableStatus(True, True)  # the login may not read it, which its reader's build reports
         return statuses, engine.build_area.new_batch()
