@@ -15,7 +15,7 @@ pytest_plugins = [
     "tests.support.stores",
 ]
 
-gc.set_threshold(100_000, 100, 1)  # as the command does
+gc.set_threshold(300_000, 30, 1)  # as the command does
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -120,9 +120,13 @@ def _with_workers(
 
 @contextmanager
 def _quick_thread_switches() -> Iterator[None]:
-    """Keep the workers fed. The threads at their pipes need the GIL for every 64 KB, and would wait 5 ms each time."""
+    """Shorten Python's thread switch interval, so that the worker processes do not wait for work.
+
+    The threads that write and read their pipes need the GIL for every 64 KB, and would wait 5 ms for it each time.
+    """
     usual = sys.getswitchinterval()
-    if usual < 2 * _SWITCH_SECONDS:  # another batch is under way, and will restore it
+    # Another batch has shortened it, and will restore it. Python rounds the interval, so it may not be exactly equal.
+    if usual < 2 * _SWITCH_SECONDS:
         yield
         return
     sys.setswitchinterval(_SWITCH_SECONDS)

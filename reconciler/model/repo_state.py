@@ -44,7 +44,7 @@ class RepoState(Protocol):
         """Load the facts of these objects and of their users in one go, since they will be asked for next."""
 
     def preload_providers(self, keys: Iterable[str]) -> None:
-        """Load the providers of these keys in one go, since they will be asked for next."""
+        """Load in one go which objects provide these keys, such as the tasks that write to some tables."""
 
     def with_edits(self, edits: Edits) -> "RepoState": ...
 

@@ -174,10 +174,14 @@ class BuildInputs:
         is_a_tasks |= owner is not None and bool(status.last_run) and facts_in(self.state, owner[0]).runs != "never"
         return status.exists and not is_a_tasks and key not in self._checksums
 
+    @cached_property
+    def _targets(self) -> set[str]:
+        return set(map(self.target_of, self.graph))
+
     def _ask_statuses(self, connection: str, keys: Iterable[str]) -> Procedure[None]:
         tables = {key: table for key in keys if (table := self.live_table(key))}
-        targets = set(map(self.target_of, self.graph))
-        survey = partial(_survey, tables, {key for key in tables if key in targets or is_filled_here(self.state, key)})
+        managed = {key for key in tables if key in self._targets or is_filled_here(self.state, key)}
+        survey = partial(_survey, tables, managed)
         try:
             found, self.batches[connection] = yield from on_database(self.address(connection), survey)
             self._statuses |= found
@@ -206,15 +210,20 @@ def _checksum(batch: BuildBatch, table: TableName, engine: Engine) -> str:
         return engine.build_area.checksum(table)
 
 
-def _survey(tables: dict[str, TableName], own: set[str], engine: Engine) -> tuple[dict[str, TableStatus], BuildBatch]:
-    """Ask for each table's status. That of a table in `own` decides what is built, so it is never assumed."""
+def _survey(
+    tables: dict[str, TableName], managed: set[str], engine: Engine
+) -> tuple[dict[str, TableStatus], BuildBatch]:
+    """Ask the database for each table's status. A source that cannot be read is assumed to have rows.
+
+    `managed` has the keys of the tables that reconcile fills. Their status decides the builds, and is never assumed.
+    """
     statuses = {}
     with engine.build_area.looking_up(list(tables.values())):
         for key, table in tables.items():
             try:
                 statuses[key] = engine.build_area.status(table)
             except WorkFailed as failure:
-                if key in own or failure.code != "database-error" or isinstance(failure, TransientError):
+                if key in managed or failure.code != "database-error" or isinstance(failure, TransientError):
                     raise
                 statuses[key] = TableStatus(True, True)  # the login may not read it, which its reader's build reports
         return statuses, engine.build_area.new_batch()
