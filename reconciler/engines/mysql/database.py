@@ -1,42 +1,28 @@
-"""The Database of MySQL and MariaDB."""
+"""The Database of MySQL and MariaDB: the steps that change a table, each tried on a copy and then journalled."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import datetime
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import sqlglot
-from sqlglot.errors import SqlglotError
-
-from reconciler.connections import ConnectionSettings, read_settings
+from reconciler.connections import read_settings
 from reconciler.engines.base import database as base
-from reconciler.engines.base.introspection import clocks_agree, view_query
 from reconciler.engines.base.journal import JournalStep, rows_changed_error
-from reconciler.engines.base.locks import telling_if_slow
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.sql_engine import SqlEngine
 from reconciler.engines.base.sql_writer import Row
 from reconciler.engines.base.table_schema import SchemaChange, TableSchema, names_of
-from reconciler.engines.mysql import CAPABILITIES, journal, other_writers
 from reconciler.engines.mysql import alter as mysql_alter
 from reconciler.engines.mysql import catalog as mysql_catalog
 from reconciler.engines.mysql import comments as mysql_comments
-from reconciler.engines.mysql.dry_run import DryRun
-from reconciler.engines.mysql.journal import JOURNAL, MysqlJournal, row_step
-from reconciler.engines.mysql.session import KEYS, Session
+from reconciler.engines.mysql import journal, other_writers
+from reconciler.engines.mysql.definitions import MySQLDefinitions
+from reconciler.engines.mysql.journal import JOURNAL, row_step
+from reconciler.engines.mysql.session import KEYS
 from reconciler.model.builds import OWN_SCHEMA
 from reconciler.model.operations import WorkFailed
-from reconciler.model.results import RowSample
 from reconciler.model.tables import ColumnSpec, TableName
-from reconciler.sql.dialects.types import type_family
-
-_FLOATS = ("float", "double")
-_PROBE = "reconcile_probe"
-_UTC = "'+00:00'"
-_LOCK_SECONDS = 365 * 24 * 3600  # MariaDB has no value for "as long as it takes"
 
 
 @contextmanager
@@ -45,239 +31,7 @@ def connect(settings: Mapping[str, Any], root: Path, tell: Callable[[str], None]
         yield SqlEngine(database)
 
 
-class MySQL(base.Database):
-    dialect = "mysql"
-    capabilities = CAPABILITIES
-    catalog = ""
-    system_schemas = ("mysql", "performance_schema", "sys")
-    key_type = "char(64)"
-    text_type = "longtext"
-    cast_text_type = "char"
-    identity_sql = "SELECT @@hostname, @@port, @@datadir, @@server_id"
-
-    def __init__(self, settings: ConnectionSettings, root: Path, tell: Callable[[str], None]) -> None:
-        self._settings, self._root, self.tell = settings, root, tell
-        self._zone = _UTC
-        self.session = Session(settings, root)
-        self.default_schema = self.session.default_schema
-        self._dry_run = DryRun(self)
-        self._table_locks = ExitStack()
-        self._journal = MysqlJournal(self, lambda statement: self.session.clean_up(statement))
-
-    def another_session(self) -> Session:
-        return Session(self._settings, self._root)
-
-    def sibling(self) -> "MySQL":
-        return MySQL(self._settings, self._root, self.tell)
-
-    def close(self) -> None:
-        self.session.close()
-
-    def execute(self, statement: str) -> list[tuple[Any, ...]]:
-        return self.session.send(statement)
-
-    def select(self, query: str) -> list[tuple[Any, ...]]:
-        return self.execute(self._dry_run.redirected(query))
-
-    def roll_back(self) -> None:
-        self.session.roll_back()
-
-    @contextmanager
-    def ddl_transaction(self, keep: bool = True) -> Iterator[None]:
-        dry_run = self._dry_run
-        holder = "another session that is changing the structure of this server's tables"
-        with self._lock(JOURNAL, holder), self._table_locks, self.with_short_lock_waits():
-            self._journal.recover()
-            try:
-                yield
-            except WorkFailed as failure:
-                message = dry_run.in_real_names(failure.message)
-                raise type(failure)(failure.code, message, failure.stage, failure.position) from None
-            finally:
-                self._dry_run = DryRun(self)
-                with suppress(WorkFailed):
-                    dry_run.drop_stand_ins()
-            if keep and (steps := dry_run.all_steps()):
-                self._journal.publish(steps)
-
-    @contextmanager
-    def with_short_lock_waits(self) -> Iterator[None]:
-        with self._setting("lock_wait_timeout", "1", afterwards="DEFAULT"):  # in seconds, and the least that there is
-            yield
-
-    @contextmanager
-    def _setting(self, name: str, value: str, afterwards: str) -> Iterator[None]:
-        self.execute(f"SET {name} = {value}")
-        try:
-            yield
-        finally:
-            self.session.clean_up(f"SET {name} = {afterwards}")
-
-    def lock_holders(self, tables: Sequence[TableName]) -> list[str]:
-        return mysql_catalog.read_open_transactions(self)
-
-    @contextmanager
-    def in_time_zone(self, zone: str) -> Iterator[None]:
-        with ExitStack() as stack:
-            if zone != "UTC":
-                self._zone = self._zone_sql(zone)
-                stack.callback(setattr, self, "_zone", _UTC)
-                stack.enter_context(self._setting("time_zone", self._zone, afterwards=_UTC))
-            yield
-
-    def _zone_sql(self, zone: str) -> str:
-        """Return a zone in a form that this server takes. It knows names only if its time zone tables are loaded."""
-        if self.execute(f"SELECT CONVERT_TZ('2000-01-01', {_UTC}, {self.text(zone)})") != [(None,)]:
-            return self.text(zone)
-        if clocks_agree(self, zone):
-            return "@@global.time_zone"
-        raise WorkFailed(
-            "time-zone",
-            f"Tasks run in the repo's time zone, {zone}, which this server does not know. Load its time zone tables "
-            "(`mysql_tzinfo_to_sql /usr/share/zoneinfo | mysql mysql`), or make that its default time zone.",
-            "conditions",
-        )
-
-    @contextmanager
-    def write_transaction(self, table: TableName) -> Iterator[None]:
-        while True:
-            with self._lock(table, f"another run on {table}"):
-                if not self._journal.has_steps_for(table):
-                    with self._explaining_duplicates(table), self.transaction():
-                        yield
-                    return
-            with self.ddl_transaction():  # the table is halfway through a publish, which this finishes
-                pass
-
-    @contextmanager
-    def _explaining_duplicates(self, table: TableName) -> Iterator[None]:
-        """Add advice to a "Duplicate entry", if a key's collation may have taken two different values for one."""
-        try:
-            yield
-        except WorkFailed as failure:
-            if failure.message.startswith("Duplicate entry"):
-                failure.message += mysql_catalog.collation_advice(
-                    self.shape(table), mysql_catalog.read_collations(self, table)
-                )
-            raise
-
-    def lock_against_runs(self, table: TableName) -> None:
-        self._table_locks.enter_context(self._lock(table, f"a run on {table}"))
-
-    def cancel(self) -> None:
-        # Not KILL QUERY, after which some statements report success.
-        with suppress(WorkFailed), closing(self.another_session()) as other:
-            other.send(f"KILL CONNECTION {self.session.id}")
-
-    @contextmanager
-    def _lock(self, table: TableName, holder: str) -> Iterator[None]:
-        name = f"'reconcile {hashlib.sha256(str(self.identity(table)).encode()).hexdigest()[:40]}'"
-        if not self.execute(f"SELECT GET_LOCK({name}, 0)")[0][0]:
-            with telling_if_slow(self.tell, f"Waiting for {holder}."):
-                [(is_granted,)] = self.execute(f"SELECT GET_LOCK({name}, {_LOCK_SECONDS})")
-            if not is_granted:
-                raise base.database_error(f"The server ended the wait for {holder}. Try again.")
-        try:
-            yield
-        finally:
-            self.session.clean_up(f"SELECT RELEASE_LOCK({name})")
-
-    @contextmanager
-    def script(self, script: str) -> Iterator[None]:
-        session, self.session = self.session, Session(self._settings, self._root, for_scripts=True)
-        try:
-            self.execute(f"SET time_zone = {self._zone}")
-            with self.transaction():
-                self.session.send_script(script)
-                yield
-        finally:
-            self.session.close()
-            self.session = session
-
-    def parse(self, script: str) -> None:
-        try:
-            tokens = sqlglot.tokenize(script, "mysql")
-        except SqlglotError:
-            raise base.database_error("a syntax error: a quote or a comment is not closed.") from None
-        ends = [token.start for token in tokens if token.token_type == sqlglot.TokenType.SEMICOLON]
-        start = 0
-        for end in [*ends, len(script)]:
-            error = self.session.syntax_error(script[start:end])
-            if error is None:
-                start = end + 1
-            elif "near ''" not in error or end == len(script):  # else it goes on, as the body of a procedure does
-                raise base.database_error(error)
-
-    def kind(self, table: TableName) -> base.RelationKind | None:
-        return mysql_catalog.read_kind(self, self._dry_run.place_of(table))
-
-    def has_state(self, table: TableName) -> bool:
-        return self.kind(table) is not None
-
-    def columns(self, table: TableName) -> tuple[ColumnSpec, ...]:
-        return mysql_catalog.read_columns(self, self._dry_run.place_of(table), self.session.is_mariadb)
-
-    def shape(self, table: TableName) -> TableSchema:
-        return mysql_catalog.read_shape(self, self._dry_run.place_of(table), self.session.is_mariadb)
-
-    def describe(self, query: str) -> tuple[ColumnSpec, ...]:
-        return self._probe(f"AS SELECT * FROM (\n{self._dry_run.redirected(query)}\n) AS described LIMIT 0")
-
-    def first_rows(self, query: str, limit: int) -> RowSample:
-        """MariaDB drops the ORDER BY of a subquery, so the query is sent as it is."""
-        with self._setting("sql_select_limit", str(limit), afterwards="DEFAULT"):
-            return self.session.first_rows(self._dry_run.redirected(query), limit)
-
-    def stored_query(self, view: TableName) -> str | None:
-        return view_query(self, self._dry_run.place_of(view)) or None
-
-    def references_to(self, table: TableName) -> list[base.ForeignKey]:
-        return mysql_catalog.read_references(self, table)
-
-    def delete_without_cascading(self, statement: str) -> None:
-        # The catalog hides the foreign keys of tables on which the login has no privilege, and those cascade too.
-        with self._setting("foreign_key_checks", "0", afterwards="1"):
-            self.execute(statement)
-
-    def stored_types(self, types: Sequence[str]) -> Sequence[str]:
-        columns = ", ".join(f"c{number} {type}" for number, type in enumerate(types))
-        return [column.type for column in self._probe(f"({columns})")]
-
-    def _probe(self, definition: str) -> tuple[ColumnSpec, ...]:
-        with self.temporary_table(_PROBE, definition):
-            rows = self.execute(f"SHOW COLUMNS FROM {_PROBE}")
-        return tuple(
-            ColumnSpec(name, mysql_catalog.plain_type(type)) for name, type, *_ in rows if name != mysql_catalog.ROW_ID
-        )
-
-    @contextmanager
-    def temporary_table(self, name: str, definition: str) -> Iterator[None]:
-        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {name}")  # a rollback leaves it
-        with self.session.allowing_zero_dates():
-            self.execute(f"CREATE TEMPORARY TABLE {name} {self._with_key(definition)}")
-        yield
-        self.execute(f"DROP TEMPORARY TABLE {name}")
-
-    def _with_key(self, definition: str) -> str:
-        """Add an invisible key to `(columns)` or `AS query`, if the server demands a key and the columns have none."""
-        if not self.session.demands_primary_keys:
-            return definition
-        if not definition.startswith("("):
-            return f"({mysql_catalog.ROW_ID_SQL}) {definition}"
-        return definition if "PRIMARY KEY" in definition else f"({mysql_catalog.ROW_ID_SQL}, {definition[1:]}"
-
-    def check_insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
-        super().check_insert(self._dry_run.place_of(table), columns, self._dry_run.redirected(query))
-
-    def missing_privileges(self, used: base.TablesUsed) -> list[str]:
-        return list(mysql_catalog.missing_grants(self, used, self.session.is_denied))
-
-    def default_time_zone(self, instants: Sequence[datetime]) -> tuple[str, list[datetime]]:
-        zone = "@@global.time_zone"
-        clocks = "".join(f", CONVERT_TZ(TIMESTAMP '{instant}', '+00:00', {zone})" for instant in instants)
-        [(name, *found)] = self.execute(f"SELECT IF({zone} = 'SYSTEM', @@system_time_zone, {zone}){clocks}")
-        return name, found
-
+class MySQL(MySQLDefinitions):
     def create_state(self, table: TableName, columns: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {OWN_SCHEMA}")
         for name, definition in ((JOURNAL, journal.COLUMNS), (table, columns)):
@@ -474,50 +228,3 @@ class MySQL(base.Database):
 
     def _account(self, role: str) -> str:
         return "@".join(map(self.name, role.rsplit("@", 1)))
-
-    def fold(self, name: str) -> str:
-        return name.lower()
-
-    def identity(self, table: TableName) -> TableName:
-        table = self.resolve(table)
-        return TableName(*map(str.lower, table)) if self.session.ignores_case else table
-
-    def structure_sql(self, shape: TableSchema) -> list[str]:
-        needs_key = not shape.primary_key and self.session.demands_primary_keys
-        return [*super().structure_sql(shape), *([mysql_catalog.ROW_ID_SQL] if needs_key else [])]
-
-    def hash_sql(self, text: str) -> str:
-        return super().hash_sql(text) if self.session.is_mariadb else f"left(sha2({text}, 256), 32)"  # 9.6 has no MD5
-
-    def exact_text_sql(self, value: str) -> str:
-        return f"CAST({value} AS BINARY)"
-
-    def differs_sql(self, given: str, given_type: str, stored: str, stored_type: str) -> str:
-        """MySQL casts to few types, and compares any two by itself: a float with another number, though, as floats."""
-        if type_family(stored_type, self.dialect) == "text" or stored_type == "json":
-            return ""
-        is_float = (given_type.startswith(_FLOATS), stored_type.startswith(_FLOATS))
-        if is_float == (False, True):
-            return f"CAST({given} AS DECIMAL(65, 30)) <> CAST(CONCAT({stored}) AS DECIMAL(65, 30))"
-        if stored_type.startswith(("date", "timestamp")):  # or text would be read as the column's type
-            return f"CAST({given} AS DATETIME(6)) <> {stored}"
-        return f"{given} <> {stored}"
-
-    def as_key(self, column: ColumnSpec, is_primary: bool) -> ColumnSpec:
-        return mysql_catalog.as_key(column, is_primary, self.session.is_mariadb)
-
-    def key_terms(self, value: str) -> list[str]:
-        # Most collations ignore case, accents and trailing spaces. The plain value stays, so that an index is used.
-        return [value, f"CAST({value} AS BINARY)"]
-
-    def same_or_null_sql(self, left: str, right: str) -> str:
-        return f"{left} <=> {right}"
-
-    def delete_sql(self, target: str, source: str, key: Sequence[str], match: str) -> str:
-        exact = ", ".join(f"CAST({self.name(name)} AS BINARY) AS reconcile_bytes_{n}" for n, name in enumerate(key))
-        keys = f"SELECT DISTINCT {self.names(key)}, {exact} FROM {source}"
-        return f"DELETE {target} FROM {target} JOIN ({keys}) {source} ON {match}"
-
-    def update_sql(self, target: str, source: str, columns: Sequence[str], match: str) -> str:
-        assignments = ", ".join(f"{target}.{name} = {source}.{name}" for name in map(self.name, columns))
-        return f"UPDATE {target} JOIN {source} ON {match} SET {assignments}"
