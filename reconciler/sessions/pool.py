@@ -54,7 +54,7 @@ class _IdleSessions:
         with closing:
             with watchdog.timed(engine.cancel, timeout) as deadline:
                 yield engine
-            if is_reusable and not deadline.has_expired:
+            if is_reusable and not deadline.has_expired and engine.is_open():
                 with self._lock:
                     self._spares.append(_IdleSession(engine, closing.pop_all(), time.monotonic()))
 

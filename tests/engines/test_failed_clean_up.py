@@ -7,6 +7,9 @@ import pymysql
 import pytest
 
 from reconciler.model.operations import WorkFailed
+from reconciler.sessions.addresses import Address
+from reconciler.sessions.pool import SessionPool
+from reconciler.sessions.watchdog import Watchdog
 from tests.support.work import run, table
 
 pytestmark = pytest.mark.slow
@@ -29,6 +32,12 @@ def fail_once(monkeypatch, owner, method, error, start=""):
 def interrupt_on_mysql(monkeypatch, start):
     error = pymysql.OperationalError(1317, "Query execution was interrupted")
     return fail_once(monkeypatch, pymysql.cursors.Cursor, "execute", error, start)
+
+
+def fail_to_roll_back(server, monkeypatch):
+    if server.type == "mysql":
+        return fail_once(monkeypatch, pymysql.Connection, "rollback", pymysql.OperationalError(1317, "stopped"))
+    return fail_once(monkeypatch, psycopg.Connection, "execute", psycopg.OperationalError(), "ROLLBACK")
 
 
 def test_an_idle_session_does_not_keep_the_lock_that_it_failed_to_release(mysql, monkeypatch):
@@ -54,10 +63,7 @@ def test_the_next_transaction_does_not_commit_what_a_session_failed_to_roll_back
     server.publish(table("marts.t", "id int"))
     with server.session() as engine:
         database = engine.database
-        if server.type == "mysql":
-            failed = fail_once(monkeypatch, pymysql.Connection, "rollback", pymysql.OperationalError(1317, "stopped"))
-        else:
-            failed = fail_once(monkeypatch, psycopg.Connection, "execute", psycopg.OperationalError(), "ROLLBACK")
+        failed = fail_to_roll_back(server, monkeypatch)
         with suppress(WorkFailed), database.transaction():
             database.execute("INSERT INTO marts.t VALUES (1)")
             raise WorkFailed("test-failed", "A test has failed.")
@@ -65,3 +71,12 @@ def test_the_next_transaction_does_not_commit_what_a_session_failed_to_roll_back
             pass
     assert failed
     assert server.rows("marts.t") == []
+
+
+def test_the_pool_does_not_lend_a_session_that_a_failed_clean_up_closed(server, monkeypatch, tmp_path):
+    pool, addresses = SessionPool(tmp_path, Watchdog(), print), {"db": Address(server.type, server.settings)}
+    failed = fail_to_roll_back(server, monkeypatch)
+    pool.with_sessions(addresses, lambda engines: engines["db"].database.roll_back(), None)
+    assert failed
+    assert pool.with_sessions(addresses, lambda engines: engines["db"].first_value("select 7", "UTC"), None) == "7"
+    pool.close_idle()

@@ -131,6 +131,10 @@ class Database(SqlWriter, ABC):
     def cancel(self) -> None:
         """Stop the running statement, from another thread. It never fails."""
 
+    def is_open(self) -> bool:
+        """Say, without asking the server, whether the connection can still be used. A failed clean-up may close it."""
+        return True
+
     @abstractmethod
     def script(self, script: str) -> AbstractContextManager[None]:
         """Run statements on a connection of their own. The block sees their effects, and undoes them by raising."""

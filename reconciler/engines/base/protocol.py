@@ -103,6 +103,9 @@ class Engine(Protocol):
     def cancel(self) -> None:
         """From another thread, stop the statement that is running, if one is. The session is of no more use."""
 
+    def is_open(self) -> bool:
+        """Say, without asking the server, whether the session can be kept for another task."""
+
 
 class FileEngine(Engine, Protocol):
     """A session on a file that admits one process."""

@@ -156,3 +156,6 @@ class SqlEngine:
 
     def cancel(self) -> None:
         self.database.cancel()
+
+    def is_open(self) -> bool:
+        return self.database.is_open()

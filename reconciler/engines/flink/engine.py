@@ -146,6 +146,9 @@ class FlinkEngine:
     def cancel(self) -> None:
         self._cancelled.set()
 
+    def is_open(self) -> bool:
+        return not self._cancelled.is_set()
+
     def identity(self) -> str:
         return short_hash(self._cluster.folder.url)
 

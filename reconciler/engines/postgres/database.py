@@ -100,6 +100,9 @@ class Postgres(base.Database):
     def close(self) -> None:
         self.connection.close()
 
+    def is_open(self) -> bool:
+        return not self.connection.closed
+
     def execute(self, statement: str) -> list[tuple[Any, ...]]:
         """A BEGIN brings the settings with it, and any other statement outside a transaction gets one of its own."""
         if _BEGIN.match(statement):
