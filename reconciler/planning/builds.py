@@ -31,13 +31,14 @@ _WHOLE = ChangedParts(rows=True)
 class BuildPlan:
     """The builds of one Decision.
 
-    `rolled_back` are the edits that a rollback makes. `stale` are unedited tasks whose inputs an earlier apply changed.
+    `rolled_back` are the edits that a rollback makes. `stale` are tasks whose inputs an earlier apply changed.
     """
 
     def __init__(self, decision: Decision, rolled_back: Container[str] = (), stale: Collection[str] = ()) -> None:
         self._base, self.candidate, self._edits = decision.base, decision.candidate, decision.edits
         self._rolled_back = rolled_back
         self._stale = {id for id in stale if id in decision.refreshed}
+        self._stale |= {id for id, edit in self._edits.items() if edit.old_id in stale}
         self.findings = list(decision.findings)  # the Decision's, and those about history
         self.builds: dict[str, PlannedBuild] = {}  # upstream first
         own = [id for id in sorted({*self._edits, *self.candidate.touched, *self._stale}) if self.candidate.facts(id)]

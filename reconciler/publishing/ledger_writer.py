@@ -48,7 +48,10 @@ class LedgerWriter:
         index_files = self._index(live) if live else {}
         header = ledger.header
         ledger.header = replace(
-            header, intent=tuple(sorted(intent)), settled=header.settled if intent else header.switch
+            header,
+            intent=tuple(sorted(intent)),
+            intent_unedited=tuple(id for id in header.intent_unedited if id in intent),
+            settled=header.settled if intent else header.switch,
         )
         self.guard()
         ledger.save(message, {**index.files_of(MERGED_FOLDER, merged.maps), **index_files})

@@ -43,6 +43,7 @@ class Publisher:
         self.live = live_state(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
         self._held_back: dict[str, str] = {}  # id -> why it takes no further part
+        self._unrefreshed: set[str] = set()  # the ids whose live versions are left out of the passes too
         self._begun = set(ledger.header.intent)  # an interrupted apply may have committed these ids
         self._in_doubt: set[str] = set()  # ids whose database could not say whether it had committed
         self._claimed = {} if writer.is_dry_run else progress.claims.of_others(ledger)
@@ -65,8 +66,12 @@ class Publisher:
     def publish(self, only: Collection[str] | None = None, *, was_checked: bool = False) -> None:
         """Publish `only` these ids, or all. `was_checked` skips the rules, which an interrupted apply has passed."""
         self._held_back = dict.fromkeys(self.being_built, _BEING_BUILT)
+        self._unrefreshed = set(self._held_back)
         if only is not None:
             others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
+            if was_checked:
+                self._unrefreshed |= others
+                others.update(self._ledger.header.intent_unedited)
             self._held_back |= dict.fromkeys(others, "it is not being retried")
         # 0.1.0 counted no switches, and published no rows. What it began is finished as it would have done.
         builds = not (was_checked and self._ledger.header.switch == 0)
@@ -166,9 +171,12 @@ class Publisher:
                     self._ledger.stale.put(id, backlog.release_of(self._ledger, loader))
 
     def _make_pass(self, decision: Decision, plan: BuildPlan) -> None:
-        """Build and switch. A refresh that has failed is left out, with what follows it, until its cause is live."""
+        """Build and switch. A refresh that has failed is left out, with what follows it, until its cause is live.
+
+        An object whose edit is held back is not left out: its live version is refreshed, built and tested as any other.
+        """
         ledger, progress, following = self._ledger, self._progress, decision.order.successors
-        failed = decision.refreshed.keys() & self._held_back.keys()
+        failed = decision.refreshed.keys() & self._unrefreshed
         left_out = reachable(failed, following.__getitem__)
         steps = [step for step in decision.order.steps if left_out.isdisjoint(step)]
         if not any(id in decision.edits or ledger.stale.get(id) for step in steps for id in step) and failed:
@@ -255,6 +263,7 @@ class Publisher:
             self.results[edit.id] = result
         if failure:
             self._held_back[edit.id] = f"it {'failed' if failure.status == 'failed' else 'was cancelled'}"
+            self._unrefreshed.update([edit.id] if result.change == "refreshed" else ())
 
     def results_being_built(self) -> list[Result]:
         """Return a result, which the ledger does not keep, for each version that another apply is building."""

@@ -147,3 +147,24 @@ def test_a_new_pipeline_loads_before_its_readers_and_scripts_run_only_when_asked
     team.release()
     assert [run["id"] for run in team.json("apply", "--run")["runs"]] == ["default/copied", "default/notify"]
     assert (team.path / "data/notified").exists()
+
+
+@pytest.mark.parametrize("command", [["apply"], ["republish", "paid"]])
+def test_a_reader_whose_own_edit_failed_still_gates_a_change_that_retypes_it(shop, command):
+    team = shop(total=total(0))
+    team.commit(total=total(1000), paid=task("paid", "select id, -cents / 1 as amount from raw.orders"))
+    team.release()
+    team.run("apply", status=1)
+
+    assert team.json(*command, status=1).statuses["default/paid"] == "failed"
+    assert (team.sql("select sum(amount) from marts.paid"), team.sql("from marts.total")) == ([(400,)], [(400,)])
+
+
+def test_a_reader_whose_own_edit_failed_gets_the_rows_of_a_change_that_retypes_it(shop):
+    team = shop(total=total(0))
+    team.commit(total=total(1000), paid=task("paid", "select id, cents / 8 as amount from raw.orders"))
+    team.release()
+
+    assert team.json("apply", status=1).statuses == {"default/total": "failed", "default/paid": "published"}
+    assert team.sql("from marts.total") == [(50.0,)]
+    assert team.json("apply", status=1).statuses == {"default/total": "failed"}

@@ -13,7 +13,7 @@ from reconciler.operations.interpreter import Interpreter
 from reconciler.publishing import apply, claims
 from reconciler.running.airflow.worker import run_task
 from reconciler.running.builds.builder import Builder
-from tests.support.team import Team, table, task
+from tests.support.team import Team, document, table, task
 
 pytestmark = pytest.mark.slow
 SALES = table("sales", "day int, cents int")
@@ -208,3 +208,22 @@ def test_a_killed_apply_makes_up_the_runs_that_it_was_asked_for(start):
 
     assert Team(team.path).json("apply").by_id("runs", "status") == {"default/fill": "succeeded"}
     assert (team.json("apply")["runs"], team.sql("from raw.sales")) == ([], [(1, 1)])
+
+
+@pytest.mark.parametrize("value", ["cents * 2", "cents / 0.5"], ids=["same type", "another type"])
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_finishing_a_killed_apply_does_not_publish_an_edit_that_a_rule_holds_back(start, value, moment):
+    def total(sql):
+        return task("total", f"select {sql} as amount from marts.paid", tags=["gold"])
+
+    def paid(amount):
+        return task("paid", f"select {amount} as amount from (select 100 as cents)")
+
+    team = start(paid=paid("cents"), total=total("sum(amount)"))
+    team.publish(rule=document("Rule", "owned", strength="block", require=["owner"], match={"tags": ["gold"]}))
+    team.hotfix(paid=paid(value), total=total("sum(amount) + 1"))
+    with around(Interpreter, "publish_steps", **{moment: kill}):
+        team.run("apply")
+
+    assert team.json("apply", status=1).statuses == {"default/paid": "published", "default/total": "failed"}
+    assert team.sql("from marts.total") == [(200,)]

@@ -21,6 +21,7 @@ class Model(NamedTuple):
     most: int  # the greatest id that it keeps
     mode: str
     fails: bool = False
+    digits: int = 9  # of the id, if it comes from the source. Its readers inherit the type, and are published again
 
     def rows(self, tables):
         inputs = [tables[parent] for parent in self.parents]
@@ -37,9 +38,10 @@ class Model(NamedTuple):
         joins = "".join(f" join {each} on p1.id = p0.id" for each in others)
         keys = {"key": ["id"], "restate": "all"} if self.mode == "merge" else {}
         tests = [{"sql": f"select id from marts.{name} where id {'>' if self.fails else '<'} 0"}]
+        id = f"cast(p0.id as decimal({self.digits}, 0))" if self.parents[0] == "source" else "p0.id"
         return task(
             name,
-            f"select p0.id, {values} from {first}{joins} where p0.id <= {self.most}",
+            f"select {id} as id, {values} from {first}{joins} where p0.id <= {self.most}",
             mode=self.mode,
             tests=tests,
             **keys,
@@ -57,6 +59,7 @@ def edited(random, model):
     choices = [
         model._replace(columns=model.columns | {name: (at, column, more + 1)}),
         model._replace(columns=model.columns | {f"d{len(model.columns)}": (0, name, 1)}),
+        model._replace(columns=model.columns | {name: (at, column, more + 3)}, digits=model.digits + 1),
         model._replace(most=model.most + 1),  # more rows, so that no restatement loses one
         model._replace(columns=model.columns | {name: (at, column, more + 2)}, fails=True),
     ]
