@@ -21,7 +21,7 @@ from reconciler.model.diagnostics import CannotRun
 from reconciler.model.objects import CONFIG_FILE, CONFIG_ID, Directives, digest_of
 from reconciler.model.plans import Edit, PullRequest
 from reconciler.model.results import Release, Result, Stage
-from reconciler.planning.edits import doubtful_deletes, meaningful, releasable, with_renames
+from reconciler.planning.edits import allows_loss, doubtful_deletes, meaningful, releasable, with_renames
 from reconciler.planning.policy import Evidence, Judgement, Policy, judge_approval
 from reconciler.planning.rules import exempt_from
 from reconciler.views.markdown import remarks_in
@@ -225,7 +225,7 @@ class ApprovalVerifier:
             )
             is_live = digest_of(ledger.live(id)) == digest_of(version) and id not in ids_being_renamed(ledger)
             renames_columns = any(to != was for to, was in waiting.directives.column_renames.items())
-            has_effect = not is_live or renames_columns or waiting.directives.reset_state
+            has_effect = not is_live or renames_columns or waiting.directives.reset_state or allows_loss(edit)
             ledger.waiting.put(id, waiting if has_effect else None)
             self._consulted.note_approved(id)
 

@@ -92,7 +92,7 @@ codes:
       - run: reconcile plan --worktree
     fix: >-
       If the column is only renamed, give the new one `renamed_from`. If you mean to lose the values, list the column
-      under `allow_data_loss`.
+      under `allow_data_loss`. To let a restatement lose rows, list all of the table's columns there, and release that.
     fixed:
       - edit: |
           - columns: [{name: id, type: int}]

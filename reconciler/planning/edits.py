@@ -20,8 +20,13 @@ def meaningful(edits: Mapping[str, Edit]) -> dict[str, Edit]:
 
 
 def releasable(edits: Mapping[str, Edit]) -> dict[str, Edit]:
-    """Return the edits that change a digest, and those that only swap columns, which no digest shows."""
-    return meaningful(edits) | {id: edit for id, edit in edits.items() if swapped_columns(edit)}
+    """Return the edits that change a digest, and those that swap columns or allow a loss, which no digest shows."""
+    return meaningful(edits) | {id: edit for id, edit in edits.items() if swapped_columns(edit) or allows_loss(edit)}
+
+
+def allows_loss(edit: Edit) -> bool:
+    """Whether an edit adds to `allow_data_loss`. The change that causes the loss may be another object's."""
+    return bool(edit.after and fresh_directives(edit.before, edit.after).allow_data_loss)
 
 
 def swapped_columns(edit: Edit) -> dict[str, str]:

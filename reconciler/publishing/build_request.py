@@ -55,7 +55,10 @@ def build_request(
         return min((undone_switch(ledger, edit) for edit in causes if edit.before), default=ledger.header.switch + 1)
 
     def how_to_lose_rows(id: str) -> str:
-        return f"add `allow_data_loss: [{', '.join(old_columns(id)) or 'COLUMNS'}]` to {id}, in a change to it"
+        return (
+            f"add `allow_data_loss: [{', '.join(old_columns(id)) or 'COLUMNS'}]` to {id} and release that. If an "
+            "earlier release had that line, write each column anew as `{column: NAME, reason: TEXT}`"
+        )
 
     old_ids = {id: edit.old_id for id, edit in decision.edits.items() if edit.renamed_from}
     return BuildRequest(

@@ -99,6 +99,51 @@ def test_a_restatement_that_would_lose_rows_fails_unless_the_change_allows_it(lo
     assert amounts(team) == [202, 302]
 
 
+EVERY_COLUMN = ["id", "day", "amount"]
+
+
+def kept_sales(where):
+    return task("kept", f"select id, day, cents from raw.sales where {where}", mode="view")
+
+
+def log_of_kept(**keys):
+    return log(mode="merge", source="marts.kept", where="true", restate="all", **keys)
+
+
+@pytest.mark.parametrize("when", ["with it", "after it failed", "after an edit failed too"])
+def test_allow_data_loss_alone_lets_a_change_upstream_lose_rows(loaded, when):
+    team = loaded(kept=kept_sales("true"), log=log_of_kept())
+    team.commit(kept=kept_sales("id > 2"))
+    keys = {"description": "Sales"} if when == "after an edit failed too" else {}
+    if when != "with it":
+        team.commit(log=log_of_kept(**keys))
+        team.release()
+        failed = team.json("apply", status=1)
+        assert set(failed.statuses.values()) == {"failed"}
+        assert "add `allow_data_loss: [id, day, amount]` to default/log" in failed["results"][0]["message"]
+        assert amounts(team) == [100, 200, 300, 400]
+
+    team.commit(log=log_of_kept(allow_data_loss=EVERY_COLUMN, **keys))
+    assert "allows data loss in column amount" in team.run("plan").out
+    team.release()
+
+    assert team.json("apply").statuses == {"default/kept": "published", "default/log": "published"}
+    assert (amounts(team), team.json("plan").ids) == ([300, 400], [])
+
+
+def test_allow_data_loss_counts_only_in_the_release_that_adds_it(loaded):
+    team = loaded(kept=kept_sales("true"), log=log_of_kept())
+    team.publish(log=log_of_kept(allow_data_loss=EVERY_COLUMN))
+    team.commit(kept=kept_sales("id > 2"))
+    team.release()
+    assert "{column: NAME, reason: TEXT}" in team.json("apply", status=1)["results"][0]["message"]
+
+    team.publish(log=log_of_kept(allow_data_loss=[{"column": name, "reason": "Test sales"} for name in EVERY_COLUMN]))
+    assert amounts(team) == [300, 400]
+    team.commit(log=log_of_kept())
+    assert team.json("plan").ids == []
+
+
 def test_rows_from_before_the_recorded_runs_are_restated_by_their_partitions(start):
     team = start(bootstrap=False, sales=SALES, log=log())
     (team.path / "data").mkdir()
