@@ -1,6 +1,6 @@
 """Traces column lineage through the steps of a Pipeline or a Stream, from the columns that the repo declares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,9 +11,20 @@ from reconciler.kinds.common.sql_resolution import shape_in
 from reconciler.kinds.protocol import Upstream
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Column, Dependency, Provision, Unresolved, table_key
+from reconciler.model.graphs import reachable
 from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
-from reconciler.model.transfers import Derive, Filter, PipelineStep, ReadFiles, ReadQuery, ReadTables, Select, Transform
+from reconciler.model.transfers import (
+    Derive,
+    Filter,
+    Join,
+    PipelineStep,
+    ReadFiles,
+    ReadQuery,
+    ReadTables,
+    Select,
+    Transform,
+)
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.portable_types import translate_type
 from reconciler.sql.facts import SqlFacts, TableColumns
@@ -38,10 +49,10 @@ class TracedStep(NamedTuple):
     stars: frozenset[str] = frozenset()  # the keys of the tables all of whose columns are among them
     rows: str = ""
     inputs: frozenset[tuple[str, str]] = frozenset()  # as in Provision
+    made_by: Transform | None = None  # None for a step that reads
 
-    def column(self, name: str) -> Column:
-        unknown = Column(name, None, "", tuple((key, name) for key in sorted(self.stars)), is_copy=True)
-        return next((column for column in self.columns if column.name == name), unknown)
+    def listed(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
 
     def filling(self, table: Provision) -> Provision:
         return replace(table, columns=self.columns, open=self.open, rows=self.rows, inputs=tuple(sorted(self.inputs)))
@@ -132,15 +143,50 @@ class StepTracer:
         traced, sql = self._bound(text, site, field, above)
         for table, each in above.items():
             named = [name for name in sorted(sql.uses.get(table, ())) if is_named(name, own_text(step))]
-            self.use((source for name in named for source in each.column(name).sources), field)
+            self.use((source for name in named for source in self._column(each, name).sources), field)
         first = next(iter(above.values()))
         if isinstance(step, Filter | Select | Derive):
             derived = step.columns if isinstance(step, Derive) else ()
-            kept = tuple(column if column.name in derived else first.column(column.name) for column in traced.columns)
-            traced = traced._replace(columns=kept)
+            kept = (column if column.name in derived else self._column(first, column.name) for column in traced.columns)
+            traced = traced._replace(columns=tuple(kept))
+        elif traced.open:  # the SQL of a run will match the columns by name, which a `*` does not
+            names = dict.fromkeys(column.name for each in above.values() for column in each.columns)
+            traced = traced._replace(columns=tuple(self._unlisted(step, name) for name in names))
         stars = frozenset(() if isinstance(step, Select) else (key for each in above.values() for key in each.stars))
         rows = first.rows if isinstance(step, Select | Derive) else traced.rows
-        return traced._replace(stars=stars, rows=rows)
+        return traced._replace(stars=stars, rows=rows, made_by=step)
+
+    def _column(self, step: TracedStep, name: str) -> Column:
+        if listed := step.listed(name):
+            return listed
+        return self._unlisted(step.made_by, name) if step.made_by else _starred(step, name)
+
+    def _unlisted(self, step: Transform, name: str) -> Column:
+        """Return a column that only a run can place. It gets the sources, and so the masks, of all that it may be."""
+
+        def further_up(place: tuple[str, str]) -> Iterable[tuple[str, str]]:
+            above = self.traced[place[0]]
+            return self._candidates(above.made_by, place[1]) if above.made_by and not _named(above, place[1]) else ()
+
+        found: list[Column] = []
+        for origin, column in sorted(reachable(self._candidates(step, name), further_up)):
+            above = self.traced[origin]
+            found += _named(above, column) or ([] if above.made_by else [_starred(above, column)])
+        logic = short_hash([each.expression for each in found])
+        sources = tuple(sorted({source for each in found for source in each.sources}))
+        return Column(name, None, logic, sources, is_copy=all(each.is_copy or not each.sources for each in found))
+
+    def _candidates(self, step: Transform, name: str) -> Iterator[tuple[str, str]]:
+        """Yield each input step that may give a step's column, with the name that the column has there."""
+        is_join = isinstance(step, Join)
+        is_key = isinstance(step, Join) and name.lower() in map(str.lower, step.using)
+        is_taken = False  # in a join, by an earlier input
+        for place, origin in enumerate(step.of):
+            above, prefix = self.traced[origin], f"{origin}_"
+            names = [] if is_taken else [name]
+            names += [name[len(prefix) :]] if is_join and place and name.lower().startswith(prefix.lower()) else []
+            yield from ((origin, each) for each in names if above.open or _named(above, each))
+            is_taken |= is_join and not is_key and bool(above.listed(name))
 
     def _bound(
         self, text: str, site: str, field: str, steps: Mapping[TableName, TracedStep]
@@ -154,7 +200,7 @@ class StepTracer:
 
         def origin(table: TableName, name: str) -> Column:
             stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
-            return steps[table].column(name) if table in steps else stored
+            return self._column(steps[table], name) if table in steps else stored
 
         outline = outline_sql(text, *self._sites[site])
         sql = resolve_sql(outline, shape_of)
@@ -184,6 +230,16 @@ class StepTracer:
 
     def _shape(self, key: str) -> TableColumns | None:
         return shape_in(self._upstream(key)) if key in self._needs else None
+
+
+def _named(step: TracedStep, name: str) -> list[Column]:
+    """Return a step's columns of that name. Case is ignored, since each database folds it in its own way."""
+    return [column for column in step.columns if column.name.lower() == name.lower()]
+
+
+def _starred(step: TracedStep, name: str) -> Column:
+    """Return a column that a step may read through a `*`."""
+    return Column(name, None, "", tuple((key, name) for key in sorted(step.stars)), is_copy=True)
 
 
 def first_of_each(unresolved: list[Unresolved]) -> tuple[Unresolved, ...]:
