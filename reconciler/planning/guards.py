@@ -21,7 +21,8 @@ def guard_findings(base: RepoState, candidate: RepoState, edit: Edit) -> Iterato
     if edit.after and edit.after.problems:
         yield from (replace(problem, id=edit.id, caused_by=(edit.id,)) for problem in edit.after.problems)
     elif edit.after:
-        yield from map(edit.after.report, data_loss(base, candidate, edit))
+        if not facts_in(candidate, edit.id).has_errors():  # a mistyped type would look like a narrower one
+            yield from map(edit.after.report, data_loss(base, candidate, edit))
         yield from map(edit.after.report, job_faults(base, candidate, edit))
         yield from map(edit.after.report, _new_secrets(edit.before, edit.after))
         former = edit.after.directives.renamed_from

@@ -101,6 +101,11 @@ def test_losing_accumulated_data_must_be_asked_for(columns, keys, is_blocked):
     )
 
 
+def test_a_mistyped_type_is_not_taken_for_a_loss():
+    mistyped = table("orders", "id int, amount intger, note text")
+    assert [code for code, _ in codes(plan_of(ORDERS, {"orders": mistyped}))] == ["invalid-definition"]
+
+
 def test_a_spent_allowance_does_not_cover_a_later_loss():
     prod = {"orders": table("orders", allow_data_loss=["note"])}
     assert plan_of(prod, {"orders": table("orders", "id int, amount int", allow_data_loss=["note"])}).blocked
