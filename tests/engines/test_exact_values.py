@@ -84,7 +84,7 @@ def test_runs_go_on_without_a_column_that_an_external_table_has_gained(db, start
     readers = {"built": task("built", star), "shown": task("shown", star, mode="view"), "copy": copy}
     team = start_on(db, orders=table_yaml("orders", "id int", external=True), **readers)
     db.sql("alter table raw.orders add column coupon int", "insert into raw.orders values (1, 2)")
-    assert "new column coupon is left out" in team.run("run").text
+    assert "column coupon is left out" in team.run("run").text
     assert [db.rows(f"marts.{name}") for name in readers] == [[(1,)]] * 3
     [drift] = team.json("drift")["drift"]
     assert (drift["id"], drift["code"], drift["column"]) == ("default/orders", "extra-column", "coupon")

@@ -91,4 +91,6 @@ def unpublished_columns(database: Database, names: Sequence[str], published: Seq
 
 
 def new_column_notes(left_out: Sequence[str]) -> tuple[str, ...]:
-    return tuple(f"The source's new column {name} is left out until a release declares it." for name in left_out)
+    if len(left_out) > 1:
+        return (f"The source's columns {', '.join(left_out)} are left out until a release declares them.",)
+    return tuple(f"The source's column {name} is left out until a release declares it." for name in left_out)
