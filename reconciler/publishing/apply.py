@@ -38,6 +38,7 @@ from reconciler.publishing.progress import ApplyProgress, clear_build_areas
 from reconciler.publishing.publisher import Publisher
 from reconciler.running.builds.first_loads import first_loads
 from reconciler.running.builds.session import BuildSession
+from reconciler.running.builds.unfilled_inputs import waiting_for_inputs
 from reconciler.running.runner import run_published
 from reconciler.running.task_set import LiveTasks
 
@@ -134,7 +135,7 @@ def _publish_and_run(workspace: Workspace, options: ApplyOptions) -> ApplyOutcom
     outcome = outcome._replace(
         results=results, repairs=repairs, builds=list(progress.builds.values()), build_runs=progress.session.runs
     )
-    return outcome._replace(runs=[*runs, *_run(workspace, options, outcome, ledger, publisher.live)])
+    return _with_runs(workspace, options, outcome._replace(runs=runs), ledger, publisher.live)
 
 
 def _publish_under_lease(workspace: Workspace, options: ApplyOptions, progress: ApplyProgress) -> _Round:
@@ -219,7 +220,9 @@ def _verify_approvals(
     _refuse_to_overtake(ledger, in_doubt)
 
 
-def _run(workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph) -> list[Run]:
+def _with_runs(
+    workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph
+) -> ApplyOutcome:
     """Run the owed run-once tasks, and those that a `--run` has asked for. No lease is held."""
     requested = ledger.header.requested_runs
     ids = [id for id in requested if not ledger.waiting.get(id)]
@@ -227,12 +230,14 @@ def _run(workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, led
         ids += [each.id for each in outcome.repairs.drifted if each.repaired]
     # A run waits for its object's overdue refresh.
     owed = {id: token for id, token in ledger.header.unrun.items() if not ledger.stale.get(id)}
-    runs = run_published(workspace, ledger, live, ids, owed) if ids or owed else []
+    waits, runs = waiting_for_inputs(LiveTasks(workspace, ledger, live), owed, ids) if owed else ([], [])
+    due = owed.keys() - {*(each.id for each in waits), *(each.id for each in runs)}
+    runs += run_published(workspace, ledger, live, ids, due) if ids or due else []
     done = [run.id for run in runs if run.id in owed and run.status in ("succeeded", "skipped")]
     if done or requested:
         with hold_lease(workspace.git.directory, workspace.tell):
             settle_runs(open_ledger(workspace, fetch=True), owed, done, requested)
-    return runs
+    return outcome._replace(runs=[*outcome.runs, *runs], builds=[*outcome.builds, *waits])
 
 
 def _record_rebuilds(workspace: Workspace) -> None:

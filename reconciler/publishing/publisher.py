@@ -17,7 +17,7 @@ from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import TABLE
 from reconciler.model.graphs import reachable
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import downstream, downstream_graph, facts_in, providers_for
+from reconciler.model.repo_state import RepoState, downstream, downstream_graph, facts_in, providers_for
 from reconciler.model.results import Release, Result
 from reconciler.model.tables import Relation
 from reconciler.planning.builds import BuildPlan
@@ -73,6 +73,8 @@ class Publisher:
                 self._unrefreshed |= others
                 others.update(self._ledger.header.intent_unedited)
             self._held_back |= dict.fromkeys(others, "it is not being retried")
+        for id in self._readers_of_failed_loads(self.live).keys() & self._ledger.stale.keys():
+            self._held_back.setdefault(id, "it waits for a first load")
         # 0.1.0 counted no switches, and published no rows. What it began is finished as it would have done.
         builds = not (was_checked and self._ledger.header.switch == 0)
         while (checked := self._decide_and_check(was_checked, builds)) and checked[0].order.steps:
@@ -112,6 +114,7 @@ class Publisher:
                 if left.id not in barred
             }
             if not was_checked:
+                failures |= self._new_readers_of_failed_loads(decision)
                 failures |= rule_failures(decision, policy_state, release_of, datetime.now(UTC), self._notes)
             if not failures:
                 plan = self._plan_of(decision, stale) if builds else self._plan_of(decision).without_builds()
@@ -124,6 +127,20 @@ class Publisher:
                 return None
             for id in sorted(failures.keys() - self._held_back.keys()):
                 self._record_failure(decision, waiting.get(id) or edit_of(decision, id), failures[id])
+
+    def _readers_of_failed_loads(self, state: RepoState) -> dict[str, str]:
+        """Map each object downstream of a first load that has failed in this apply to that Pipeline or Stream."""
+        failed = self._progress.tried_loads.intersection(self._ledger.header.first_loads)
+        return {id: loader for loader in sorted(failed) for id in downstream_graph(state, [loader]) if id not in failed}
+
+    def _new_readers_of_failed_loads(self, decision: Decision) -> dict[str, backlog.Failure]:
+        """Cancel them: published now, they would stay empty when the next apply has made the load."""
+        why = "its rows come from {}, whose first load failed; fix that, or give it `on_publish: wait`"
+        return {
+            id: backlog.Failure("cancelled", "conditions", "missing-dependency", why.format(loader))
+            for id, loader in self._readers_of_failed_loads(decision.candidate).items()
+            if id in decision.edits and decision.edits[id].type == "new"
+        }
 
     def _plan_of(self, decision: Decision, stale: Collection[str] = ()) -> BuildPlan:
         rolled_back = {id for id in decision.edits if (waiting := self._ledger.waiting.get(id)) and waiting.is_rollback}
@@ -153,12 +170,12 @@ class Publisher:
             )
 
         later = downstream_graph(state, (user for id in loaders for user in downstream(state, id)))
-        first = [id for id in loaders - owed if id not in later] if not owed else []
+        first = [id for id in owed or loaders if id not in later]  # an edit may be the fix of a load that is owed
         selected = (
             reachable(first, lambda id: (each for each in needed(id) if each not in later)) & decision.edits.keys()
         )
         smaller = decide(self.live, ReleaseRequest(decision.edits, selected, "required", people=self._submitters))
-        if plan_failures(smaller, smaller.findings) or (first and not smaller.edits):
+        if plan_failures(smaller, smaller.findings) or (first and not (owed or smaller.edits)):
             self.awaits_first_loads = False
             return decision, plan
         return smaller, self._plan_of(smaller)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from contextlib import AbstractContextManager, closing
 from datetime import datetime
+from functools import partial
 
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.registry import bulk_transfer_of, change_log_of
@@ -12,7 +13,7 @@ from reconciler.expressions.scheduled_times import iso, now
 from reconciler.kinds import kind_of
 from reconciler.masking.redaction import redactor_for
 from reconciler.model.builds import BuildResult
-from reconciler.model.facts import TABLE, name_in, split_table_key
+from reconciler.model.facts import TABLE, name_in
 from reconciler.model.graphs import strong_components
 from reconciler.model.operations import WorkFailed
 from reconciler.model.repo_state import facts_in
@@ -21,6 +22,7 @@ from reconciler.model.tables import TableName
 from reconciler.planning.builds import missing_output, never_filled, outside_schedule
 from reconciler.running.builds.inputs import is_filled_here
 from reconciler.running.builds.periods import latest_due
+from reconciler.running.builds.unfilled_inputs import has_been_filled
 from reconciler.running.dependencies import TaskInstance
 from reconciler.running.job_executor import RunOutcome
 from reconciler.running.run_request import RunRequest, period_for, run_version
@@ -64,12 +66,7 @@ def _reason_not_to_load(tasks: LiveTasks, id: str, at: datetime) -> BuildResult 
     if why := facts.build.wait_reason or outside_schedule(facts.build, now()):
         return BuildResult(id, "wait", why)
     with HeldSessions(tasks.state.object, PROD, workspace.root, workspace.tell) as sessions:
-
-        def is_filled(key: str) -> bool:
-            connection, table = split_table_key(key)
-            status = sessions.engine(connection).build_area.status(table)
-            return status.has_rows or status.is_view or bool(status.last_run)
-
+        is_filled = partial(has_been_filled, sessions)
         written = [key for key in facts.without_aliases() if key.startswith(TABLE)]
         if filled := next(filter(is_filled, written), None):
             return BuildResult(
