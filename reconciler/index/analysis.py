@@ -263,7 +263,14 @@ def _rank(obj: Object) -> int:
 def _with_known_shapes(outlined: Facts, known: Facts) -> Facts:
     """Keep an object's old columns until it is resolved, so that only a real change makes its readers stale."""
     provides = {
-        key: replace(provision, columns=was.columns, open=was.open, masks=was.masks, marks=was.marks)
+        key: replace(
+            provision,
+            columns=was.columns,
+            open=was.open,
+            is_unordered=was.is_unordered,
+            masks=was.masks,
+            marks=was.marks,
+        )
         if (was := known.provides.get(key))
         else provision
         for key, provision in outlined.provides.items()

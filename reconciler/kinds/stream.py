@@ -213,7 +213,7 @@ def _resolve(outline: Outline, upstream: Upstream) -> Facts:
         needs=needs,
         unresolved=() if facts.has_errors() else first_of_each(tracer.unresolved),
         opaque=tracer.opaque,
-        rendered=short_hash(facts.rendered, [provides[chain.key].visible_to_readers() for chain in chains]),
+        rendered=short_hash(facts.rendered, [provides[chain.key].shape_and_marks() for chain in chains]),
     )
 
 

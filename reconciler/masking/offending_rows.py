@@ -66,7 +66,9 @@ class FailedTests:
             return all_hidden
         tables = {each: self._tables[table_key(self._connection, each)] or Provision() for each in outline.reads}
         shapes = {
-            name: TableColumns(list(each.types().items()), each.open or each.columns is None)
+            name: TableColumns(
+                list(each.types().items()), each.open or each.columns is None, each.masked_names(), each.is_unordered
+            )
             for name, each in tables.items()
         }
         read = {

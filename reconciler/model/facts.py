@@ -255,6 +255,7 @@ class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
     owns: bool = False  # a key has one owner, and any number of others who fill it
     columns: tuple[Column, ...] | None = None
     open: bool = False  # there may be more columns than those
+    is_unordered: bool = False  # the database may have them in another order, as it may an external table's
     rows: str = ""  # a hash of the logic that decides which rows there are
     storage: Storage = "elsewhere"
     # A run replaces the old rows that agree with a new one in these columns: with (), all. With None, it only adds.
@@ -275,6 +276,11 @@ class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
     def is_marked(self) -> bool:
         return bool(self.masks or self.marks or self.retained) or any(column.marks for column in self.columns or ())
 
+    def masked_names(self) -> tuple[str, ...]:
+        """Return the names of the marked columns in lower case, whether or not the table lists them."""
+        names = {*self.masks, *self.retained, *(column.name.lower() for column in self.columns or () if column.marks)}
+        return tuple(sorted(name for name in names if name not in self.masks or self.masks[name].rule != UNMASKED))
+
     def types(self) -> dict[str, str | None]:
         return {column.name: column.type for column in self.columns or ()}
 
@@ -287,6 +293,10 @@ class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def visible_to_readers(self) -> object:
         """Return all that the facts of a reader can depend on."""
+        return self.shape_and_marks(), self.is_unordered
+
+    def shape_and_marks(self) -> object:
+        """Return the table's part of its writer's version. Finished runs are stored under a hash of it."""
         columns = self.columns and [(c.name, c.type, c.marks) for c in self.columns]
         return self.value, self.owns, self.open, columns, self.masks, self.marks
 

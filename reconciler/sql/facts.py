@@ -33,6 +33,8 @@ class TableColumns(NamedTuple):
 
     columns: Sequence[tuple[str, str | None]]  # name and type
     open: bool = False  # it may have more columns
+    masked: tuple[str, ...] = ()  # in lower case, listed or not. Lineage must follow them where SQL does not name them
+    is_unordered: bool = False  # the database may have the columns in another order
 
 
 class OutputColumn(NamedTuple):
@@ -48,6 +50,8 @@ class QueryOutput(NamedTuple):
     open: bool  # some columns, or their names, are not known
     rows: str  # a hash of all that decides which rows come out
     is_complete: bool = False  # `columns` has them all, in order, though the database may choose the names of some
+    unlisted_sources: tuple[TableColumn, ...] = ()  # those that may reach an unlisted column of another name
+    is_unordered: bool = False  # a `*` takes the order of its columns from a table whose order is not known
 
 
 class ColumnProblem(NamedTuple):

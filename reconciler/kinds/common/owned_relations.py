@@ -61,6 +61,7 @@ def provide_table(
     builder.provides[table_key(placement.connection, table)] = Provision(
         owns=True,
         columns=columns,
+        is_unordered=storage == "elsewhere",
         rows=rows,
         storage=storage,
         replaces_by=() if storage == "rebuilt" else None,

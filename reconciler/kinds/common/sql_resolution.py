@@ -10,7 +10,7 @@ from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.common.tasks import trace_output
 from reconciler.kinds.protocol import Outline, Upstream
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved, table_key
+from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved, table_key, without_catalog
 from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import type_family
@@ -58,7 +58,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         return table_key(detail.connection, table)
 
     def shape_of(table: TableName) -> TableColumns | None:
-        return shape_in(upstream(key_of(table))) if key_of(table) in needs else None
+        return upstream_shape(upstream, key_of(table)) if key_of(table) in needs else None
 
     def shape_after_load(table: TableName) -> TableColumns | None:
         return shape_in(own) if table == detail.target else shape_of(table)
@@ -134,7 +134,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         unresolved=() if facts.has_errors() else tuple(dict.fromkeys(unresolved)),
         opaque=facts.opaque or body.opaque,
         faults=facts.faults + faults,
-        rendered=short_hash(facts.rendered, made and made.visible_to_readers()),
+        rendered=short_hash(facts.rendered, made and made.shape_and_marks()),
     )
 
 
@@ -158,7 +158,8 @@ def _written_by_hook(hook: SqlFacts, connection: str, shape_of: ShapeOf) -> tupl
 
 def _all_that_is_read(sql: SqlFacts, connection: str, shape_of: ShapeOf) -> tuple[Column, ...] | None:
     sources = {(table, name) for table, names in sql.uses.items() for name in names}
-    sources |= {(table, name) for table in sql.stars if (shape := shape_of(table)) for name, _ in shape.columns}
+    starred = ((table, shape) for table in sql.stars if (shape := shape_of(table)))
+    sources |= {(table, name) for table, shape in starred for name in (*dict(shape.columns), *shape.masked)}
     return None if sql.opaque else _one_column(sources, connection)
 
 
@@ -202,9 +203,20 @@ def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
 
 
 def shape_in(provision: Provision | None) -> TableColumns | None:
-    if provision is None or provision.columns is None:
+    if provision is None or (provision.columns is None and not provision.masked_names()):
         return None
-    return TableColumns([(column.name, column.type) for column in provision.columns], provision.open)
+    columns = [(column.name, column.type) for column in provision.columns or ()]
+    return TableColumns(
+        columns, provision.open or provision.columns is None, provision.masked_names(), provision.is_unordered
+    )
+
+
+def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:
+    """Return a table's columns. A name with an unknown catalog may mean the table without it, and gets its masks."""
+    if (provision := upstream(key)) or key == without_catalog(key):
+        return shape_in(provision)
+    namesake = upstream(without_catalog(key))
+    return TableColumns((), True, namesake.masked_names()) if namesake and namesake.is_marked() else None
 
 
 def _filled(provision: Provision, output: QueryOutput, connection: str, whole: bool) -> Provision:
@@ -214,7 +226,9 @@ def _filled(provision: Provision, output: QueryOutput, connection: str, whole: b
         )
         for c in output.columns
     )
-    return replace(provision, columns=columns, open=output.open or not whole, rows=output.rows)
+    return replace(
+        provision, columns=columns, open=output.open or not whole, is_unordered=output.is_unordered, rows=output.rows
+    )
 
 
 def _lacking(

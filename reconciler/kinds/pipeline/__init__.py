@@ -200,7 +200,7 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
         unresolved=() if facts.has_errors() else first_of_each(unresolved),
         opaque=facts.opaque or tracer.opaque,
         faults=facts.faults + (() if facts.has_errors() else tuple(tracer.faults)),
-        rendered=short_hash(facts.rendered, [provides[written.key].visible_to_readers() for written in detail.written]),
+        rendered=short_hash(facts.rendered, [provides[written.key].shape_and_marks() for written in detail.written]),
     )
 
 

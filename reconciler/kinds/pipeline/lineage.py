@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconciler.expressions.steps import StepInput, connections_of_steps, is_named, own_text, step_sql
 from reconciler.kinds.common.facts_builder import merged_dependency
-from reconciler.kinds.common.sql_resolution import shape_in
+from reconciler.kinds.common.sql_resolution import upstream_shape
 from reconciler.kinds.protocol import Upstream
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Column, Dependency, Provision, Unresolved, table_key
@@ -49,13 +49,23 @@ class TracedStep(NamedTuple):
     stars: frozenset[str] = frozenset()  # the keys of the tables all of whose columns are among them
     rows: str = ""
     inputs: frozenset[tuple[str, str]] = frozenset()  # as in Provision
+    masked: tuple[str, ...] = ()  # the columns that it does not list, and that may be masked
+    is_unordered: bool = False  # as in Provision
+    unlisted_sources: tuple[tuple[str, str], ...] = ()  # as in QueryOutput
     made_by: Transform | None = None  # None for a step that reads
 
     def listed(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
     def filling(self, table: Provision) -> Provision:
-        return replace(table, columns=self.columns, open=self.open, rows=self.rows, inputs=tuple(sorted(self.inputs)))
+        return replace(
+            table,
+            columns=self.columns,
+            open=self.open,
+            is_unordered=self.is_unordered,
+            rows=self.rows,
+            inputs=tuple(sorted(self.inputs)),
+        )
 
     def carried(self, dialect: str) -> "TracedStep":
         columns = (
@@ -112,7 +122,14 @@ class StepTracer:
 
     def query(self, text: str, site: str, field: str) -> TracedStep:
         traced, sql = self._bound(text, site, field, {})
-        return traced._replace(stars=frozenset(table_key(site, table) for table in sql.stars))
+        stars, output = frozenset(table_key(site, table) for table in sql.stars), sql.outputs.get(None)
+        unlisted = ((table_key(site, table), name) for table, name in (output.unlisted_sources if output else ()))
+        masked = self._masked_in(stars) if traced.open else ()
+        return traced._replace(stars=stars, masked=masked, unlisted_sources=tuple(unlisted))
+
+    def _masked_in(self, keys: Iterable[str]) -> tuple[str, ...]:
+        shapes = (shape for key in keys if (shape := self._shape(key)) and shape.open)
+        return tuple(sorted({name for shape in shapes for name in shape.masked}))
 
     def _matching(self, step: ReadTables, tables: list[TableName]) -> TracedStep:
         keys = [table_key(step.connection, table) for table in tables]
@@ -126,7 +143,9 @@ class StepTracer:
         is_open = not shapes or any(shape.open for shape in shapes)
         rows = short_hash(step.connection, step.schema, step.pattern, keys)
         inputs = frozenset((key, "") for key in keys)
-        return TracedStep(self._sites[step.connection].dialect, columns, is_open, frozenset(keys), rows, inputs)
+        dialect, masked = self._sites[step.connection].dialect, self._masked_in(keys)
+        is_unordered = any(shape.is_unordered for shape in shapes)
+        return TracedStep(dialect, columns, is_open, frozenset(keys), rows, inputs, masked, is_unordered)
 
     def _transformed(self, step: Transform, site: str, field: str) -> TracedStep:
         dialect = self._sites[site].dialect
@@ -154,7 +173,9 @@ class StepTracer:
             traced = traced._replace(columns=tuple(self._unlisted(step, name) for name in names))
         stars = frozenset(() if isinstance(step, Select) else (key for each in above.values() for key in each.stars))
         rows = first.rows if isinstance(step, Select | Derive) else traced.rows
-        return traced._replace(stars=stars, rows=rows, made_by=step)
+        masked = _masked_after(step, list(above.values())) if traced.open else ()
+        is_unordered = not isinstance(step, Select) and any(each.is_unordered for each in above.values())
+        return traced._replace(stars=stars, rows=rows, masked=masked, is_unordered=is_unordered, made_by=step)
 
     def _column(self, step: TracedStep, name: str) -> Column:
         if listed := step.listed(name):
@@ -196,7 +217,8 @@ class StepTracer:
         def shape_of(table: TableName) -> TableColumns | None:
             if table not in steps:
                 return self._shape(table_key(site, table))
-            return TableColumns([(column.name, column.type) for column in steps[table].columns], steps[table].open)
+            step = steps[table]
+            return TableColumns([(column.name, column.type) for column in step.columns], step.open, step.masked)
 
         def origin(table: TableName, name: str) -> Column:
             stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
@@ -226,10 +248,11 @@ class StepTracer:
             is_copy = column.is_copy and all(each.is_copy or not each.sources for each in origins)
             columns[column.name] = Column(column.name, column.type, logic, sources, is_copy=is_copy)
         rows = short_hash(output.rows, [each.rows for each in steps.values()], [c.expression for c in deciding])
-        return TracedStep(dialect, tuple(columns.values()), output.open, rows=rows, inputs=inputs), sql
+        traced = TracedStep(dialect, tuple(columns.values()), output.open, rows=rows, inputs=inputs)
+        return traced._replace(is_unordered=output.is_unordered), sql
 
     def _shape(self, key: str) -> TableColumns | None:
-        return shape_in(self._upstream(key)) if key in self._needs else None
+        return upstream_shape(self._upstream, key) if key in self._needs else None
 
 
 def _named(step: TracedStep, name: str) -> list[Column]:
@@ -239,7 +262,18 @@ def _named(step: TracedStep, name: str) -> list[Column]:
 
 def _starred(step: TracedStep, name: str) -> Column:
     """Return a column that a step may read through a `*`."""
-    return Column(name, None, "", tuple((key, name) for key in sorted(step.stars)), is_copy=True)
+    sources = sorted({*((key, name) for key in step.stars), *step.unlisted_sources})
+    return Column(name, None, "", tuple(sources), is_copy=not step.unlisted_sources)
+
+
+def _masked_after(step: Transform, inputs: list[TracedStep]) -> tuple[str, ...]:
+    """Return a step's unlisted columns that may be masked. A join renames those whose name an earlier input has."""
+    names, taken = {name for each in inputs for name in each.masked}, set[str]()
+    for origin, each in zip(step.of, inputs, strict=True) if isinstance(step, Join) else ():
+        own = {*each.masked, *(column.name.lower() for column in each.columns)}
+        names |= {f"{origin.lower()}_{name}" for name in own & taken}
+        taken |= own
+    return tuple(sorted(names))
 
 
 def first_of_each(unresolved: list[Unresolved]) -> tuple[Unresolved, ...]:

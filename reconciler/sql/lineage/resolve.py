@@ -24,7 +24,6 @@ from reconciler.sql.lineage.values import (
     budget,
     combine,
     numbered,
-    renamed,
     spend,
     table_relation,
     unknown_relation,
@@ -106,6 +105,8 @@ class ChangeResolver:
             names = [field.name for field in given.fields]
         elif not names:
             self.record.stars.update(target.tables)
+        if not by_name:
+            self.record.take_by_position(given if names else replace(given, tables=given.tables + target.tables))
         if target.rests and not names:
             # Its columns are not known: the query's own names are the best guess.
             return self._assign(
@@ -189,7 +190,7 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
     for table, column in record.uses:
         uses.setdefault(table, set()).add(column)
     return SqlFacts(
-        outputs={table: _output(table, relation, outline.dialect) for table, relation in results.items()},
+        outputs={table: _output(table, relation, record) for table, relation in results.items()},
         row_sources=frozenset(source for relation in results.values() for source in relation.rows.sources),
         uses={table: frozenset(uses[table]) for table in sorted(uses)},
         stars=frozenset(record.stars),
@@ -215,10 +216,12 @@ def _settled(relation: BoundRelation, settings: list[BoundValue]) -> BoundRelati
     return replace(relation, rows=combine("rows", [relation.rows, *extra]))
 
 
-def _output(table: TableName | None, relation: BoundRelation, dialect: str) -> QueryOutput:
-    columns = tuple(_output_column(table, field.name, field.value, dialect) for field in relation.fields)
+def _output(table: TableName | None, relation: BoundRelation, record: BindingLog) -> QueryOutput:
+    columns = tuple(_output_column(table, field.name, field.value, record.rules.name) for field in relation.fields)
     is_open = bool(relation.rests) or not all(field.named for field in relation.fields)
-    return QueryOutput(columns, is_open, relation.rows.key, not relation.rests)
+    unlisted = sorted({source for rest in relation.rests for source in rest.value.sources})
+    is_unordered = not record.unordered.isdisjoint(relation.tables)
+    return QueryOutput(columns, is_open, relation.rows.key, not relation.rests, tuple(unlisted), is_unordered)
 
 
 def _output_column(table: TableName | None, name: str, value: BoundValue, dialect: str) -> OutputColumn:
@@ -267,7 +270,9 @@ class _Script:
 
     def _read(self, table: TableName) -> BoundRelation:
         if table not in self.changed and table not in self._given:
-            self._given[table] = table_relation(table, self.shape_of(table))
+            self._given[table] = table_relation(table, shape := self.shape_of(table))
+            self.record.masked.update((table, name) for name in (shape.masked if shape else ()))
+            self.record.unordered.update([table] if shape and shape.is_unordered else ())
         return self.changed.get(table) or self._given[table]
 
     def _stored(self, relation: BoundRelation) -> BoundRelation:
@@ -282,7 +287,7 @@ class _Script:
             if any(type for _, type in create.columns):  # MySQL and LIKE add to the declared columns
                 relation = BoundRelation([], relation.rows, (UnlistedColumns(relation.whole()),), relation.tables)
             else:
-                relation = renamed(relation, [name for name, _ in create.columns])
+                relation = self.queries.sources.renamed(relation, [name for name, _ in create.columns])
         if create.if_missing and create.table not in self.changed and not is_temporary(create.table):
             relation = _or_as_it_was(self._stored(relation), create.table)
         if not (create.if_missing and create.table in self.changed and not self.changed[create.table].rests):

@@ -46,7 +46,7 @@ class QueryResolver:
             if cte.recursive and isinstance(query, SetOperation):
                 self.sources.ctes[cte.number] = self._recursive(cte, query, outer)
             else:
-                self.sources.ctes[cte.number] = bound.renamed(self.query(query, outer), cte.columns)
+                self.sources.ctes[cte.number] = self.sources.renamed(self.query(query, outer), cte.columns)
 
     def _select(self, select: SelectQuery, outer: Scope | None) -> bound.BoundRelation:
         scope, logic = self.sources.bind(select.joins, outer, outer.level + 1 if outer else 1)
@@ -201,6 +201,7 @@ class QueryResolver:
             ]
             rests = tuple(replace(rest, value=bound.combine("or", [rest.value, anything])) for rest in left.rests)
         else:
+            self.record.take_by_position(left, right)
             if len(left.fields) != len(right.fields):
                 self.record.problem("*", tables, "count")
             pairs = zip(left.fields, right.fields, strict=False)
@@ -215,7 +216,7 @@ class QueryResolver:
 
     def _recursive(self, cte: Cte, operation: SetOperation, outer: Scope) -> bound.BoundRelation:
         """Bind a recursive CTE in one pass, with stand-ins for its own columns that are replaced afterwards."""
-        anchor = bound.renamed(self.query(operation.first, outer), cte.columns)
+        anchor = self.sources.renamed(self.query(operation.first, outer), cte.columns)
         itself = TableName("", str(cte.number), "\0recursion")
         stand_ins = [
             replace(

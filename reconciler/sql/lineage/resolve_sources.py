@@ -50,7 +50,10 @@ class ExpressionResolver:
             )
             for field in columns.fields
         ]
-        rests = tuple(replace(rest, value=self.value(item.value, scope, rest.value)) for rest in columns.rests)
+        rests = tuple(
+            replace(rest, value=self.value(item.value, scope, rest.any_column() if item.is_alias else rest.value))
+            for rest in columns.rests
+        )
         if item.name and "\\" in item.name:  # names built from the pattern's groups
             return replace(
                 columns, fields=[], rests=(UnlistedColumns(replace(columns, fields=fields, rests=rests).whole()),)
@@ -71,6 +74,7 @@ class ExpressionResolver:
         if isinstance(hole, Position):
             if not scope.rests and len(scope.members) == 1 and 0 < hole.number <= len(scope.columns):
                 scope.record.stars.update(scope.tables)
+                scope.record.take_by_position(scope.members[0].relation)
                 return scope.columns[hole.number - 1][0].value
             return combine(f"#{hole.number}", [self._star(Star(), scope).whole()])
         return repeated if repeated and hole.repeats else self._star(hole, scope).whole()
@@ -147,12 +151,23 @@ class ExpressionResolver:
         for ref, name in star.rename:
             for index in places(replace(ref, certain=not scope.record.rules.ignores_missing_renames)):
                 fields[index] = replace(columns[index][0], name=name)
+            if masked := [rest for rest in found.rests if (rest.table, ref.parts[-1].lower()) in rest.masked]:
+                value = bound.either("renamed", [rest.field(ref.parts[-1]).value for rest in masked])
+                fields[max(len(columns), *fields, 0) + 1] = BoundColumn(name, value)
         for ref in star.exclude:
             for index in places(ref):
                 fields.pop(index, None)
         # Which unlisted columns are left out is part of what they are.
         edits = repr((star.exclude, star.rename, star.only))
-        rests = tuple(replace(rest, value=combine(edits, [rest.value])) for rest in found.rests)
+        gone = {ref.parts[0].lower() for ref in star.exclude if len(ref.parts) == 1}
+        rests = tuple(
+            replace(
+                rest,
+                value=combine(edits, [rest.value]),
+                masked=frozenset(source for source in rest.masked if source[1] not in gone),
+            )
+            for rest in found.rests
+        )
         return replace(found, fields=list(fields.values()), rests=rests)
 
 
@@ -214,7 +229,7 @@ class SourceResolver:
             relation = replace(relation, rests=(bound.UnlistedColumns(relation.rows),))
         if source.columns:
             self.record.stars.update(relation.tables)
-        relation = bound.renamed(relation, source.columns)
+        relation = self.renamed(relation, source.columns)
         if self.record.rules.numbers_duplicates and not isinstance(body, ir.Table):
             relation = bound.numbered(relation)
         table = body.name if isinstance(body, ir.Table) else None
@@ -225,6 +240,11 @@ class SourceResolver:
         scope = Scope(self.record, None, level)
         scope.add([member], [(field, member) for field in relation.fields])
         return scope, [relation.rows]
+
+    def renamed(self, relation: bound.BoundRelation, names: Sequence[str]) -> bound.BoundRelation:
+        if names:
+            self.record.take_by_position(relation)
+        return bound.renamed(relation, names)
 
     def _function(self, function: ir.Function, left: Scope) -> bound.BoundRelation:
         call = self.expressions.value(function.call, left)

@@ -44,6 +44,8 @@ class BindingLog:
         self.stars: set[TableName] = set()
         self.problems: dict[ColumnProblem, None] = {}  # in order, each once
         self.opaque = False
+        self.masked: set[TableColumn] = set()  # of the tables that are read, with the names in lower case
+        self.unordered: set[TableName] = set()  # those of the tables whose columns may be in another order
         self.settings: list[BoundValue] = []  # the variables and options that the script has set so far
         self.certain = True  # false after a statement that may have changed what names mean
         self._by_name: dict[
@@ -67,6 +69,12 @@ class BindingLog:
             spend(len(fields) // QUICK)
             self._unnamed[id(fields)] = fields, not all(field.named for field in fields)
         return self._unnamed[id(fields)][1]
+
+    def take_by_position(self, *relations: BoundRelation) -> None:
+        """Note that columns are matched by position. If that may move a masked one, lineage cannot say where to."""
+        if self.masked and any(not self.unordered.isdisjoint(relation.tables) for relation in relations):
+            sources = (source for relation in relations for source in relation.whole().sources)
+            self.opaque |= any((table, name.lower()) in self.masked for table, name in sources)
 
     def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
         if self.certain and reason in self.rules.reports:

@@ -3,8 +3,8 @@
 A short text can ask for any amount of work: each `*` over a self join doubles it.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -41,14 +41,23 @@ class UnlistedColumns(Struct, frozen=True, gc=False):
 
     value: BoundValue
     table: TableName | None = None
+    masked: frozenset[TableColumn] = NO_SOURCES  # those of the table's that are known only by their masks
+    # By name, the sources of the columns that the database numbers as `name_1` if one of these has that name too.
+    namesakes: Mapping[str, frozenset[TableColumn]] = {}
 
     def field(self, name: str) -> BoundColumn:
         spend(2 + len(self.value.sources) // QUICK)
         origins = ((self.table, name),) if self.table else ()
-        sources = self.value.sources.union(origins)
+        sources, stem = self.value.sources.union(origins), name.lower()
+        while self.namesakes and (parts := stem.rpartition("_"))[2].isdecimal():
+            sources |= self.namesakes.get(stem := parts[0], NO_SOURCES)
         return BoundColumn(
             name, BoundValue(f"{self.value.key}.{name}", sources, is_copy=not self.value.sources), origins
         )
+
+    def any_column(self) -> BoundValue:
+        """Return a value that stands for any of these, for SQL that takes them by position or all together."""
+        return replace(self.value, sources=self.value.sources | self.masked) if self.masked else self.value
 
 
 class BoundRelation(Struct, frozen=True, gc=False):
@@ -58,7 +67,7 @@ class BoundRelation(Struct, frozen=True, gc=False):
     tables: tuple[TableName, ...] = ()  # those whose shape decides its own
 
     def whole(self) -> BoundValue:
-        return combine("row", [*(field.value for field in self.fields), *(rest.value for rest in self.rests)])
+        return combine("row", [*(field.value for field in self.fields), *(rest.any_column() for rest in self.rests)])
 
 
 def combine(form: str, values: Iterable[BoundValue], type: str | None = None) -> BoundValue:
@@ -87,7 +96,10 @@ def table_relation(table: TableName, shape: TableColumns | None) -> BoundRelatio
         origins = ((table, name),)
         fields.append(BoundColumn(name, BoundValue(f"{key}.{name}", frozenset(origins), type, is_copy=True), origins))
     spend(4 * len(fields))
-    rests = (UnlistedColumns(BoundValue(key), table),) if shape is None or shape.open else ()
+    rests: tuple[UnlistedColumns, ...] = ()
+    if shape is None or shape.open:
+        unlisted = set(shape.masked if shape else ()).difference(field.name.lower() for field in fields)
+        rests = (UnlistedColumns(BoundValue(key), table, frozenset((table, name) for name in unlisted)),)
     return BoundRelation(fields, BoundValue(key), rests, (table,))
 
 
@@ -124,6 +136,8 @@ def renamed(relation: BoundRelation, names: Sequence[str]) -> BoundRelation:
 
 def numbered(relation: BoundRelation) -> BoundRelation:
     """Return a relation with repeated names made unique, as DuckDB does it: a, a_1, a_2."""
+    if relation.rests:
+        relation = _with_namesakes(relation)
     if len({field.name for field in relation.fields}) == len(relation.fields):
         return relation
     fields: dict[str, BoundColumn] = {}
@@ -135,6 +149,30 @@ def numbered(relation: BoundRelation) -> BoundRelation:
             name = f"{field.name}_{numbers[field.name]}"
         fields[name] = replace(field, name=name)
     return replace(relation, fields=list(fields.values()))
+
+
+def _with_namesakes(relation: BoundRelation) -> BoundRelation:
+    """Allow for unlisted columns that repeat another's name. Either of the two may be the one that keeps it."""
+    own = {rest.table for rest in relation.rests if len(relation.rests) == 1}  # a table repeats no name by itself
+    listed = [field for field in relation.fields if own.isdisjoint(table for table, _ in field.origins)]
+    if own and not listed:
+        return relation
+    spend(len(relation.fields) + sum(len(rest.masked) + len(rest.namesakes) for rest in relation.rests))
+    masked = defaultdict[str, frozenset[TableColumn]](frozenset)
+    for source in (source for rest in relation.rests for source in rest.masked):
+        masked[source[1]] |= {source}
+    namesakes = masked.copy()
+    for field in relation.fields:
+        namesakes[field.name.lower()] |= field.value.sources
+    fields = [
+        replace(field, value=replace(field.value, sources=field.value.sources | masked[field.name.lower()]))
+        if field.name.lower() in masked
+        else field
+        for field in relation.fields
+    ]
+    for name, sources in (each for rest in relation.rests for each in rest.namesakes.items()):
+        namesakes[name] |= sources
+    return replace(relation, fields=fields, rests=tuple(replace(rest, namesakes=namesakes) for rest in relation.rests))
 
 
 class TooLarge(Exception):

@@ -71,6 +71,18 @@ def test_a_mask_follows_a_column_through_a_union(team, sides):
     assert_masked_on_export(team, combining(*sides, {"union": "all"}, {"select": ["email"]}))
 
 
+@pytest.mark.parametrize("sides", [("masked_star", "declared"), ("declared", "masked_star"), ("undeclared", "masked")])
+def test_a_mask_follows_a_column_into_the_whole_row_of_a_step(team, sides):
+    steps = {"derive": {"whole": "concat_ws(',', *columns(*))"}}, {"select": ["whole"]}
+    assert_masked_on_export(team, combining(*sides, {"join": {"using": ["id"]}}, *steps))
+
+
+def test_a_mask_follows_a_column_that_a_query_takes_by_position(team):
+    query = "select * from main.accounts union all select seats, email as note, id from main.people"
+    steps = {"input": {"connection": "shop", "query": query}}, {"select": ["email"]}, {"output": {"table": "raw.both"}}
+    assert_masked_on_export(team, pipeline("both", *steps))
+
+
 def assert_masked_on_export(team, both):
     team.publish(both=both, partner=dataset("raw.both"), feed=export(schedule=None))
     [lines] = written(team).values()
