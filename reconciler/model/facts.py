@@ -296,7 +296,7 @@ class Provision(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.shape_and_marks(), self.is_unordered
 
     def shape_and_marks(self) -> object:
-        """Return the table's part of its writer's version. Finished runs are stored under a hash of it."""
+        """Return the table's columns and marks. Finished backfills are stored under its hash, so keep its form."""
         columns = self.columns and [(c.name, c.type, c.marks) for c in self.columns]
         return self.value, self.owns, self.open, columns, self.masks, self.marks
 

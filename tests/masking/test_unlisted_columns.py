@@ -46,8 +46,15 @@ LEAKING = [
     "select to_json(l) as a from memory.marts.listed l",
     "select b from memory.marts.listed as t(a, b)",
     "select 1 as a, 'x' as b union all select * from memory.marts.listed",
+    "select email from marts.clear natural full join marts.people",
+    "select email from marts.people natural left join marts.clear",
+    "select t::text as a from (select * exclude (email) from (from marts.clear join marts.people using (id))) t",
+    "select email from (select * from marts.people union all select * from marts.people)",
 ]
 MISPLACED = [
+    "select b from marts.people as t(a, b)",
+    "select #2 as a from marts.people",
+    "select email from (select * from accounts union all select * from marts.people)",
     "select a from raw.theirs as t(a, b)",
     "with t(a, b) as (select * from raw.theirs) select a from t",
     "select #1 as a from raw.theirs",
@@ -57,6 +64,9 @@ MISPLACED = [
     "select note from (select * from raw.plain union all select email, id from marts.listed)",
 ]
 CLEAR = [
+    "with u as (select * from marts.people union all select * from marts.people) select id from u",
+    "select id from (select * from raw.theirs union all select * from raw.theirs)",
+    "with p as (select *, 1 as z from marts.people) select email_2 from p",
     "select id from (select * from raw.theirs)",
     "select a from (select id, email from raw.theirs) as t(a, b)",
     "select a from marts.listed as t(a, b)",
@@ -87,7 +97,11 @@ def database():
 
 
 def table_of(sql):
-    graph = Graph.of(objects_of({**TABLES, "reader": task("reader", sql)}).values())
+    return table_made_by(task("reader", sql))
+
+
+def table_made_by(reader):
+    graph = Graph.of(objects_of({**TABLES, "reader": reader}).values())
     return graph.facts("default/reader").provides["table:warehouse/marts.reader"]
 
 
@@ -101,13 +115,19 @@ def columns_with_the_value(database, sql):
 @pytest.mark.parametrize("sql", LEAKING)
 def test_a_column_that_shows_the_value_is_marked(database, sql):
     [name] = columns_with_the_value(database, sql)
-    assert [mark.origin for mark in marks_on(table_of(sql), name)] == ["marts.people.email"]
+    assert {mark.origin for mark in marks_on(table_of(sql), name)} == {"marts.people.email"}
 
 
 @pytest.mark.parametrize("sql", MISPLACED)
-def test_a_column_that_is_taken_by_its_position_in_an_external_table_cannot_be_traced(database, sql):
+def test_a_column_that_is_taken_by_a_position_that_the_repo_does_not_know_cannot_be_traced(database, sql):
     [name] = columns_with_the_value(database, sql)
-    assert {mark.hidden_by for mark in marks_on(table_of(sql), name)} == {"default/reader"}
+    assert "default/reader" in {mark.hidden_by for mark in marks_on(table_of(sql), name)}
+
+
+def test_a_step_that_takes_a_column_of_an_external_table_by_position_cannot_be_traced():
+    steps = {"input": {"table": "raw.theirs"}}, {"derive": {"a": "#1"}}, {"select": ["a"]}
+    reader = pipeline("reader", *steps, {"output": {"table": "marts.reader"}})
+    assert [mark.hidden_by for mark in marks_on(table_made_by(reader), "a")] == ["default/reader"]
 
 
 @pytest.mark.parametrize("sql", CLEAR)

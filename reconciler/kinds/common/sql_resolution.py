@@ -215,8 +215,8 @@ def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:
     """Return a table's columns. A name with an unknown catalog may mean the table without it, and gets its masks."""
     if (provision := upstream(key)) or key == without_catalog(key):
         return shape_in(provision)
-    namesake = upstream(without_catalog(key))
-    return TableColumns((), True, namesake.masked_names()) if namesake and namesake.is_marked() else None
+    local = upstream(without_catalog(key))
+    return TableColumns((), True, local.masked_names()) if local and local.is_marked() else None
 
 
 def _filled(provision: Provision, output: QueryOutput, connection: str, whole: bool) -> Provision:

@@ -127,6 +127,14 @@ class StepTracer:
         masked = self._masked_in(stars) if traced.open else ()
         return traced._replace(stars=stars, masked=masked, unlisted_sources=tuple(unlisted))
 
+    def _masked_columns(self, step: TracedStep) -> Iterator[str]:
+        """Yield the names, in lower case, of a step's listed columns that come from a masked one."""
+        keys = {key for column in step.columns for key, _ in column.sources}
+        masked = {(key, name) for key in keys if (shape := self._shape(key)) for name in shape.masked}
+        for column in step.columns:
+            if any((key, name.lower()) in masked for key, name in column.sources):
+                yield column.name.lower()
+
     def _masked_in(self, keys: Iterable[str]) -> tuple[str, ...]:
         shapes = (shape for key in keys if (shape := self._shape(key)) and shape.open)
         return tuple(sorted({name for shape in shapes for name in shape.masked}))
@@ -183,16 +191,18 @@ class StepTracer:
         return self._unlisted(step.made_by, name) if step.made_by else _starred(step, name)
 
     def _unlisted(self, step: Transform, name: str) -> Column:
-        """Return a column that only a run can place. It gets the sources, and so the masks, of all that it may be."""
+        """Return a column of a step with an undeclared input. It gets the sources of each column that it may be."""
 
         def further_up(place: tuple[str, str]) -> Iterable[tuple[str, str]]:
             above = self.traced[place[0]]
-            return self._candidates(above.made_by, place[1]) if above.made_by and not _named(above, place[1]) else ()
+            return (
+                self._candidates(above.made_by, place[1]) if above.made_by and not _in_any_case(above, place[1]) else ()
+            )
 
         found: list[Column] = []
         for origin, column in sorted(reachable(self._candidates(step, name), further_up)):
             above = self.traced[origin]
-            found += _named(above, column) or ([] if above.made_by else [_starred(above, column)])
+            found += _in_any_case(above, column) or ([] if above.made_by else [_starred(above, column)])
         logic = short_hash([each.expression for each in found])
         sources = tuple(sorted({source for each in found for source in each.sources}))
         return Column(name, None, logic, sources, is_copy=all(each.is_copy or not each.sources for each in found))
@@ -206,7 +216,7 @@ class StepTracer:
             above, prefix = self.traced[origin], f"{origin}_"
             names = [] if is_taken else [name]
             names += [name[len(prefix) :]] if is_join and place and name.lower().startswith(prefix.lower()) else []
-            yield from ((origin, each) for each in names if above.open or _named(above, each))
+            yield from ((origin, each) for each in names if above.open or _in_any_case(above, each))
             is_taken |= is_join and not is_key and bool(above.listed(name))
 
     def _bound(
@@ -218,7 +228,8 @@ class StepTracer:
             if table not in steps:
                 return self._shape(table_key(site, table))
             step = steps[table]
-            return TableColumns([(column.name, column.type) for column in step.columns], step.open, step.masked)
+            masked = (*step.masked, *(self._masked_columns(step) if step.is_unordered else ()))
+            return TableColumns([(each.name, each.type) for each in step.columns], step.open, masked, step.is_unordered)
 
         def origin(table: TableName, name: str) -> Column:
             stored = Column(name, None, "", ((table_key(site, table), name),), is_copy=True)
@@ -255,7 +266,7 @@ class StepTracer:
         return upstream_shape(self._upstream, key) if key in self._needs else None
 
 
-def _named(step: TracedStep, name: str) -> list[Column]:
+def _in_any_case(step: TracedStep, name: str) -> list[Column]:
     """Return a step's columns of that name. Case is ignored, since each database folds it in its own way."""
     return [column for column in step.columns if column.name.lower() == name.lower()]
 
@@ -268,11 +279,11 @@ def _starred(step: TracedStep, name: str) -> Column:
 
 def _masked_after(step: Transform, inputs: list[TracedStep]) -> tuple[str, ...]:
     """Return a step's unlisted columns that may be masked. A join renames those whose name an earlier input has."""
-    names, taken = {name for each in inputs for name in each.masked}, set[str]()
+    names, taken, is_open = {name for each in inputs for name in each.masked}, set[str](), False
     for origin, each in zip(step.of, inputs, strict=True) if isinstance(step, Join) else ():
         own = {*each.masked, *(column.name.lower() for column in each.columns)}
-        names |= {f"{origin.lower()}_{name}" for name in own & taken}
-        taken |= own
+        names |= {f"{origin.lower()}_{name}" for name in (own if is_open else own & taken)}
+        taken, is_open = taken | own, is_open or each.open
     return tuple(sorted(names))
 
 

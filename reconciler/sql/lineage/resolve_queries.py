@@ -187,6 +187,9 @@ class QueryResolver:
     def _combined(self, left: bound.BoundRelation, arm: Arm, right: bound.BoundRelation) -> bound.BoundRelation:
         bound.spend(len(left.fields) + (len(left.tables) + len(left.rests)) // bound.QUICK)
         tables = tuple(dict.fromkeys(left.tables + right.tables))
+        is_aligned = _have_one_layout(left, right)
+        if not (arm.by_name or is_aligned):
+            self.record.take_by_position(left, right)
         if arm.by_name:
             for side in (left, right):
                 for name, times in Counter(field.name for field in side.fields).items():
@@ -194,14 +197,14 @@ class QueryResolver:
                         self.record.problem(name, side.tables, "ambiguous")
             fields, rests = _by_name(left, right), left.rests + right.rests
         elif left.rests or right.rests:  # positions are unknown, so any column of the right may be the match
-            anything = right.whole()
+            unnamed = tuple(replace(rest, masked=bound.NO_SOURCES) for rest in right.rests)
+            anything = (replace(right, rests=unnamed) if is_aligned else right).whole()
             fields = [
                 replace(field, value=bound.combine(f"#{index}", [field.value, anything]))
                 for index, field in enumerate(left.fields)
             ]
             rests = tuple(replace(rest, value=bound.combine("or", [rest.value, anything])) for rest in left.rests)
         else:
-            self.record.take_by_position(left, right)
             if len(left.fields) != len(right.fields):
                 self.record.problem("*", tables, "count")
             pairs = zip(left.fields, right.fields, strict=False)
@@ -244,6 +247,16 @@ class QueryResolver:
         fields = [replace(field, value=closed(field.value)) for field in result.fields]
         rests = tuple(replace(rest, value=closed(rest.value)) for rest in result.rests)
         return bound.BoundRelation(fields, closed(result.rows), rests, result.tables)
+
+
+def _have_one_layout(left: bound.BoundRelation, right: bound.BoundRelation) -> bool:
+    """Whether both select the same `*`, so that their columns line up in whatever order the database has them."""
+
+    def layout(side: bound.BoundRelation) -> object:
+        return side.tables, [field.origins for field in side.fields], [(r.table, r.value.key) for r in side.rests]
+
+    is_plain = not left.rests or all(field.origins for field in left.fields)
+    return bool(left.tables) and is_plain and layout(left) == layout(right)
 
 
 def _untyped(fields: Iterable[bound.BoundColumn]) -> list[bound.BoundColumn]:

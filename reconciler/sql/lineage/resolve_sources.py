@@ -76,7 +76,8 @@ class ExpressionResolver:
                 scope.record.stars.update(scope.tables)
                 scope.record.take_by_position(scope.members[0].relation)
                 return scope.columns[hole.number - 1][0].value
-            return combine(f"#{hole.number}", [self._star(Star(), scope).whole()])
+            scope.record.take_by_position(columns := self._star(Star(), scope))
+            return combine(f"#{hole.number}", [columns.whole()])
         return repeated if repeated and hole.repeats else self._star(hole, scope).whole()
 
     def _star(self, star: Star, scope: Scope) -> BoundRelation:
@@ -164,7 +165,8 @@ class ExpressionResolver:
             replace(
                 rest,
                 value=combine(edits, [rest.value]),
-                masked=frozenset(source for source in rest.masked if source[1] not in gone),
+                # One that may have been numbered as a duplicate is still there.
+                masked=frozenset(each for each in rest.masked if each[1] not in gone or each[1] in rest.namesakes),
             )
             for rest in found.rests
         )
@@ -297,6 +299,7 @@ class SourceResolver:
             self.record.stars.update(left.tables, right.tables)
             names = tuple(dict.fromkeys(field.name for field, _ in left.columns if right.called(field.name)))
             if left.rests or right.rests:
+                names = tuple(dict.fromkeys([*names, *_masked_in_other(left, right), *_masked_in_other(right, left)]))
                 logic += [_as_relation(side, []).whole() for side in (left, right)]
             elif not names and self.record.rules.natural_join_needs_columns:
                 self.record.problem("*", left.tables + right.tables, "count")
@@ -344,6 +347,12 @@ class SourceResolver:
             (shared[field.name], None) if field.name in shared else (field, member) for field, member in left.columns
         ]
         return [*kept, *((field, None) for name, field in shared.items() if not left.called(name)), *others]
+
+
+def _masked_in_other(side: Scope, other: Scope) -> list[str]:
+    """Return those of one side's columns that the other side has too, as an unlisted column with a mask."""
+    masked = {name for rest in other.rests for _, name in rest.masked}
+    return [field.name for field, _ in side.columns if field.name.lower() in masked]
 
 
 def _as_relation(scope: Scope, logic: list[bound.BoundValue]) -> bound.BoundRelation:

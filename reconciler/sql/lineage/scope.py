@@ -72,9 +72,12 @@ class BindingLog:
 
     def take_by_position(self, *relations: BoundRelation) -> None:
         """Note that columns are matched by position. If that may move a masked one, lineage cannot say where to."""
-        if self.masked and any(not self.unordered.isdisjoint(relation.tables) for relation in relations):
+        if self.masked and any(map(self._has_unknown_order, relations)):
             sources = (source for relation in relations for source in relation.whole().sources)
             self.opaque |= any((table, name.lower()) in self.masked for table, name in sources)
+
+    def _has_unknown_order(self, relation: BoundRelation) -> bool:
+        return not self.unordered.isdisjoint(relation.tables) or any(rest.masked for rest in relation.rests)
 
     def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
         if self.certain and reason in self.rules.reports:

@@ -3,6 +3,7 @@
 A short text can ask for any amount of work: each `*` over a self join doubles it.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,8 +50,8 @@ class UnlistedColumns(Struct, frozen=True, gc=False):
         spend(2 + len(self.value.sources) // QUICK)
         origins = ((self.table, name),) if self.table else ()
         sources, stem = self.value.sources.union(origins), name.lower()
-        while self.namesakes and (parts := stem.rpartition("_"))[2].isdecimal():
-            sources |= self.namesakes.get(stem := parts[0], NO_SOURCES)
+        while self.namesakes and re.search(r"_[1-9]$", stem):
+            sources |= self.namesakes.get(stem := stem[:-2], NO_SOURCES)
         return BoundColumn(
             name, BoundValue(f"{self.value.key}.{name}", sources, is_copy=not self.value.sources), origins
         )
@@ -161,9 +162,9 @@ def _with_namesakes(relation: BoundRelation) -> BoundRelation:
     masked = defaultdict[str, frozenset[TableColumn]](frozenset)
     for source in (source for rest in relation.rests for source in rest.masked):
         masked[source[1]] |= {source}
-    namesakes = masked.copy()
-    for field in relation.fields:
-        namesakes[field.name.lower()] |= field.value.sources
+    namesakes = defaultdict[str, frozenset[TableColumn]](frozenset, {} if own else masked)
+    for field in listed:
+        namesakes[field.name.lower()] |= field.value.sources | masked.get(field.name.lower(), NO_SOURCES)
     fields = [
         replace(field, value=replace(field.value, sources=field.value.sources | masked[field.name.lower()]))
         if field.name.lower() in masked

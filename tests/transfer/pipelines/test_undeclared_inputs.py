@@ -77,6 +77,11 @@ def test_a_mask_follows_a_column_into_the_whole_row_of_a_step(team, sides):
     assert_masked_on_export(team, combining(*sides, {"join": {"using": ["id"]}}, *steps))
 
 
+def test_a_mask_follows_a_renamed_column_past_an_exclude_of_its_old_name(team):
+    steps = {"derive": {"whole": "concat_ws(',', *columns(* exclude (email)))"}}, {"select": ["whole"]}
+    assert_masked_on_export(team, combining("undeclared", "masked_star", {"join": {"using": ["id"]}}, *steps))
+
+
 def test_a_mask_follows_a_column_that_a_query_takes_by_position(team):
     query = "select * from main.accounts union all select seats, email as note, id from main.people"
     steps = {"input": {"connection": "shop", "query": query}}, {"select": ["email"]}, {"output": {"table": "raw.both"}}
