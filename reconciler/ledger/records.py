@@ -32,7 +32,7 @@ class Header(Struct, frozen=True):
     releases: int = 0
     batches: int = 0  # files of results
     intent: tuple[str, ...] = ()  # an apply was publishing these, and has not said that it finished
-    intent_unedited: tuple[str, ...] = ()  # those of them whose live version was rebuilt, while a newer one waits
+    rebuilt_only: tuple[str, ...] = ()  # those of them whose live version was being rebuilt, while an edit is held back
     unmasking: tuple[str, ...] = ()  # the objects whose approved versions say `mask: unmasked`
     # The projects of the objects whose approved versions name a masking rule, by id. None until they are looked for.
     masking: dict[str, str] | None = None

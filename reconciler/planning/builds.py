@@ -158,7 +158,7 @@ class BuildPlan:
         if old is None or old.place != new.place:
             return "it is new" if old is None else "it moves to another database"
         if id in self._stale:
-            return "its last refresh did not finish"
+            return "its inputs have changed since its last build"
         if id in self._changes or old.sql != new.sql:
             return "it is changed" if id in self._edits else self._upstream_reason(id)
         if old.layout != new.layout:

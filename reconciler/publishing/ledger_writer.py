@@ -50,7 +50,7 @@ class LedgerWriter:
         ledger.header = replace(
             header,
             intent=tuple(sorted(intent)),
-            intent_unedited=tuple(id for id in header.intent_unedited if id in intent),
+            rebuilt_only=tuple(id for id in header.rebuilt_only if id in intent),
             settled=header.settled if intent else header.switch,
         )
         self.guard()

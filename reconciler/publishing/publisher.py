@@ -17,7 +17,7 @@ from reconciler.model.diagnostics import CannotRun
 from reconciler.model.facts import TABLE
 from reconciler.model.graphs import reachable
 from reconciler.model.plans import Edit
-from reconciler.model.repo_state import RepoState, downstream, downstream_graph, facts_in, providers_for
+from reconciler.model.repo_state import downstream, downstream_graph, facts_in, providers_for, target_of
 from reconciler.model.results import Release, Result
 from reconciler.model.tables import Relation
 from reconciler.planning.builds import BuildPlan
@@ -71,10 +71,8 @@ class Publisher:
             others = {*backlog.waiting_edits(self._ledger), *self._ledger.stale.keys()}.difference(only)
             if was_checked:
                 self._unrefreshed |= others
-                others.update(self._ledger.header.intent_unedited)
+                others.update(self._ledger.header.rebuilt_only)
             self._held_back |= dict.fromkeys(others, "it is not being retried")
-        for id in self._readers_of_failed_loads(self.live).keys() & self._ledger.stale.keys():
-            self._held_back.setdefault(id, "it waits for a first load")
         # 0.1.0 counted no switches, and published no rows. What it began is finished as it would have done.
         builds = not (was_checked and self._ledger.header.switch == 0)
         while (checked := self._decide_and_check(was_checked, builds)) and checked[0].order.steps:
@@ -85,6 +83,7 @@ class Publisher:
                 _refuse_throwaway_databases(self._workspace, decision)
             self._make_pass(decision, plan)
             self._mark_readers_stale(plan.first_loads() if self.awaits_first_loads else (), checked[1])
+            self._postpone_readers_of_failed_loads()
         self._begun = self.unsettled if was_checked else self._begun
         for old, new in backlog.ids_being_renamed(self._ledger).items():
             if (successor := self._ledger.approved(old)) and new in self.results:
@@ -105,7 +104,7 @@ class Publisher:
         while True:
             barred = dict.fromkeys(unapproved, "it is unapproved")
             barred |= {id: why for id, why in self._held_back.items() if id in waiting}
-            stale = reachable(set(ledger.stale.keys()) - self._held_back.keys(), self._star_readers)
+            stale = reachable(self._stale_and_due() - self._held_back.keys(), self._star_readers)
             request = ReleaseRequest(unapproved | waiting, waiting, "required", barred, stale, self._submitters)
             decision = decide(self.live, request)
             failures = {
@@ -128,17 +127,28 @@ class Publisher:
             for id in sorted(failures.keys() - self._held_back.keys()):
                 self._record_failure(decision, waiting.get(id) or edit_of(decision, id), failures[id])
 
-    def _readers_of_failed_loads(self, state: RepoState) -> dict[str, str]:
-        """Map each object downstream of a first load that has failed in this apply to that Pipeline or Stream."""
-        failed = self._progress.tried_loads.intersection(self._ledger.header.first_loads)
-        return {id: loader for loader in sorted(failed) for id in downstream_graph(state, [loader]) if id not in failed}
+    @property
+    def _failed_loads(self) -> list[str]:
+        """The Pipelines and Streams whose first load this apply has tried in vain."""
+        return sorted(self._progress.tried_loads.intersection(self._ledger.header.first_loads))
+
+    def _stale_and_due(self) -> set[str]:
+        """Return the stale objects, less those that wait for a failed first load."""
+        return set(self._ledger.stale.keys()) - downstream_graph(self.live, self._failed_loads).keys()
+
+    def _postpone_readers_of_failed_loads(self) -> None:
+        """Have the apply that makes a load build its live readers, also those that were built from the empty table."""
+        for loader in self._failed_loads:
+            for id in filter(partial(target_of, self.live), downstream(self.live, loader)):
+                self._ledger.stale.put(id, backlog.release_of(self._ledger, loader))
 
     def _new_readers_of_failed_loads(self, decision: Decision) -> dict[str, backlog.Failure]:
-        """Cancel them: published now, they would stay empty when the next apply has made the load."""
+        """Cancel the new objects downstream of a failed first load, which would otherwise be published empty."""
         why = "its rows come from {}, whose first load failed; fix that, or give it `on_publish: wait`"
         return {
             id: backlog.Failure("cancelled", "conditions", "missing-dependency", why.format(loader))
-            for id, loader in self._readers_of_failed_loads(decision.candidate).items()
+            for loader in self._failed_loads
+            for id in downstream_graph(decision.candidate, [loader])
             if id in decision.edits and decision.edits[id].type == "new"
         }
 

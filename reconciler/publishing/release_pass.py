@@ -256,12 +256,12 @@ class ReleasePass:
         ids = {*(id for step in steps for id in step.ids), *(edit.old_id for step in steps for edit in step.edits)}
         asked = tuple(sorted({*requested, *self.runs_after(steps)})) if self._progress.wants_runs else requested
         edited = {id for edit in self._decision.edits.values() for id in (edit.id, edit.old_id)}
-        unedited = {*ledger.header.intent_unedited, *filter(ledger.waiting.get, ids - self._begun)} - edited
+        unedited = {*ledger.header.rebuilt_only, *filter(ledger.waiting.get, ids - self._begun)} - edited
         ledger.header = replace(
             ledger.header,
             switch=ledger.header.switch + 1,
             requested_runs=asked,
-            intent_unedited=tuple(sorted(unedited)),
+            rebuilt_only=tuple(sorted(unedited)),
         )
         self._writer.save("Record what is about to be published", {*ids, *self._begun})
         ledger.header = replace(ledger.header, requested_runs=requested)  # the publisher adds those that it publishes

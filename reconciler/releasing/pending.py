@@ -151,7 +151,7 @@ class BranchComparison:
 
     def _state(self, id: str, edit: Edit) -> PendingState:
         prod = self._versions("prod", id)
-        if not prod or digest_of(edit.before) == digest_of(edit.after):  # the second has only directives
+        if not prod or digest_of(edit.before) == digest_of(edit.after):  # such as a swap of columns
             return "pending"  # so dev's history need not be read
         dev = self._versions("dev", id) or prod[:1]
         if dev[-1].digest != digest_of(edit.after):

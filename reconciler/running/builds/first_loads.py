@@ -34,11 +34,15 @@ from reconciler.sessions.pool import HeldSessions, open_session
 
 
 def first_loads(tasks: LiveTasks, ids: Collection[str]) -> tuple[list[BuildResult], list[Run]]:
-    """Make the first loads. One with a result is no longer owed. One that failed has only its run."""
+    """Make the first loads. One with a result is no longer owed. One that failed or was cancelled has only its run."""
     results, runs = list[BuildResult](), list[Run]()
     order = (id for group in strong_components(sorted(ids), lambda id: sorted(tasks.parents(id))) for id in group)
     for id in (id for id in order if id in ids):
         at = latest_due(tasks.timing_or_manual(id), now())
+        failed = (run.id for run in runs if run.status == "failed")
+        if cause := next((each for each in failed if id in tasks.with_relatives([each], down=True)), None):
+            runs.append(Run(id, "cancelled", message=f"{cause} failed before it", at=iso(at)))
+            continue
         try:
             if result := _reason_not_to_load(tasks, id, at):
                 results.append(result)

@@ -33,7 +33,7 @@ def waiting_for_inputs(
     waits, failed = list[BuildResult](), list[Run]()
 
     def awaits_a_run(key: str) -> bool:
-        """A script leaves no record of its run with a table, so an empty one may be all that it gives."""
+        """Whether a task that is not about to run fills the table. A script does not count: it records no run there."""
         writers = state.providers(key)
         return running.isdisjoint(writers) and any(facts_in(state, each).build for each in writers)
 

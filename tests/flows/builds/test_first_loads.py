@@ -72,6 +72,24 @@ def test_a_live_reader_is_built_once_the_first_load_has_succeeded(team, is_edite
     assert team.sql("from marts.count") == [(2,)]
 
 
+@pytest.mark.parametrize("before", ["select count(*) as n from raw.orders", "select 5::bigint as n"])
+def test_a_reader_that_is_edited_together_with_a_failing_first_load_is_built_after_it(team, before):
+    team.publish(count=task("count", before))
+    team.run("run", "count")
+    apply_failing(team, count=task("count", "select count(*) + 10 as n from raw.orders"))
+    team.run("apply", status=1)
+    team.write(CLEAN)
+    team.run("apply")
+    assert (team.sql("from marts.count"), team.json("apply")["results"]) == ([(12,)], [])
+
+
+def test_a_first_load_that_reads_a_failed_one_is_still_owed(team):
+    apply_failing(team, second=pipeline("second", {"input": {"table": "raw.orders"}}, {"output": {"table": "raw.two"}}))
+    team.write(CLEAN)
+    team.run("apply")
+    assert team.sql("select count(*) from raw.two") == [(2,)]
+
+
 def test_an_export_of_the_loaded_table_waits_for_a_first_load_that_failed(team):
     apply_failing(team, partner=dataset("raw.orders"), feed=export(schedule=None))
     team.write(CLEAN)

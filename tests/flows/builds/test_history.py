@@ -131,6 +131,19 @@ def test_allow_data_loss_alone_lets_a_change_upstream_lose_rows(loaded, when):
     assert (amounts(team), team.json("plan").ids) == ([300, 400], [])
 
 
+def test_a_loss_that_was_allowed_is_stopped_by_rolling_back_its_cause(loaded):
+    team = loaded(kept=kept_sales("true"), log=log_of_kept())
+    team.commit(kept=kept_sales("id > 2"))
+    team.release()
+    team.run("apply", status=1)
+    team.commit(log=log_of_kept(allow_data_loss=EVERY_COLUMN))
+    team.release()
+
+    assert "roll back the release that would cause the loss" in team.run("rollback", "r2", status=1).text
+    roll_back(team, "r1")
+    assert amounts(team) == [100, 200, 300, 400]
+
+
 def test_allow_data_loss_counts_only_in_the_release_that_adds_it(loaded):
     team = loaded(kept=kept_sales("true"), log=log_of_kept())
     team.publish(log=log_of_kept(allow_data_loss=EVERY_COLUMN))
