@@ -203,7 +203,7 @@ def test_a_killed_apply_makes_up_the_runs_that_it_was_asked_for(start):
     team = start(sales=SALES)
     team.commit(fill=task("fill", "insert into raw.sales values (1, 1)", mode="script"))
     team.release()
-    with around(apply, "_run", before=kill):
+    with around(apply, "_with_runs", before=kill):
         team.run("apply", "--run")
 
     assert Team(team.path).json("apply").by_id("runs", "status") == {"default/fill": "succeeded"}
