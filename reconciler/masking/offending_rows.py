@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from reconciler.expressions.literal_secrets import HIDDEN
+from reconciler.kinds.common.sql_resolution import shape_in
 from reconciler.masking.disclosure import Visibilities, Visibility, of_query, strictest_by_column
 from reconciler.masking.redaction import Secrets
 from reconciler.model import limits
@@ -15,7 +16,6 @@ from reconciler.model.operations import DataTest
 from reconciler.model.repo_state import RepoState, facts_in, value_of
 from reconciler.model.results import OffendingRows, RowSample
 from reconciler.model.work import Job
-from reconciler.sql.facts import TableColumns
 from reconciler.sql.lineage.resolve import resolve_sql
 from reconciler.sql.outline import outline_sql
 from reconciler.views.terminal import clipped
@@ -65,12 +65,7 @@ class FailedTests:
         if outline.hides_reads or any(table_key(self._connection, each) not in self._tables for each in outline.reads):
             return all_hidden
         tables = {each: self._tables[table_key(self._connection, each)] or Provision() for each in outline.reads}
-        shapes = {
-            name: TableColumns(
-                list(each.types().items()), each.open or each.columns is None, each.masked_names(), each.is_unordered
-            )
-            for name, each in tables.items()
-        }
+        shapes = {name: shape_in(each) for name, each in tables.items()}
         read = {
             name: strictest_by_column(
                 (column, Visibility.RULED if marks_on(each, column) else Visibility.PLAIN)

@@ -153,6 +153,11 @@ class TableStatus(NamedTuple):
     def last_run_id(self) -> str:
         return self.last_run.id if self.last_run else ""
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether it has rows or has had a run, which may have left it empty. A view needs neither."""
+        return self.has_rows or self.is_view or bool(self.last_run)
+
 
 class LoadHistory(NamedTuple):
     """The periods that an accumulating table holds."""

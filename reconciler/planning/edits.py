@@ -21,7 +21,9 @@ def meaningful(edits: Mapping[str, Edit]) -> dict[str, Edit]:
 
 def releasable(edits: Mapping[str, Edit]) -> dict[str, Edit]:
     """Return the edits that change a digest, and those that swap columns or allow a loss, which no digest shows."""
-    return meaningful(edits) | {id: edit for id, edit in edits.items() if swapped_columns(edit) or allows_loss(edit)}
+    changed = meaningful(edits)
+    others = ((id, edit) for id, edit in edits.items() if id not in changed)
+    return changed | {id: edit for id, edit in others if swapped_columns(edit) or allows_loss(edit)}
 
 
 def allows_loss(edit: Edit) -> bool:

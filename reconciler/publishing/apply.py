@@ -223,7 +223,10 @@ def _verify_approvals(
 def _with_runs(
     workspace: Workspace, options: ApplyOptions, outcome: ApplyOutcome, ledger: Ledger, live: Graph
 ) -> ApplyOutcome:
-    """Run the owed run-once tasks, and those that a `--run` has asked for. No lease is held."""
+    """Run the owed run-once tasks, and those that a `--run` has asked for, and add them to the outcome.
+
+    No lease is held.
+    """
     requested = ledger.header.requested_runs
     ids = [id for id in requested if not ledger.waiting.get(id)]
     if options.run and outcome.repairs:

@@ -43,7 +43,7 @@ class Publisher:
         self.live = live_state(workspace, ledger)
         self._notes: Notes = defaultdict(dict)
         self._held_back: dict[str, str] = {}  # id -> why it takes no further part
-        self._unrefreshed: set[str] = set()  # the ids whose live versions are left out of the passes too
+        self._unrefreshed: set[str] = set()  # of those, the ids that are not refreshed or rebuilt either
         self._begun = set(ledger.header.intent)  # an interrupted apply may have committed these ids
         self._in_doubt: set[str] = set()  # ids whose database could not say whether it had committed
         self._claimed = {} if writer.is_dry_run else progress.claims.of_others(ledger)

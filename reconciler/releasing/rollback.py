@@ -65,11 +65,11 @@ def rollback(
     carried = undoing(None)
     if any(facts_in(planner.prod.state, each.edit.old_id).continuous for each in carried):
         carried = undoing(with_edits_applied(planner.prod.state, (each.edit for each in carried)))
-    waiting = filter(None, (verifier.ledger.waiting.get(change.id) for change in record.changes))
-    if not carried and any(each.directives.allow_data_loss for each in waiting):
-        message = f"{release} only adds `allow_data_loss`, which cannot be taken back"
-        raise Refused(message, "before the next `apply`, roll back the release that would cause the loss")
     if not carried:
+        waiting = filter(None, (verifier.ledger.waiting.get(change.id) for change in record.changes))
+        if any(each.directives.allow_data_loss for each in waiting):
+            message = f"{release} only adds `allow_data_loss`, which cannot be taken back"
+            raise Refused(message, "before the next `apply`, roll back the release that would cause the loss")
         raise Refused(f"prod already has the versions from before {release}, as far as they can return")
     names = ReleaseNames(workspace, planner.status)
     name = names.first_free(f"rollback-{release}") if name is None else names.checked(name)

@@ -203,12 +203,13 @@ def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
 
 
 def shape_in(provision: Provision | None) -> TableColumns | None:
-    if provision is None or (provision.columns is None and not provision.masked_names()):
+    if provision is None:
         return None
-    columns = [(column.name, column.type) for column in provision.columns or ()]
-    return TableColumns(
-        columns, provision.open or provision.columns is None, provision.masked_names(), provision.is_unordered
-    )
+    masked = provision.masked_names()
+    if provision.columns is None:
+        return TableColumns((), True, masked, provision.is_unordered) if masked else None
+    columns = [(column.name, column.type) for column in provision.columns]
+    return TableColumns(columns, provision.open, masked, provision.is_unordered)
 
 
 def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:

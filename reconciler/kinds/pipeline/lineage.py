@@ -178,7 +178,7 @@ class StepTracer:
             traced = traced._replace(columns=tuple(kept))
         elif traced.open:  # the SQL of a run will match the columns by name, which a `*` does not
             names = dict.fromkeys(column.name for each in above.values() for column in each.columns)
-            traced = traced._replace(columns=tuple(self._unlisted(step, name) for name in names))
+            traced = traced._replace(columns=tuple(self._column_from_inputs(step, name) for name in names))
         stars = frozenset(() if isinstance(step, Select) else (key for each in above.values() for key in each.stars))
         rows = first.rows if isinstance(step, Select | Derive) else traced.rows
         masked = _masked_after(step, list(above.values())) if traced.open else ()
@@ -188,21 +188,23 @@ class StepTracer:
     def _column(self, step: TracedStep, name: str) -> Column:
         if listed := step.listed(name):
             return listed
-        return self._unlisted(step.made_by, name) if step.made_by else _starred(step, name)
+        return self._column_from_inputs(step.made_by, name) if step.made_by else _starred(step, name)
 
-    def _unlisted(self, step: Transform, name: str) -> Column:
+    def _column_from_inputs(self, step: Transform, name: str) -> Column:
         """Return a column of a step with an undeclared input. It gets the sources of each column that it may be."""
 
         def further_up(place: tuple[str, str]) -> Iterable[tuple[str, str]]:
             above = self.traced[place[0]]
             return (
-                self._candidates(above.made_by, place[1]) if above.made_by and not _in_any_case(above, place[1]) else ()
+                self._candidates(above.made_by, place[1])
+                if above.made_by and not _columns_named(above, place[1])
+                else ()
             )
 
         found: list[Column] = []
         for origin, column in sorted(reachable(self._candidates(step, name), further_up)):
             above = self.traced[origin]
-            found += _in_any_case(above, column) or ([] if above.made_by else [_starred(above, column)])
+            found += _columns_named(above, column) or ([] if above.made_by else [_starred(above, column)])
         logic = short_hash([each.expression for each in found])
         sources = tuple(sorted({source for each in found for source in each.sources}))
         return Column(name, None, logic, sources, is_copy=all(each.is_copy or not each.sources for each in found))
@@ -216,7 +218,7 @@ class StepTracer:
             above, prefix = self.traced[origin], f"{origin}_"
             names = [] if is_taken else [name]
             names += [name[len(prefix) :]] if is_join and place and name.lower().startswith(prefix.lower()) else []
-            yield from ((origin, each) for each in names if above.open or _in_any_case(above, each))
+            yield from ((origin, each) for each in names if above.open or _columns_named(above, each))
             is_taken |= is_join and not is_key and bool(above.listed(name))
 
     def _bound(
@@ -266,7 +268,7 @@ class StepTracer:
         return upstream_shape(self._upstream, key) if key in self._needs else None
 
 
-def _in_any_case(step: TracedStep, name: str) -> list[Column]:
+def _columns_named(step: TracedStep, name: str) -> list[Column]:
     """Return a step's columns of that name. Case is ignored, since each database folds it in its own way."""
     return [column for column in step.columns if column.name.lower() == name.lower()]
 

@@ -106,7 +106,7 @@ class BuildInputs:
     def as_it_is(self, key: str) -> TableSource:
         """Describe a table that gets no new rows."""
         status = self.status(key)
-        is_filled = status.has_rows or status.last_run or status.is_view or not is_filled_here(self.state, key)
+        is_filled = status.is_filled or not is_filled_here(self.state, key)
         live = self.live_table(key)
         return TableSource(
             None if live == split_table_key(key)[1] else live,

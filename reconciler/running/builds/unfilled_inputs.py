@@ -1,25 +1,24 @@
 """Finds the tables that no run has filled yet, so that a task which runs only once does not deliver them empty."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache, partial
 
 from reconciler.environments import PROD
 from reconciler.expressions.scheduled_times import iso, now
 from reconciler.model.builds import BuildResult
-from reconciler.model.facts import TABLE, split_table_key
-from reconciler.model.graphs import reachable
+from reconciler.model.facts import split_table_key
 from reconciler.model.operations import WorkFailed
-from reconciler.model.repo_state import RepoState, facts_in, provider_of
+from reconciler.model.repo_state import facts_in
 from reconciler.model.results import Run
 from reconciler.planning.builds import never_filled
+from reconciler.planning.inputs import tables_read
 from reconciler.running.task_set import LiveTasks
 from reconciler.sessions.pool import HeldSessions
 
 
 def has_been_filled(sessions: HeldSessions, key: str) -> bool:
     connection, table = split_table_key(key)
-    status = sessions.engine(connection).build_area.status(table)
-    return status.has_rows or status.is_view or bool(status.last_run)
+    return sessions.engine(connection).build_area.status(table).is_filled
 
 
 def waiting_for_inputs(
@@ -40,25 +39,11 @@ def waiting_for_inputs(
     with HeldSessions(state.object, PROD, workspace.root, workspace.tell) as sessions:
         is_filled = cache(partial(has_been_filled, sessions))
         for id in sorted(ids):
+            inputs = (table.key for table in tables_read(state, id) if table.starts_runs)
             try:
-                if empty := next(
-                    (key for key in _tables_read(state, id) if awaits_a_run(key) and not is_filled(key)), None
-                ):
-                    waits.append(BuildResult(id, "wait", f"{never_filled(empty)}; the first apply after that runs it"))
+                if empty := next((key for key in inputs if awaits_a_run(key) and not is_filled(key)), None):
+                    why = f"{never_filled(empty)}; once it has been, the next `apply` runs this task"
+                    waits.append(BuildResult(id, "wait", why))
             except WorkFailed as failure:
                 failed.append(Run(id, "failed", message=tasks.secrets(id).hidden_in(failure.message), at=iso(now())))
     return waits, failed
-
-
-def _tables_read(state: RepoState, id: str) -> list[str]:
-    """Return the keys of the tables that a task reads, also through views."""
-
-    def read_by(reader: str) -> Iterator[str]:
-        needs = facts_in(state, reader).needs
-        return (key for key, need in needs.items() if key.startswith(TABLE) and need.flows and need.access == "read")
-
-    def behind(key: str) -> Iterator[str]:
-        owner = provider_of(state, key)
-        return read_by(owner[0]) if owner and owner[1].storage == "view" else iter(())
-
-    return sorted(reachable(read_by(id), behind))
