@@ -25,6 +25,8 @@ class SqlOutline(NamedTuple):
     untraced: str = ""  # the first part of it that the analysis cannot follow, in words
     error: str | None = None
     error_line: int = 0  # counted from 0
+    has_untraced_ddl: bool = False  # it defines a generated column, or adds a column between others
+    dotted_parameters: tuple[str, ...] = ()  # parameters `x` of lambdas whose `x.f` may mean a table or a column `x`
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only
 
 
@@ -35,6 +37,7 @@ class TableColumns(NamedTuple):
     open: bool = False  # it may have more columns
     masked: tuple[str, ...] = ()  # in lower case, listed or not. Lineage must follow them where SQL does not name them
     is_unordered: bool = False  # the database may have the columns in another order
+    has_untraced_masks: bool = False  # any column that it does not list may be masked
 
 
 class OutputColumn(NamedTuple):

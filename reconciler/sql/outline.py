@@ -12,6 +12,7 @@ from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
 from reconciler.sql.lineage.token_scan import guess_tables
 from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
+from reconciler.sql.vocabulary import is_untraced_ddl
 
 _EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}
 _RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
@@ -76,6 +77,8 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
         has_star=script.expressions.saw_star,
         hides_reads=bool(hidden),
         untraced=hidden or script.missed,
+        has_untraced_ddl=any(map(is_untraced_ddl, trees)),
+        dotted_parameters=tuple(sorted(script.expressions.dotted_parameters)) if rules.columns_hide_parameters else (),
         statements=statements,
     )
 

@@ -127,7 +127,18 @@ def parse(text: str, tokens: list[Token], rules: DialectRules, into: type[exp.Ex
         raise UnreadableSql(TOO_DEEP, 0, tokens) from error
     except Exception as error:  # sqlglot's function builders fail in many ways on wrong arguments
         raise UnreadableSql("the SQL cannot be parsed; check the arguments of its functions", 0, tokens) from error
-    return [tree for tree in trees if tree is not None and not isinstance(tree, exp.Semicolon)]
+    return [_with_column_rename(tree) for tree in trees if tree is not None and not isinstance(tree, exp.Semicolon)]
+
+
+def _with_column_rename(tree: exp.Expr) -> exp.Expr:
+    """Read `ALTER TABLE t RENAME a TO b` as a column's rename. Without COLUMN, sqlglot takes `a` for a new table."""
+    if (
+        isinstance(tree, exp.Alter)
+        and (rename := tree.find(exp.AlterRename))
+        and (to := tree.find(exp.ToTableProperty))
+    ):
+        rename.replace(exp.RenameColumn(this=exp.Column(this=rename.this.this), to=exp.Column(this=to.pop().this.this)))
+    return tree
 
 
 def _without_virtual(tokens: list[Token]) -> list[Token]:

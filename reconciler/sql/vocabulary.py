@@ -46,6 +46,7 @@ _READ_BY_TEXT = _words("""
 
 _AGGREGATE_NODES = (exp.AggFunc, exp.JSONArrayAgg, exp.List)
 _EXPLODING = (exp.Explode, exp.Unnest, exp.ExplodingGenerateSeries)
+_COMPUTED = (exp.ComputedColumnConstraint, exp.GeneratedAsIdentityColumnConstraint, exp.DefaultColumnConstraint)
 _LABELS = {
     (exp.PropertyEQ, "this"),
     (exp.Kwarg, "this"),
@@ -172,6 +173,14 @@ def may_be_virtual(parts: tuple[str, ...], name: str, rules: DialectRules) -> bo
     if rules.has_subcolumns:  # as in `_part`, `tags.size0`, and the columns of a Nested type
         return name.startswith("_") or name != parts[-1]
     return rules.names_may_be_patterns and bool(re.search(r"[*+?|]", name))
+
+
+def is_untraced_ddl(statement: exp.Expr) -> bool:
+    """Whether it computes a column or its default from other columns, or puts a column in a place by FIRST or AFTER."""
+    if not isinstance(statement, exp.Create | exp.Alter):
+        return False
+    is_computed = any(clause.find(exp.Column) for clause in statement.find_all(*_COMPUTED))
+    return is_computed or statement.find(exp.ColumnPosition) is not None
 
 
 def is_label(node: exp.Expr) -> bool:

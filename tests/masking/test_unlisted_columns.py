@@ -50,6 +50,15 @@ LEAKING = [
     "select email from marts.people natural left join marts.clear",
     "select t::text as a from (select * exclude (email) from (from marts.clear join marts.people using (id))) t",
     "select email from (select * from marts.people union all select * from marts.people)",
+    "select concat_ws(',', unpack(columns(*))) as a from marts.listed",
+    "select list_transform([1], lambda l: l.email)[1] as a from marts.listed l",
+    "select [s.f for s in [1]][1] as a from (select {'f': email} as s from marts.listed)",
+    "select email from (select unnest(l) from marts.listed l) natural left join marts.clear",
+    "select email from (select unnest(l), 'x' as email from marts.listed l)",
+    "select email from (select #2, 'x' as email from marts.listed)",
+    'select "lower(email)" as a from (select lower(email) from marts.listed), accounts',
+    "select email_1 from (select a.*, l.email, 'x' as email_1 from accounts a, marts.listed l)",
+    "select b from (select * rename (email_1 as b) from (from accounts, marts.listed))",
 ]
 MISPLACED = [
     "select b from marts.people as t(a, b)",
@@ -61,6 +70,8 @@ MISPLACED = [
     "select 'x' as a, 1 as b union all select * from raw.theirs",
     "select 'x' as a, 1 as b union all select * from marts.copy",
     "select 'x' as a, 1 as b union all select * from raw.moved",
+    "select a from (select columns(*)::text as a from raw.theirs)",
+    "select email from (select * rename (id as email) from raw.theirs)",
     "select note from (select * from raw.plain union all select email, id from marts.listed)",
 ]
 CLEAR = [
@@ -74,6 +85,8 @@ CLEAR = [
     "with p as (select * from marts.people) select id, email_2 from p",
     "select to_json(p) as a from (select * exclude (email) from marts.people) p",
     "select count(*) as a from marts.people",
+    "select email from (select * exclude (email), 'x' as email from marts.people)",
+    "select list_transform([{'email': 1}], lambda x: x.email) as a from marts.listed",
     "select seats from (select * from accounts join marts.people using (id))",
 ]
 

@@ -33,6 +33,7 @@ def written(facts):
         ("duckdb", "merge into t using u on t.id = u.id when matched then delete", "u", "t", ""),
         ("duckdb", "copy (select * from t) to 'out.csv'", "t", "", ""),
         ("duckdb", "copy t from 'in.csv'", "", "t", ""),
+        ("postgres", "alter table t rename a to b", "", "t", ""),
         ("postgres", "select * into x from t", "t", "x", "x"),
         ("postgres", "with gone as (delete from t returning *) select * from gone", "t", "t", ""),
         ("mysql", "replace into t select * from u", "u", "t", ""),

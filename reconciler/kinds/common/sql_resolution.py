@@ -205,11 +205,13 @@ def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
 def shape_in(provision: Provision | None) -> TableColumns | None:
     if provision is None:
         return None
-    masked = provision.masked_names()
-    if provision.columns is None:
-        return TableColumns((), True, masked, provision.is_unordered) if masked else None
-    columns = [(column.name, column.type) for column in provision.columns]
-    return TableColumns(columns, provision.open, masked, provision.is_unordered)
+    masked, is_untraced = provision.masked_names(), bool(provision.marks)
+    if provision.columns is None and not (masked or is_untraced):
+        return None
+    columns = [(column.name, column.type) for column in provision.columns or ()]
+    return TableColumns(
+        columns, provision.open or provision.columns is None, masked, provision.is_unordered, is_untraced
+    )
 
 
 def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:
@@ -217,7 +219,9 @@ def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:
     if (provision := upstream(key)) or key == without_catalog(key):
         return shape_in(provision)
     local = upstream(without_catalog(key))
-    return TableColumns((), True, local.masked_names()) if local and local.is_marked() else None
+    if not (local and local.is_marked()):
+        return None
+    return TableColumns((), True, local.masked_names(), has_untraced_masks=bool(local.marks))
 
 
 def _filled(provision: Provision, output: QueryOutput, connection: str, whole: bool) -> Provision:

@@ -230,7 +230,7 @@ class StepTracer:
             if table not in steps:
                 return self._shape(table_key(site, table))
             step = steps[table]
-            masked = (*step.masked, *(self._masked_columns(step) if step.is_unordered else ()))
+            masked = (*step.masked, *self._masked_columns(step))
             return TableColumns([(each.name, each.type) for each in step.columns], step.open, masked, step.is_unordered)
 
         def origin(table: TableName, name: str) -> Column:

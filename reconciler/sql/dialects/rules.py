@@ -53,7 +53,9 @@ class DialectRules(NamedTuple):
     has_duplicate_key_update: bool = False  # ON DUPLICATE KEY UPDATE, in which VALUES(a) is the incoming value
     has_named_partitions: bool = False  # `INSERT ... PARTITION (p)` names a partition, and not a column
     chains_calls: bool = False  # `a.f()` means `f(a)`
+    columns_hide_parameters: bool = False  # in a lambda of `x`, `x.f` means a table or a column `x` if there is one
     calls_by_field: bool = False  # `(a).f` means `f(a)`
+    row_functions: frozenset[str] = frozenset()  # those for which `t.f` gives the values of all of the row `t`
     reads_files: bool = False  # a file's name may stand where a table's does
     has_dual: bool = False
     has_subcolumns: bool = False  # a table has more columns than it lists, such as `_part` and `tags.size0`
@@ -168,7 +170,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "infers_types": True,
         **_flags("alias_qualifier using_column_wins late_alias_is_error checks_lateral_joins rename_keeps_schema"),
         **_flags("natural_join_needs_columns ignores_missing_renames chains_calls reads_files has_recurring"),
-        **_flags("names_series_column unnest_gives_elements has_time_series"),
+        **_flags("names_series_column unnest_gives_elements has_time_series columns_hide_parameters"),
         "values_column": "col{0}",
         "subquery_name": "unnamed_subquery",
         "divisor_type": None,
@@ -189,6 +191,11 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "infers_types": True,
         **_flags("checks_lateral_joins accepts_short_inserts rename_keeps_schema calls_by_field has_virtual_columns"),
         **_flags("has_unicode_names alias_names_column unnest_spreads_structs has_change_log has_time_series"),
+        "row_functions": _words(
+            "to_json to_jsonb row_to_json json_build_array jsonb_build_array hstore concat quote_literal"
+            " quote_nullable record_out record_send array_agg json_agg jsonb_agg json_agg_strict jsonb_agg_strict"
+            " any_value"
+        ),
         "values_column": "column{1}",
         "divisor_type": "decimal",  # its round() takes no double
         "default_port": 5432,

@@ -59,6 +59,14 @@ def _starts_a_column(name: exp.Identifier) -> bool:
     return True
 
 
+def _is_unpacked(columns: exp.Expr) -> bool:
+    """Whether COLUMNS() gives a list of arguments, as in `*columns(*)` and `unpack(columns(*))`."""
+    call = columns.find_ancestor(exp.Anonymous, exp.Select)
+    while isinstance(call, exp.Anonymous) and call.name.lower() != "unpack":
+        call = call.find_ancestor(exp.Anonymous, exp.Select)
+    return bool(columns.args.get("unpack")) or isinstance(call, exp.Anonymous)
+
+
 class _Walk:
     """What one walk over an expression has met so far."""
 
@@ -80,6 +88,7 @@ class ExpressionReducer:
         self.variables: set[str] = set()  # those that the script has declared so far
         self.aliases: set[str] = set()  # all in the statement, where the dialect lets any part of it use them
         self.loose_aliases: set[str] = set()  # those of them that no select list gives
+        self.dotted_parameters: set[str] = set()  # each parameter `x` of a lambda that has `x.f` in its body
         self.coverage = Coverage()
         self.saw_star = False
         self.hidden = ""  # in words, a part of the SQL that may read tables which it does not name
@@ -204,7 +213,10 @@ class ExpressionReducer:
             if ref.parts[0] in self.variables:
                 walk.form.append("variable")
                 walk.holes.append(ir.Variable())
-            return None if ref.parts[0] in walk.locals else ref
+            if ref.parts[0] not in walk.locals:
+                return ref
+            self.dotted_parameters.update(ref.parts[:1] if len(ref.parts) > 1 else ())
+            return None
         if type(node) is exp.Star:
             self.coverage.add(node)
             return None if type(node.parent) in (exp.Count, exp.Dot) else self._star(node)
@@ -265,6 +277,8 @@ class ExpressionReducer:
         """Record what a node does to rows, and any column that sqlglot took for something else."""
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Func):
             restore_receiver(node, chains_calls=self.rules.chains_calls)
+        elif isinstance(node, exp.Dot) and walk.locals and type(node.this) is type(node.expression) is exp.Identifier:
+            self.dotted_parameters.add(self.name(node.this))
         elif type(node) in _MAY_REACH_OUTSIDE:
             walk.multiplies = walk.multiplies or vocabulary.multiplies_rows(node)
             self._note_outside(node, walk)
@@ -337,4 +351,4 @@ class ExpressionReducer:
         else:
             self.coverage.add_labels(picker)
             star = ir.Star(unknown_pick=self.form(picker))
-        return replace(star, repeats=not node.args.get("unpack"))
+        return replace(star, repeats=not _is_unpacked(node))

@@ -10,9 +10,10 @@ from reconciler.sql.dialects.result_types import selected_type
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.facts import OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
 from reconciler.sql.lineage import ir
+from reconciler.sql.lineage.duplicate_names import numbered
 from reconciler.sql.lineage.reduce_sources import is_temporary
 from reconciler.sql.lineage.resolve_queries import QueryResolver
-from reconciler.sql.lineage.scope import BindingLog, Member, Scope
+from reconciler.sql.lineage.scope import ANY_COLUMN, BindingLog, Member, Scope
 from reconciler.sql.lineage.values import (
     NO_SOURCES,
     QUICK,
@@ -23,7 +24,6 @@ from reconciler.sql.lineage.values import (
     UnlistedColumns,
     budget,
     combine,
-    numbered,
     spend,
     table_relation,
     unknown_relation,
@@ -107,6 +107,8 @@ class ChangeResolver:
             self.record.stars.update(target.tables)
         if not by_name:
             self.record.take_by_position(given if names else replace(given, tables=given.tables + target.tables))
+        if target.rests and not (names or by_name):
+            self.record.lose_track_of(given)
         if target.rests and not names:
             # Its columns are not known: the query's own names are the best guess.
             return self._assign(
@@ -118,7 +120,7 @@ class ChangeResolver:
                 ],
                 given,
             )
-        listed = names or [field.name for field in target.fields]
+        listed = names if names or by_name else [field.name for field in target.fields]
         for name in names:
             known = self.record.fields_called(name, target) or [rest.field(name) for rest in target.rests]
             self.record.uses.update(origin for field in known for origin in field.origins)
@@ -171,7 +173,7 @@ def resolve_sql(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
 
 
 def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
-    script = _Script(BindingLog(rules_of(outline.dialect)), shape_of)
+    script = _Script(BindingLog(rules_of(outline.dialect), outline.dotted_parameters), shape_of)
     for statement in outline.statements:
         script.run(statement)
     unknown = unknown_relation(BoundValue(outline.fingerprint))
@@ -182,6 +184,7 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
+    record.opaque |= outline.has_untraced_ddl and bool(record.masked)
     edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
     if edges > limits.COLUMN_EDGES:
         passed_limit = f"has {edges:,} column edges, over the limit of {limits.COLUMN_EDGES:,}"
@@ -271,13 +274,15 @@ class _Script:
     def _read(self, table: TableName) -> BoundRelation:
         if table not in self.changed and table not in self._given:
             self._given[table] = table_relation(table, shape := self.shape_of(table))
-            self.record.masked.update((table, name) for name in (shape.masked if shape else ()))
-            self.record.unordered.update([table] if shape and shape.is_unordered else ())
+            if shape:
+                masked = [*shape.masked, *([ANY_COLUMN] if shape.has_untraced_masks else [])]
+                self.record.masked.update((table, name) for name in masked)
+                self.record.unordered.update([table] if shape.is_unordered else ())
         return self.changed.get(table) or self._given[table]
 
     def _stored(self, relation: BoundRelation) -> BoundRelation:
         """Return a relation as a table or a view that is made from it would be."""
-        return numbered(relation) if self.record.rules.numbers_duplicates else relation
+        return numbered(relation, self.record) if self.record.rules.numbers_duplicates else relation
 
     def _create(self, create: ir.Create) -> None:
         declared = [BoundColumn(name, BoundValue("empty", type=type)) for name, type in create.columns]
@@ -299,7 +304,8 @@ class _Script:
         fields = {field.name: field for field in relation.fields}
         for change in alter.changes:
             old, new, type = change.old, change.new, change.type
-            field = fields.get(old or "") or BoundColumn("", BoundValue(alter.form))
+            unlisted = [rest.field(old).value for rest in relation.rests if old]
+            field = fields.get(old or "") or BoundColumn("", combine(alter.form, unlisted))
             value = combine(alter.form, [field.value], type) if type else field.value
             if old in fields and new:
                 fields = {(new if name == old else name): each for name, each in fields.items()}

@@ -9,6 +9,7 @@ from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import element_of, infer, is_scalar
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage import values as bound
+from reconciler.sql.lineage.duplicate_names import numbered
 from reconciler.sql.lineage.ir import NO_TYPE, Expr, Hole, Item, Nested, Position, Query, Ref, Star, Variable
 from reconciler.sql.lineage.scope import BindingLog, Member, Scope, struct_fields
 from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, spend
@@ -38,10 +39,14 @@ class ExpressionResolver:
                 return self._expand(item, hole, scope)
         value = self.value(expr, scope)
         field = BoundColumn(item.name or placeholder, value, (), item.name is not None)
-        return BoundRelation([field], value, (UnlistedColumns(value),) if item.spreads else ())
+        takes_any_name = item.name is None and not expr.form and type(expr.holes[0]) is Position
+        return BoundRelation([field], value, (UnlistedColumns(value),) if item.spreads or takes_any_name else ())
 
     def _expand(self, item: Item, star: Star, scope: Scope) -> BoundRelation:
         columns = self._star(star, scope)
+        names = {item.name or field.name for field in columns.fields}
+        if (item.name or star.rename) and len(names) < len(columns.fields):  # duplicates are numbered in order
+            scope.record.take_by_position(columns)
         if not item.value.form and not item.is_alias:
             return columns
         fields = [
@@ -152,7 +157,7 @@ class ExpressionResolver:
         for ref, name in star.rename:
             for index in places(replace(ref, certain=not scope.record.rules.ignores_missing_renames)):
                 fields[index] = replace(columns[index][0], name=name)
-            if masked := [rest for rest in found.rests if (rest.table, ref.parts[-1].lower()) in rest.masked]:
+            if masked := scope.record.with_masked_column(ref.parts[-1], found.rests):
                 value = bound.either("renamed", [rest.field(ref.parts[-1]).value for rest in masked])
                 fields[max(len(columns), *fields, 0) + 1] = BoundColumn(name, value)
         for ref in star.exclude:
@@ -166,7 +171,9 @@ class ExpressionResolver:
                 rest,
                 value=combine(edits, [rest.value]),
                 # One that may have been numbered as a duplicate is still there.
-                masked=frozenset(each for each in rest.masked if each[1] not in gone or each[1] in rest.namesakes),
+                masked=frozenset(
+                    each for each in rest.masked if each[1] not in gone or bound.unnumbered(each[1]) in rest.namesakes
+                ),
             )
             for rest in found.rests
         )
@@ -202,6 +209,7 @@ class SourceResolver:
             logic += [bound.BoundValue(join.kind + join.source.sample), *rows]
             logic += self._join(join, run, right)
         whole.add(run.members, whole.columns + run.columns)
+        whole.check_parameters()
         return whole, logic
 
     def _source(self, source: ir.FromItem, left: Scope, outer: Scope | None) -> tuple[Scope, list[bound.BoundValue]]:
@@ -233,7 +241,7 @@ class SourceResolver:
             self.record.stars.update(relation.tables)
         relation = self.renamed(relation, source.columns)
         if self.record.rules.numbers_duplicates and not isinstance(body, ir.Table):
-            relation = bound.numbered(relation)
+            relation = numbered(relation, self.record)
         table = body.name if isinstance(body, ir.Table) else None
         earlier = [scope for scope in left.chain() if scope.level == level and scope.members]
         if any(scope.may_hold(table) for scope in earlier):
@@ -294,12 +302,13 @@ class SourceResolver:
     def _join(self, join: ir.JoinClause, left: Scope, right: Scope) -> list[bound.BoundValue]:
         """Add the right side to the left one."""
         words = join.kind.split()
-        names, logic = join.using, []
+        names, guessed, logic = join.using, set[str](), []
         if "natural" in words:
             self.record.stars.update(left.tables, right.tables)
             names = tuple(dict.fromkeys(field.name for field, _ in left.columns if right.called(field.name)))
             if left.rests or right.rests:
-                names = tuple(dict.fromkeys([*names, *_masked_in_other(left, right), *_masked_in_other(right, left)]))
+                guessed = {*_masked_in_other(left, right), *_masked_in_other(right, left)}.difference(names)
+                names += tuple(sorted(guessed))
                 logic += [_as_relation(side, []).whole() for side in (left, right)]
             elif not names and self.record.rules.natural_join_needs_columns:
                 self.record.problem("*", left.tables + right.tables, "count")
@@ -309,7 +318,7 @@ class SourceResolver:
             logic += [side.value for side in sides]
             value = (
                 bound.either("coalesce", [side.value for side in sides])
-                if "full" in words
+                if "full" in words or name in guessed
                 else sides["right" in words].value
             )
             if sides[0].value.type != sides[1].value.type:
@@ -350,9 +359,9 @@ class SourceResolver:
 
 
 def _masked_in_other(side: Scope, other: Scope) -> list[str]:
-    """Return those of one side's columns that the other side has too, as an unlisted column with a mask."""
-    masked = {name for rest in other.rests for _, name in rest.masked}
-    return [field.name for field, _ in side.columns if field.name.lower() in masked]
+    """Return those of one side's columns that the other side may have too, as an unlisted column with a mask."""
+    rests = other.rests
+    return [field.name for field, _ in side.columns if side.record.with_masked_column(field.name, rests)]
 
 
 def _as_relation(scope: Scope, logic: list[bound.BoundValue]) -> bound.BoundRelation:

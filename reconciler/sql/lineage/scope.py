@@ -18,6 +18,8 @@ from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, Bou
 from reconciler.sql.parsing import UnreadableSql, parse_fragment
 from reconciler.sql.vocabulary import declared_type, may_be_virtual
 
+ANY_COLUMN = "\0"  # stands for the masked column of a table in which any unlisted one may be masked
+
 
 @cache
 def struct_fields(type: str | None, dialect: str) -> dict[str, str | None] | None:
@@ -38,8 +40,9 @@ def struct_fields(type: str | None, dialect: str) -> dict[str, str | None] | Non
 class BindingLog:
     """The column uses and the problems that binding one statement has found."""
 
-    def __init__(self, rules: DialectRules) -> None:
+    def __init__(self, rules: DialectRules, dotted_parameters: Sequence[str]) -> None:
         self.rules = rules
+        self.dotted_parameters = dotted_parameters
         self.uses: set[TableColumn] = set()
         self.stars: set[TableName] = set()
         self.problems: dict[ColumnProblem, None] = {}  # in order, each once
@@ -72,12 +75,24 @@ class BindingLog:
 
     def take_by_position(self, *relations: BoundRelation) -> None:
         """Note that columns are matched by position. If that may move a masked one, lineage cannot say where to."""
-        if self.masked and any(map(self._has_unknown_order, relations)):
-            sources = (source for relation in relations for source in relation.whole().sources)
-            self.opaque |= any((table, name.lower()) in self.masked for table, name in sources)
+        if self.masked and any(map(self.has_unknown_order, relations)):
+            self.lose_track_of(*relations)
 
-    def _has_unknown_order(self, relation: BoundRelation) -> bool:
+    def lose_track_of(self, *relations: BoundRelation) -> None:
+        """Make the SQL opaque if one of the relations holds a masked value, which may go on to any column."""
+        self.opaque |= bool(self.masked) and any(self.masked_among(each.whole().sources) for each in relations)
+
+    def has_unknown_order(self, relation: BoundRelation) -> bool:
         return not self.unordered.isdisjoint(relation.tables) or any(rest.masked for rest in relation.rests)
+
+    def masked_among(self, sources: frozenset[TableColumn]) -> frozenset[TableColumn]:
+        spend(len(sources) // QUICK)
+        masked = self.masked
+        return frozenset((t, name) for t, name in sources if (t, name.lower()) in masked or (t, ANY_COLUMN) in masked)
+
+    def with_masked_column(self, name: str, rests: Iterable[UnlistedColumns]) -> list[UnlistedColumns]:
+        """Return those of the unlisted columns among which one of that name would hold a masked value."""
+        return [rest for rest in rests if self.masked_among(rest.known_sources(name))] if self.masked else []
 
     def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
         if self.certain and reason in self.rules.reports:
@@ -180,6 +195,15 @@ class Scope:
             self._inside(field, ref.path, ref)
         return field
 
+    def check_parameters(self) -> None:
+        """Give up on the SQL if a lambda's `x.f` may mean a masked column here, and not a field of its parameter."""
+        for name in self.record.dotted_parameters if self.record.masked else ():
+            guesses: list[BoundColumn] = []
+            spend(1 + len(self.members) // QUICK)
+            found = self._find_here(Ref((name,), certain=False), guesses)
+            rivals = [found] if found else guesses
+            self.record.opaque |= any(self.record.masked_among(field.value.sources) for field in rivals)
+
     def _bound(self, ref: Ref) -> BoundColumn:
         parts = ref.parts
         if field := self._plain(parts):
@@ -197,6 +221,8 @@ class Scope:
             if scope.level != self.level:
                 mark = f"^{self.level - scope.level}"
                 here = [replace(field, value=replace(field.value, key=mark + field.value.key)) for field in here]
+            if not found and scope._may_have_made_up(parts[-1]):
+                self.record.opaque = True
             candidates += here
             if found or (guesses and len(parts) > 1 and scope._qualified(parts)):
                 break
@@ -207,6 +233,12 @@ class Scope:
         for field in candidates:
             self.record.uses.update(field.origins)
         return _any_of(parts[-1], candidates)
+
+    def _may_have_made_up(self, name: str) -> bool:
+        """Whether the database may have given this name to a column here that has no alias and holds a masked value."""
+        if not (self.record.masked and self.has_unnamed and _may_be_made_up(name, self.record.rules)):
+            return False
+        return any(self.record.masked_among(field.value.sources) for field, _ in self.columns if not field.named)
 
     def _plain(self, parts: tuple[str, ...]) -> BoundColumn | None:
         """Bind the commonest name by a short cut: `alias.column` of this very scope."""
@@ -238,6 +270,9 @@ class Scope:
             guesses += [
                 self._inside(rest.field(parts[length]), parts[length + 1 :], ref) for rest in member.relation.rests
             ]
+            if guesses and parts[length] in rules.row_functions:
+                self.record.stars.update(member.relation.tables)
+                guesses.append(BoundColumn(parts[length], member.relation.whole()))
         if guesses or (qualified and not rules.dotted_structs):
             return None
         columns, alias = self.called(name), self.aliases.get(name)
@@ -312,13 +347,17 @@ class Scope:
             tables += scope.tables
         pseudo = self.record.rules.pseudo_columns
         if ref.certain and name.lower() not in pseudo and parts[-1].lower() not in pseudo:
-            if unnamed and (self.record.rules.names_after_content or not name.isidentifier() or name.startswith("_c")):
-                self.record.opaque = True  # it may be the name that the database made up
-            elif ref.may_be_alias or may_be_virtual(parts, name, self.record.rules):
+            rules = self.record.rules
+            if (unnamed and _may_be_made_up(name, rules)) or ref.may_be_alias or may_be_virtual(parts, name, rules):
                 self.record.opaque = True
             else:
                 self.record.problem(name, tables, "missing")
         return BoundColumn(parts[-1], BoundValue(f"?{name}"))
+
+
+def _may_be_made_up(name: str, rules: DialectRules) -> bool:
+    """Whether the database may give such a name to a column that has no alias."""
+    return rules.names_after_content or not name.isidentifier() or name.startswith("_c")
 
 
 def _any_of(name: str, fields: list[BoundColumn]) -> BoundColumn:

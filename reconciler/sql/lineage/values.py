@@ -3,8 +3,6 @@
 A short text can ask for any amount of work: each `*` over a self join doubles it.
 """
 
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -43,18 +41,25 @@ class UnlistedColumns(Struct, frozen=True, gc=False):
     value: BoundValue
     table: TableName | None = None
     masked: frozenset[TableColumn] = NO_SOURCES  # those of the table's that are known only by their masks
-    # By name, the sources of the columns that the database numbers as `name_1` if one of these has that name too.
+    # By name, the sources of the columns that the database may have numbered as `name_1`, for sharing that name.
     namesakes: Mapping[str, frozenset[TableColumn]] = {}
 
     def field(self, name: str) -> BoundColumn:
-        spend(2 + len(self.value.sources) // QUICK)
         origins = ((self.table, name),) if self.table else ()
-        sources, stem = self.value.sources.union(origins), name.lower()
-        while self.namesakes and re.search(r"_[1-9]$", stem):
-            sources |= self.namesakes.get(stem := stem[:-2], NO_SOURCES)
+        sources = self.known_sources(name).union(origins)
         return BoundColumn(
             name, BoundValue(f"{self.value.key}.{name}", sources, is_copy=not self.value.sources), origins
         )
+
+    def known_sources(self, name: str) -> frozenset[TableColumn]:
+        """Return the columns, among those that the repo knows, from which one of these with that name may come."""
+        spend(2 + len(self.value.sources) // QUICK)
+        sources, name = self.value.sources, name.lower()
+        if self.table and (self.table, name) in self.masked:
+            sources |= {(self.table, name)}
+        if self.namesakes and (stem := unnumbered(name)) != name:
+            sources |= self.namesakes.get(stem, NO_SOURCES)
+        return sources
 
     def any_column(self) -> BoundValue:
         """Return a value that stands for any of these, for SQL that takes them by position or all together."""
@@ -69,6 +74,14 @@ class BoundRelation(Struct, frozen=True, gc=False):
 
     def whole(self) -> BoundValue:
         return combine("row", [*(field.value for field in self.fields), *(rest.any_column() for rest in self.rests)])
+
+
+def unnumbered(name: str) -> str:
+    """Return a name in lower case, without the numbers that DuckDB gives to a duplicate: `a` for `a_1` and `a_2_1`."""
+    parts = name.lower().split("_")
+    while len(parts) > 1 and parts[-1].isdecimal() and len(parts[-1]) <= 2 and not parts[-1].startswith("0"):
+        parts.pop()
+    return "_".join(parts)
 
 
 def combine(form: str, values: Iterable[BoundValue], type: str | None = None) -> BoundValue:
@@ -133,47 +146,6 @@ def renamed(relation: BoundRelation, names: Sequence[str]) -> BoundRelation:
         )
     fields = [BoundColumn(name, field.value) for name, field in zip(names, relation.fields, strict=False)]
     return replace(relation, fields=[*fields, *relation.fields[len(names) :]])
-
-
-def numbered(relation: BoundRelation) -> BoundRelation:
-    """Return a relation with repeated names made unique, as DuckDB does it: a, a_1, a_2."""
-    if relation.rests:
-        relation = _with_namesakes(relation)
-    if len({field.name for field in relation.fields}) == len(relation.fields):
-        return relation
-    fields: dict[str, BoundColumn] = {}
-    numbers: Counter[str] = Counter()
-    for field in relation.fields:
-        name = field.name
-        while name in fields:
-            numbers[field.name] += 1
-            name = f"{field.name}_{numbers[field.name]}"
-        fields[name] = replace(field, name=name)
-    return replace(relation, fields=list(fields.values()))
-
-
-def _with_namesakes(relation: BoundRelation) -> BoundRelation:
-    """Allow for unlisted columns that repeat another's name. Either of the two may be the one that keeps it."""
-    own = {rest.table for rest in relation.rests if len(relation.rests) == 1}  # a table repeats no name by itself
-    listed = [field for field in relation.fields if own.isdisjoint(table for table, _ in field.origins)]
-    if own and not listed:
-        return relation
-    spend(len(relation.fields) + sum(len(rest.masked) + len(rest.namesakes) for rest in relation.rests))
-    masked = defaultdict[str, frozenset[TableColumn]](frozenset)
-    for source in (source for rest in relation.rests for source in rest.masked):
-        masked[source[1]] |= {source}
-    namesakes = defaultdict[str, frozenset[TableColumn]](frozenset, {} if own else masked)
-    for field in listed:
-        namesakes[field.name.lower()] |= field.value.sources | masked.get(field.name.lower(), NO_SOURCES)
-    fields = [
-        replace(field, value=replace(field.value, sources=field.value.sources | masked[field.name.lower()]))
-        if field.name.lower() in masked
-        else field
-        for field in relation.fields
-    ]
-    for name, sources in (each for rest in relation.rests for each in rest.namesakes.items()):
-        namesakes[name] |= sources
-    return replace(relation, fields=fields, rests=tuple(replace(rest, namesakes=namesakes) for rest in relation.rests))
 
 
 class TooLarge(Exception):
