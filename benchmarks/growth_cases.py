@@ -106,6 +106,11 @@ def masked_writers(count: int) -> Files:
     }
 
 
+def untraced_writers(count: int) -> Files:
+    table = "kind: Table\nname: zz\ntable: raw.filled\nexternal: true\n"
+    return masked_writers(count) | {"defs/all.yaml": table}
+
+
 def missing_columns(count: int) -> Files:
     return columns(count) | _last("select " + ",\n  ".join(f"x{n}" for n in range(count)) + " from marts.wide")
 
@@ -144,6 +149,7 @@ CASES = {
     ),
     "writers": Case("tasks that fill one table", 1000, writers, True, partial(writers, amount=_DOUBLED)),
     "masked-writers": Case("tasks that fill one table with masked values", 1000, masked_writers),
+    "untraced-writers": Case("tasks that fill unlisted columns with masked values", 1000, untraced_writers),
     "missing": Case("missing columns in one query", 900, missing_columns, has_faults=True),
     "keys": Case("unknown keys in one object", 900, unknown_keys, has_faults=True),
     "masks": Case("masked columns in one table", 900, masks, edited=partial(masks, rule="unmasked")),

@@ -362,4 +362,4 @@ def _seen_from(state: RepoState, marked: MarkedWriters, key: str, reader: str, c
         return provision
     if not (counts(id) and provision.owns):
         provision = Provision(dialect=provision.dialect)  # any of several scripts may have given it its shape
-    return with_other_writers(state, key, provision, marked.of(key, provision, counts))
+    return with_other_writers(state, key, provision, marked.of(key, counts))

@@ -50,7 +50,8 @@ def steps_to_plan(case, size):
 
     start = {path: text for path, text in STARTING_FILES.items() if path.endswith(".yaml")}
     before, steps = objects_in(start | root("1") | case.files(size)), 0
-    edits = {id: Edit(before[id], obj) for id, obj in objects_in(case.edited(size)).items()}
+    edited = case.edited(size) if case.edited else {}
+    edits = {id: Edit(before[id], obj) for id, obj in objects_in(edited).items()}
     tracer = sys.gettrace()
     sys.settrace(lambda frame, *_: count if re.search("/(index|planning|model)/", frame.f_code.co_filename) else None)
     try:
@@ -65,7 +66,7 @@ def steps_to_plan(case, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["appends", "writers", "masks"])
+@pytest.mark.parametrize("name", ["appends", "writers", "masked-writers", "untraced-writers", "masks"])
 def test_each_further_unit_of_size_costs_the_same(name, monkeypatch):
     monkeypatch.setattr(limits, "PLAN_AFFECTED", 0)  # up to it, each link of a chain lists all those below
     small, middle, large = (steps_to_plan(CASES[name], size) for size in (20, 40, 60))

@@ -305,6 +305,8 @@ class _Script:
         for change in alter.changes:
             old, new, type = change.old, change.new, change.type
             unlisted = [rest.field(old).value for rest in relation.rests if old]
+            if old and new and old not in fields and not unlisted:  # as an external table may have more than it lists
+                self.record.lose_track_of(relation)
             field = fields.get(old or "") or BoundColumn("", combine(alter.form, unlisted))
             value = combine(alter.form, [field.value], type) if type else field.value
             if old in fields and new:

@@ -49,6 +49,10 @@ class ExpressionResolver:
             scope.record.take_by_position(columns)
         if not item.value.form and not item.is_alias:
             return columns
+        if len(item.value.holes) > 1 and not scope.record.unordered.isdisjoint(columns.tables):
+            # An external table may have more columns than it lists, and each would get the other operands' values.
+            operands = self.value(item.value, scope, BoundValue(""))
+            scope.record.lose_track_of(bound.unknown_relation(operands))
         fields = [
             BoundColumn(
                 item.name or field.name, self.value(item.value, scope, field.value), () if item.name else field.origins

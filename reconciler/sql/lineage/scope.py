@@ -228,8 +228,9 @@ class Scope:
                 break
         if not candidates:
             return self._missing(ref)
-        if not ref.certain and not found:
-            candidates = [replace(field, origins=()) for field in candidates]
+        if not ref.certain and not found:  # it counts as a use only of a column that is known, by its mask, to exist
+            masked = self.record.masked_among(frozenset(origin for field in candidates for origin in field.origins))
+            candidates = [replace(field, origins=tuple(sorted(masked & {*field.origins}))) for field in candidates]
         for field in candidates:
             self.record.uses.update(field.origins)
         return _any_of(parts[-1], candidates)
