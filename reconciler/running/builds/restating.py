@@ -102,11 +102,12 @@ class Restating:
         if left and kept:
             yield from build.ask(lambda area: area.carry_over_rows(self._match(name), self._renames))
         yield from self._keep_hand_made_values(name)
+        written = None if kept else rows  # kept rows come back uncounted
         notes = [
             f"The rows of {kept} are back." * bool(kept),
             _cannot_run(left, how.obstacle or "their sources give no rows now"),
         ]
-        return (yield from self._finish(name, rows, " ".join(filter(None, notes)) + unknown))
+        return (yield from self._finish(name, written, " ".join(filter(None, notes)) + unknown))
 
     def _kept_table(self, undone: int) -> Procedure[tuple[TableName | None, set[str]]]:
         """Find the rows to go back to, and those of their periods that the undone version had written by then."""
@@ -201,7 +202,7 @@ class Restating:
                 raise MustWait("none of its columns shows which rows that period appended")
         return (yield from build.call(lambda engine: engine.load(work, load), run.job.timeout))
 
-    def _finish(self, name: TableName, rows: int, note: str) -> Procedure[Restated]:
+    def _finish(self, name: TableName, rows: int | None, note: str) -> Procedure[Restated]:
         work, load = self._build.staged_run(self._run, name)
 
         def test(area: BuildArea) -> LoadResult:

@@ -202,7 +202,7 @@ def test_a_rollback_lists_the_periods_that_it_cannot_run_again(loaded):
 
     [build] = roll_back(team)["builds"]
 
-    assert amounts(team) == [100, 200, 300, 401]
+    assert (amounts(team), build["rows"]) == ([100, 200, 300, 401], None)
     assert "keep the rows of the undone version, since their sources give no rows now: 2026-01-04" in build["why"]
 
 
