@@ -50,6 +50,8 @@ LEAKING = [
     "select email from marts.people natural left join marts.clear",
     "select t::text as a from (select * exclude (email) from (from marts.clear join marts.people using (id))) t",
     "select email from (select * from marts.people union all select * from marts.people)",
+    "select [*columns('email_1')]::text as a from (from accounts, marts.listed)",
+    "select email from (marts.clear cross join (from marts.listed, unnest([1]))) as t(a, b)",
     "select email.lower() from marts.people",
     "select concat_ws(',', unpack(columns(*))) as a from marts.listed",
     "select list_transform([1], lambda l: l.email)[1] as a from marts.listed l",

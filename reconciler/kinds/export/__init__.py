@@ -146,7 +146,10 @@ def _refusals(id: str, route: EntityRoute, level: Level, table: Provision) -> It
     for culprit in sorted({mark.hidden_by for mark in marks if mark.hidden_by}):
         origins = ", ".join(sorted({mark.origin for mark in marks if mark.hidden_by == culprit}))
         message = f"the masked {origins} may reach {entity.table} through {culprit}, whose columns cannot be traced"
-        fix = f"write {culprit} so that they can, list all its `reads`, or set `mask` on each column of {entity.table}"
+        fix = (
+            f"if {culprit} has the warning `unparsed-sql`, correct its SQL; or else name the columns in it, list all "
+            f"its `reads`, or set `mask` on each column of {entity.table}"
+        )
         yield Fault("untraced-mask", f"{id}: {message}", fix, field="dataset")
 
 

@@ -256,8 +256,8 @@ class SourceResolver:
         return scope, [relation.rows]
 
     def renamed(self, relation: bound.BoundRelation, names: Sequence[str]) -> bound.BoundRelation:
-        if names:
-            self.record.take_by_position(relation)
+        if names and (relation.rests or self.record.has_unknown_order(relation)):
+            self.record.lose_track_of(relation)
         return bound.renamed(relation, names)
 
     def _function(self, function: ir.Function, left: Scope) -> bound.BoundRelation:

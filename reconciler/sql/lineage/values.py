@@ -63,7 +63,10 @@ class UnlistedColumns(Struct, frozen=True, gc=False):
 
     def any_column(self) -> BoundValue:
         """Return a value that stands for any of these, for SQL that takes them by position or all together."""
-        return replace(self.value, sources=self.value.sources | self.masked) if self.masked else self.value
+        if not (self.masked or self.namesakes):
+            return self.value
+        spend(len(self.namesakes))
+        return replace(self.value, sources=self.value.sources.union(self.masked, *self.namesakes.values()))
 
 
 class BoundRelation(Struct, frozen=True, gc=False):
