@@ -106,7 +106,7 @@ codes:
       - sql: create table shop_orders (total int)
 
   missing-column:
-    means: A key, an index or a step names a column that the table or the rows do not have.
+    means: A key, an index, a mask or a step names a column that the table or the rows do not have.
     example: "A task has `primary_key: [id]` and `select *` from a table that nothing declares, and that table has no `id`."
     fix: Correct the name in the definition, or add the column to the query.
 

@@ -42,7 +42,9 @@ codes:
           + ---
           + {kind: Export, name: feed, dataset: leads_set, target: warehouse, path: partner}
       - run: reconcile plan --worktree
-    fix: Rewrite that step as SQL which can be traced, list all of its `reads`, or set `mask` on each column of the table.
+    fix: >-
+      Name the columns in that step, list all of its `reads`, or set `mask` on each column of the table. The guide to
+      masks has each cause.
     fixed:
       - edit: |
           - {kind: Table, name: leads, table: raw.leads, columns: [{name: contact, type: text}]}

@@ -30,7 +30,9 @@ from reconciler.model.facts import (
     Provision,
     columns_key,
     connection_key,
+    listing_key,
     ref_key,
+    split_table_key,
 )
 from reconciler.model.graphs import reachable, strong_components
 from reconciler.model.mask_propagation import with_marks, with_old_rows, with_other_writers
@@ -127,11 +129,16 @@ class Graph:
     def retained(self, key: str) -> Mapping[str, Marks]:
         return self._retained.get(key, {})
 
+    def tables_with_old_marks(self) -> Iterable[str]:
+        return (key for key, marks in self._retained.items() if marks)
+
     def with_retained(self, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
         changed = [key for key, marks in retained.items() if marks != self.retained(key)]
         if not changed:
             return self
-        reached = sorted({id for key in changed for id in (*self.users(key), *self.providers(key))})
+        listings = {listing_key(connection, table.schema) for connection, table in map(split_table_key, changed)}
+        users = {id for key in (*changed, *listings) for id in self.users(key)}
+        reached = sorted(users.union(*map(self.providers, changed)))
         return self._analysed({id: self.object(id) for id in reached}, {**self._retained, **retained})
 
     def _analysed(self, edits: Edits, retained: Mapping[str, Mapping[str, Marks]]) -> "Graph":
@@ -229,7 +236,9 @@ def _outline(old: RepoState, new: MutableState, edits: Edits) -> dict[str, Outli
             if provision.value is not None or key.startswith(LISTING)
         }
         # A listing costs what its schema holds, so it is worked out only where something reads it.
-        settings = {key: value_of(new, key) for key, has_value in provided.items() if has_value or new.users(key)}
+        needed = {key for facts in batch.values() for key in (facts or NO_FACTS).needs}
+        watched = (key for key, has_value in provided.items() if has_value or key in needed or new.users(key))
+        settings = {key: value_of(new, key) for key in watched}
         for id, facts in batch.items():
             new.store(id, facts)
         waiting.difference_update(batch)

@@ -11,7 +11,7 @@ from reconciler.kinds.common import tasks
 from reconciler.kinds.common.checks import Data, columns_are_distinct, one_of, row_steps_are_whole, with_has_a_template
 from reconciler.kinds.common.engine_limits import ENGINE_LIMIT
 from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, placement_of
-from reconciler.kinds.common.masking import set_masks
+from reconciler.kinds.common.masking import masked_in, missing_mask_faults, set_masks
 from reconciler.kinds.common.owned_relations import ensure_tables, meaningful_notes, provide_table, relation_of
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.common.tasks import reason_given_to_wait
@@ -77,6 +77,7 @@ class _Chain(NamedTuple):
     steps: dict[str, PipelineStep]
     fields: dict[str, str]
     key: str  # of its target
+    field: str
 
 
 class _Detail(NamedTuple):
@@ -131,6 +132,7 @@ class _StreamParser:
                 {table.name: ReadQuery(source.connection, query, str(table)), **named},
                 {table.name: f"{field}.table"} | {name: name for name in named},
                 table_key(target.connection, into),
+                field,
             )
         )
 
@@ -202,17 +204,19 @@ def _resolve(outline: Outline, upstream: Upstream) -> Facts:
     facts, (source, site, chains) = outline.facts, outline.detail
     provides, needs = dict(facts.provides), dict(facts.needs)
     tracer = StepTracer({source: site}, needs, upstream)
-    for steps, fields, key in chains:
+    for steps, fields, key, field in chains:
         tracer.trace(steps, fields, {})
         traced = tracer.traced[list(steps)[-1]].carried(provides[key].dialect)
         tracer.pass_on(traced)
         provides[key] = traced.filling(provides[key])
+        tracer.faults += missing_mask_faults([traced.at_most(provides[key])], f"{field}.columns")
     return replace(
         facts,
         provides=provides,
         needs=needs,
         unresolved=() if facts.has_errors() else first_of_each(tracer.unresolved),
         opaque=tracer.opaque,
+        faults=facts.faults + (() if facts.has_errors() else tuple(tracer.faults)),
         rendered=short_hash(facts.rendered, [provides[chain.key].shape_and_marks() for chain in chains]),
     )
 
@@ -228,7 +232,9 @@ def _publish(obj: Object, settings: Settings, context: PublishContext) -> Public
         relation_of({**shared, **spec}, parser.target, table.target, "rebuilt")
         for spec, table in zip(parser.spec["tables"], parser.tables, strict=True)
     ]
-    work = PrepareStream(parser.replication(), tuple(ensure_tables(relations, context)))
+    pairs, dialect = zip(ensure_tables(relations, context), parser.spec["tables"], strict=True), parser.target.dialect
+    owned = tuple(replace(ensure, masked_columns=masked_in(spec["columns"], dialect)) for ensure, spec in pairs)
+    work = PrepareStream(parser.replication(), owned)
     return Publication(work=(work,), owned=tuple(relations))
 
 

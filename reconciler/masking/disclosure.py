@@ -5,11 +5,14 @@ from enum import IntEnum
 from functools import partial
 
 from reconciler.engines.base.scratch import NotRehearsed
+from reconciler.model.facts import MASKING
+from reconciler.model.graphs import reachable
 from reconciler.model.mask_propagation import marked_table
 from reconciler.model.masks import masks_for
-from reconciler.model.repo_state import RepoState, value_of
+from reconciler.model.repo_state import RepoState, facts_in, upstream, value_of
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import OutputColumn, SqlFacts, TableColumn
+from reconciler.sql.lineage.values import unnumbered
 
 ROWS = ""  # in place of a column's name among those that a change alters: it decides which rows the table has
 
@@ -32,13 +35,35 @@ def strictest_by_column(pairs: Iterable[tuple[str, Visibility]]) -> dict[str, Vi
 def by_marks(live: RepoState, proposed: RepoState, key: str, names: Sequence[str]) -> Visibilities:
     """Return each column's visibility by its marks. A mask that the change adds or alters hides the column."""
     approved, wished = (masks_for(marked_table(each, key), names, partial(value_of, each)) for each in (live, proposed))
+    suspects = _may_be_renamed_masks(proposed, key, names)
 
     def visibility(name: str) -> Visibility:
-        if name in wished and wished[name] != approved.get(name):
+        if name in suspects or (name in wished and wished[name] != approved.get(name)):
             return Visibility.HIDDEN
         return Visibility.RULED if name in approved else Visibility.PLAIN
 
     return strictest_by_column((name, visibility(name)) for name in names)
+
+
+def _may_be_renamed_masks(state: RepoState, key: str, names: Sequence[str]) -> set[str]:
+    """Return those of a table's real columns that the repo does not list, and that may be masked ones by other names.
+
+    Any may be, if a masked column is missing. Otherwise it is one that a join has renamed, to `email_1` or `b_email`,
+    because an external table has an `email` that it does not list.
+    """
+    if not (state.providers(MASKING) and (table := marked_table(state, key))):
+        return set()
+    unlisted = {name for name in names if not table.columns_named(name) and name.lower() not in table.masks}
+    expected = {name for name in table.masked_names() if table.columns_named(name) or table.storage == "view"}
+    if expected.difference(table.retained, map(str.lower, names)):
+        return unlisted
+    if not unlisted or table.open or (table.owns and table.storage == "elsewhere"):
+        return set()
+    above = (facts_in(state, id) for id in reachable(state.providers(key), partial(upstream, state)))
+    masked = {name for facts in above for provision in facts.provides.values() for name in provision.masked_names()}
+    stems, endings = set(map(unnumbered, masked)), tuple(f"_{name}" for name in masked)
+    numbered = {name for name in unlisted if name.lower() != unnumbered(name) and unnumbered(name) in stems}
+    return numbered | {name for name in unlisted if name.lower().endswith(endings)}
 
 
 def in_prod(live: RepoState, proposed: RepoState, key: str, names: Sequence[str]) -> Visibilities:

@@ -44,7 +44,7 @@ def table_key(connection: str, table: TableName) -> str:
 
 
 def listing_key(connection: str, schema: str) -> str:
-    """Return the key whose value lists a schema's tables. The owner of each table in the schema provides it."""
+    """Return the key whose value lists a schema's tables. Each object that writes one of them provides it."""
     return f"{LISTING}{connection}/{schema}"
 
 
@@ -311,6 +311,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     columns: tuple[str, ...] = ()  # those that it names
     row_columns: tuple[str, ...] = ()  # those that decide its rows
     star: bool = False
+    is_unfollowed: bool = False  # a pattern may read this table, which has no owner, so its marks may reach any column
     field: str = ""  # where the definition says so
     unmet: Fault | None = None  # the error to report if no branch provides the key
 

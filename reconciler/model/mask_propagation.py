@@ -170,6 +170,17 @@ class _Inputs:
             if everything:
                 yield from self._relayed(self._read[key].marks, key, "")
 
+    def unfollowed(self) -> Iterator[keys.Mark]:
+        """Yield the marks of the tables with no owner that a pattern matches."""
+        for key, provision in self._read.items():
+            if self._needs[key].is_unfollowed:
+                yield from self._relayed(all_marks(provision), key, "")
+
+    def in_any_table(self) -> Iterator[keys.Mark]:
+        """Yield the marks of every table that the object reads for any purpose, or writes."""
+        for provision in (*self._read.values(), *(each for each in self._written.values() if each.dialect)):
+            yield from all_marks(provision)
+
     def _reads(self) -> Iterator[tuple[str, keys.Dependency]]:
         for key, need in self._needs.items():
             if need.flows:
@@ -185,14 +196,17 @@ class _Inputs:
 
 def _marked(id: str, facts: keys.Facts, provision: keys.Provision, inputs: _Inputs) -> keys.Provision:
     anywhere = _hidden(inputs.used(everything=True) if facts.opaque else inputs.unlisted(), id)
-    anywhere = [*anywhere, *facts.unseen_marks] if provision.value is None else []  # a value has a query of its own
+    anywhere += [*facts.unseen_marks, *_hidden(inputs.unfollowed(), id)]
+    anywhere = anywhere if provision.value is None else []  # a value has a query of its own
 
     def traced(column: keys.Column) -> keys.Column:
         marks = (mark for source in column.sources for mark in inputs.column(*source))
         return replace(column, marks=distinct_marks([*anywhere, *(marks if column.is_copy else map(_computed, marks))]))
 
     unlisted = []
-    if provision.open or provision.columns is None:
+    if provision.exit and provision.columns is None:
+        unlisted = [*anywhere, *_hidden(inputs.in_any_table(), id)]
+    elif provision.open or provision.columns is None:
         unlisted = [*anywhere, *_hidden(inputs.used(everything=provision.columns is None), id)]
     return replace(
         provision, columns=provision.columns and tuple(map(traced, provision.columns)), marks=distinct_marks(unlisted)

@@ -68,6 +68,7 @@ class EnsureTable(Struct, frozen=True):
     # No run replaces the rows now, so none of their values may go: a drop or a narrowing waits for the next run.
     keeps_rows: bool = False
     exact_columns: tuple[str, ...] = ()  # these tell all different texts apart, whatever the default collation is
+    masked_columns: tuple[str, ...] = ()  # in lower case. It must have them, or the column that was meant is unmasked
 
     def with_exact_keys(self, merge_key: Sequence[str] = ()) -> "EnsureTable":
         """Return this with case-sensitive key columns, for a table whose column types nobody declared."""
@@ -83,6 +84,7 @@ class EnsureView(Struct, frozen=True):
     previous: Relation | None = None
     may_lose: frozenset[str] = frozenset()
     run: RunRecord | None = None  # of the build that tested it
+    masked_columns: tuple[str, ...] = ()  # as in EnsureTable
 
 
 class SwitchTable(Struct, frozen=True):

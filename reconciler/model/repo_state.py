@@ -1,7 +1,7 @@
 """A set of objects with their facts, and the questions that can be asked of it, such as a table's other names."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -54,6 +54,9 @@ class RepoState(Protocol):
     def retained(self, key: str) -> Mapping[str, fact_keys.Marks]:
         """Return the marks of a table's old rows, by column. There are none until `with_retained` adds them."""
 
+    def tables_with_old_marks(self) -> Iterable[str]:
+        """Return the keys of the tables for which `retained` gives marks."""
+
     def with_retained(self, retained: Mapping[str, Mapping[str, fact_keys.Marks]]) -> "RepoState":
         """Return a RepoState in which these tables' old rows have these marks, which lineage carries downstream."""
 
@@ -101,12 +104,20 @@ def value_of(state: RepoState, key: str) -> Any:
     return provision.value if provision else None
 
 
-def _listed(state: RepoState, listing: str) -> tuple[str, ...] | None:
-    owners, prefix = state.providers(listing), f"{fact_keys.TABLE}{listing.removeprefix(fact_keys.LISTING)}."
-    state.preload(owners.keys())
-    provisions = (each for id in owners for each in facts_in(state, id).provides.items())
-    keys = {key for key, provision in provisions if provision.owns and provision.dialect and key.startswith(prefix)}
-    return tuple(sorted(key.removeprefix(prefix) for key in keys)) or None
+class SchemaListing(NamedTuple):
+    owned: tuple[str, ...] = ()  # the names of the tables that have an owner
+    others: tuple[str, ...] = ()  # the keys of those that only scripts or tasks fill, or that hold old masked rows
+
+
+def _listed(state: RepoState, listing: str) -> SchemaListing | None:
+    writers, prefix = state.providers(listing), f"{fact_keys.TABLE}{listing.removeprefix(fact_keys.LISTING)}."
+    state.preload(writers.keys())
+    provisions = [each for id in writers for each in facts_in(state, id).provides.items() if each[1].dialect]
+    owned = {key for key, provision in provisions if provision.owns and key.startswith(prefix)}
+    known = {*dict(provisions), *state.tables_with_old_marks()} - owned
+    others = sorted(key for key in known if fact_keys.without_catalog(key).startswith(prefix))
+    names = sorted(key.removeprefix(prefix) for key in owned)
+    return SchemaListing(tuple(names), tuple(others)) if names or others else None
 
 
 def _columns(table: fact_keys.Provision | None) -> list[tuple[str, str | None]] | None:

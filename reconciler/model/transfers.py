@@ -150,6 +150,7 @@ class PrepareCopy(Struct, frozen=True):
 
     copy: Copy
     owned: tuple[EnsureTable, ...] = ()  # a table here lists only the columns whose type is fixed
+    masked_columns: tuple[str, ...] = ()  # in lower case. Each must be a column of one of the outputs
 
 
 def _rendered_steps(copy: Copy) -> Iterator[str]:

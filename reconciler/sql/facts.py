@@ -8,6 +8,7 @@ from reconciler.sql.lineage.ir import Statement
 
 TableColumn = tuple[TableName, str]
 ProblemReason = Literal["missing", "ambiguous", "count"]
+ANY_COLUMN = "*"  # among the names of a table's masked columns, it says that any other may be masked too
 
 
 class SqlOutline(NamedTuple):
@@ -25,7 +26,8 @@ class SqlOutline(NamedTuple):
     untraced: str = ""  # the first part of it that the analysis cannot follow, in words
     error: str | None = None
     error_line: int = 0  # counted from 0
-    has_untraced_ddl: bool = False  # it defines a generated column, or adds a column between others
+    generates_columns: bool = False  # it defines a column that the database computes from others
+    places_columns: bool = False  # it adds or moves a column by FIRST or AFTER
     dotted_parameters: tuple[str, ...] = ()  # parameters `x` of lambdas whose `x.f` may mean a table or a column `x`
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only
 
@@ -37,7 +39,6 @@ class TableColumns(NamedTuple):
     open: bool = False  # it may have more columns
     masked: tuple[str, ...] = ()  # in lower case, listed or not. Lineage must follow them where SQL does not name them
     is_unordered: bool = False  # the database may have the columns in another order
-    has_untraced_masks: bool = False  # any column that it does not list may be masked
 
 
 class OutputColumn(NamedTuple):
@@ -55,6 +56,7 @@ class QueryOutput(NamedTuple):
     is_complete: bool = False  # `columns` has them all, in order, though the database may choose the names of some
     unlisted_sources: tuple[TableColumn, ...] = ()  # those that may reach an unlisted column of another name
     is_unordered: bool = False  # a `*` takes the order of its columns from a table whose order is not known
+    may_renumber_masks: bool = False  # a column that such a table does not list may take a masked column's name
 
 
 class ColumnProblem(NamedTuple):
@@ -73,3 +75,5 @@ class SqlFacts(NamedTuple):
     problems: tuple[ColumnProblem, ...]
     opaque: bool  # something was not understood, so lineage is incomplete
     passed_limit: str = ""  # why it is opaque, if for its size: words that follow "this SQL"
+    # If it is opaque only because these masked columns may go to any column, as by an unknown position, those columns.
+    misplaced: frozenset[TableColumn] = frozenset()

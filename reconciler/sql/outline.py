@@ -12,7 +12,7 @@ from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
 from reconciler.sql.lineage.token_scan import guess_tables
 from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
-from reconciler.sql.vocabulary import is_untraced_ddl
+from reconciler.sql.vocabulary import defines_generated_column
 
 _EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}
 _RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
@@ -77,7 +77,8 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
         has_star=script.expressions.saw_star,
         hides_reads=bool(hidden),
         untraced=hidden or script.missed,
-        has_untraced_ddl=any(map(is_untraced_ddl, trees)),
+        generates_columns=any(map(defines_generated_column, trees)),
+        places_columns=any(isinstance(tree, exp.Alter) and tree.find(exp.ColumnPosition) for tree in trees),
         dotted_parameters=tuple(sorted(script.expressions.dotted_parameters)) if rules.columns_hide_parameters else (),
         statements=statements,
     )

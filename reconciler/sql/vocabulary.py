@@ -100,6 +100,11 @@ def implied_name(node: exp.Expr, rules: DialectRules) -> exp.Expr | str | None:
     wrappers = (exp.Paren, exp.Cast, exp.Window, exp.Filter) if rules.names_after_content else exp.Paren
     while isinstance(node, wrappers):
         node = node.this
+    start = node
+    while isinstance(start, exp.Dot) and isinstance(start.expression, exp.Identifier):
+        start = start.this
+    if rules.names_only_paths and not isinstance(start, exp.Column):
+        return None
     if isinstance(node, exp.Column | exp.Dot):
         last = node.this if isinstance(node, exp.Column) else node.expression
         return last if isinstance(last, exp.Identifier) else None
@@ -175,12 +180,10 @@ def may_be_virtual(parts: tuple[str, ...], name: str, rules: DialectRules) -> bo
     return rules.names_may_be_patterns and bool(re.search(r"[*+?|]", name))
 
 
-def is_untraced_ddl(statement: exp.Expr) -> bool:
-    """Whether it computes a column or its default from other columns, or puts a column in a place by FIRST or AFTER."""
-    if not isinstance(statement, exp.Create | exp.Alter):
-        return False
-    is_computed = any(clause.find(exp.Column) for clause in statement.find_all(*_COMPUTED))
-    return is_computed or statement.find(exp.ColumnPosition) is not None
+def defines_generated_column(statement: exp.Expr) -> bool:
+    """Whether it is DDL for a column whose value, or whose default, is computed from other columns."""
+    clauses = statement.find_all(*_COMPUTED) if isinstance(statement, exp.Create | exp.Alter) else ()
+    return any(clause.find(exp.Column) for clause in clauses)
 
 
 def is_label(node: exp.Expr) -> bool:

@@ -250,6 +250,7 @@ class DdlBatch:
                 raise table_schema.target_exists(view, "it is a table")
             with as_invalid_sql():
                 wanted = database.describe(work.query)
+            table_schema.require_masked(work.masked_columns, names_of(wanted))
             if found and not held:
                 actual = database.columns(view)
                 table_schema.check_adoption(

@@ -84,7 +84,7 @@ def _of_sources(
     try:
         with database.transaction(keep=False):
             # The type that a numeric parameter widens a column to is no change of its source.
-            given = columns_for(database, replace(work, queries_with_fractions=()), exists=True)
+            given = columns_for(database, replace(work, queries_with_fractions=(), masked_columns=()), exists=True)
             stored = naming_rules_for(database, [*given, *published], ()).types
     except WorkFailed as failure:
         if failure.code != "invalid-sql":

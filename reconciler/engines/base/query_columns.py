@@ -8,7 +8,13 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from reconciler.engines.base.database import Database, as_invalid_sql
-from reconciler.engines.base.table_schema import NamingRules, column_differences, match_columns, names_of
+from reconciler.engines.base.table_schema import (
+    NamingRules,
+    column_differences,
+    match_columns,
+    names_of,
+    require_masked,
+)
 from reconciler.model.operations import EnsureTable, VerifyQuery, VerifyScript, VerifyTable, WorkFailed
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects.types import type_family
@@ -21,6 +27,7 @@ def columns_for(database: Database, work: EnsureTable, *, exists: bool) -> tuple
     table, columns = database.resolve(work.relation.table), work.columns
     if work.query is not None:
         columns = query_columns(database, work.query, table, exists)
+    require_masked(work.masked_columns, names_of(columns))
     fractional = set[str]()
     for query in work.queries_with_fractions:
         can_bind = exists or not reads_target(database, query, table)

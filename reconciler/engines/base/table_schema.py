@@ -131,6 +131,13 @@ def match_columns(names: Iterable[str], columns: Sequence[str], fold: Fold, tabl
     return tuple(known[fold(name)] for name in names)
 
 
+def require_masked(masked: Iterable[str], columns: Sequence[str]) -> None:
+    """Refuse a mask on a column that the rows lack. After a typo or a rename, their values would go unmasked."""
+    if unknown := sorted(set(masked).difference(map(str.lower, columns))):
+        message = f"`columns` masks {', '.join(unknown)}, and the rows have only {', '.join(columns)}."
+        raise WorkFailed("missing-column", f"{message} Put the mask on the column that holds the values.", "conditions")
+
+
 def constraints_of(relation: Relation, columns: Sequence[ColumnSpec], fold: Fold) -> Constraints:
     names = names_of(columns)
     key = match_columns(relation.primary_key, names, fold, relation.table)

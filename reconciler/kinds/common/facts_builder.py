@@ -125,6 +125,7 @@ def merged_dependency(first: Dependency, second: Dependency) -> Dependency:
         columns=tuple(sorted({*first.columns, *second.columns})),
         row_columns=tuple(sorted({*first.row_columns, *second.row_columns})),
         star=first.star or second.star,
+        is_unfollowed=first.is_unfollowed or second.is_unfollowed,
         field=first.field or second.field,
         unmet=first.unmet or second.unmet,
     )

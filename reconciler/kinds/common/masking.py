@@ -1,6 +1,6 @@
 """Records the masks that a definition sets on its columns. Lineage then carries their marks downstream."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from reconciler.sql.names import column_name
 if TYPE_CHECKING:
     from reconciler.kinds.common.facts_builder import FactsBuilder
 
+_FILE_FIELDS = ("steps", "sql")  # by which a Pipeline and a script write files
+
 
 def record_masks(builder: "FactsBuilder") -> None:
     """Put the masks under `columns` on every table that the object writes."""
@@ -25,9 +27,7 @@ def record_masks(builder: "FactsBuilder") -> None:
     notes = builder.spec.get("columns")
     if isinstance(notes, list):
         for key in [
-            key
-            for key, provision in builder.provides.items()
-            if provision.dialect or (provision.exit and not provision.value)
+            key for key, provision in builder.provides.items() if provision.dialect or (provision.exit in _FILE_FIELDS)
         ]:
             set_masks(builder, key, notes, "columns")
 
@@ -48,6 +48,21 @@ def set_masks(builder: "FactsBuilder", key: str, notes: Iterable[Any], field: st
                 )
     if masks:
         builder.provides[key] = replace(provision, masks=provision.masks | masks)
+
+
+def masked_in(notes: Iterable[Any], dialect: str) -> tuple[str, ...]:
+    """Return the names, in lower case, of the entries under `columns` that set a mask."""
+    masked = (note["name"] for note in notes if note.get("mask", facts.UNMASKED) != facts.UNMASKED)
+    return tuple(column_name(name, dialect).lower() for name in masked)
+
+
+def missing_mask_faults(outputs: Sequence[facts.Provision], field: str) -> Iterator[Fault]:
+    """Report each mask on a column that none of the outputs has, since the column that was meant would stay clear."""
+    if outputs and not any(each.open or each.columns is None for each in outputs):
+        for name, mark in outputs[0].masks.items():
+            if mark.rule != facts.UNMASKED and not any(each.columns_named(name) for each in outputs):
+                message = f"`{field}` masks the column {name}, and the steps give no column of that name"
+                yield Fault("broken-column", message, "correct the name, or remove the mask", field=field, near=name)
 
 
 def unseen_marks(builder: "FactsBuilder") -> facts.Marks:

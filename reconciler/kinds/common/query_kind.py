@@ -23,7 +23,7 @@ from reconciler.kinds.common.compiled_task import (
 from reconciler.kinds.common.engine_limits import StoredTable, stored_table
 from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, Placement, placement_of
 from reconciler.kinds.common.hooks import decides_rows, hook_faults, hook_key
-from reconciler.kinds.common.masking import unseen_marks
+from reconciler.kinds.common.masking import masked_in, unseen_marks
 from reconciler.kinds.common.physical import PHYSICAL_CHECK, Physical, read_physical, with_partitions
 from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.common.sql_resolution import SqlDetail, ZoneUse, resolve
@@ -282,6 +282,7 @@ def _publish(compiler: Compiler, obj: Object, settings: Settings, context: Publi
         return first_load_of(task.query, renderer.sql(text, task.body.field).text) if text and is_other else first_load
 
     work = owned_relations.ensure_relation(relation, context, query=first_load)
+    work = replace(work, masked_columns=masked_in(obj.spec.get("columns", ()), placement.dialect))
     if isinstance(work, EnsureTable):
         values, dialect = renderer.values, placement.dialect
         # These queries size the columns for any value of a parameter, and not only today's.

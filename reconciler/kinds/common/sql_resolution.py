@@ -6,16 +6,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.kinds.common.engine_limits import StoredTable
+from reconciler.kinds.common.exits import read_by, record_exit, shown_by, written_by
 from reconciler.kinds.common.facts_builder import merged_dependency
-from reconciler.kinds.common.tasks import trace_output
 from reconciler.kinds.protocol import Outline, Upstream
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved, table_key, without_catalog
 from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import type_family
-from reconciler.sql.facts import QueryOutput, SqlFacts, SqlOutline, TableColumns
-from reconciler.sql.lineage.resolve import ShapeOf, resolve_sql
+from reconciler.sql.facts import ANY_COLUMN, QueryOutput, SqlFacts, SqlOutline, TableColumns
+from reconciler.sql.lineage.resolve import resolve_sql
 
 
 class TypeRule(NamedTuple):
@@ -61,7 +61,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         return upstream_shape(upstream, key_of(table)) if key_of(table) in needs else None
 
     def shape_after_load(table: TableName) -> TableColumns | None:
-        return shape_in(own) if table == detail.target else shape_of(table)
+        return own_shape(own) if table == detail.target else shape_of(table)
 
     def account_for(sql: SqlFacts, field: str, decides_rows: bool) -> Iterator[Unresolved]:
         for table in {*sql.uses, *sql.stars, *(table for table, _ in sql.row_sources)}:
@@ -87,7 +87,8 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
     for table, output in body.outputs.items():
         written = table or detail.target
         if written and (key := key_of(written)) in provides:
-            whole = table is None or table in detail.sql.creates
+            # A script's table is exported with all the columns that it has, and not only with those that are listed.
+            whole = table is None or (table in detail.sql.creates and not output.may_renumber_masks)
             provides[key] = _filled(provides[key], output, detail.connection, whole)
 
     target = key_of(detail.target) if detail.target else ""
@@ -102,17 +103,13 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
     for field, test in detail.tests:
         tested = resolve_sql(test, shape_after_load)
         unresolved += account_for(tested, field, decides_rows=False)
-        shown = ((key_of(t), name) for each in tested.outputs.values() for c in each.columns for t, name in c.sources)
-        trace_output(provides, field, None if tested.opaque else shown)
+        record_exit(provides, field, shown_by(tested, detail.connection, shape_after_load))
     for field, hook in detail.hooks:
         traced = resolve_sql(hook, shape_after_load)
         unresolved += account_for(traced, field, decides_rows=detail.target in hook.writes)
-        for key in [key for key, provision in provides.items() if provision.exit == field]:
-            provides[key] = replace(
-                provides[key], columns=_written_by_hook(traced, detail.connection, shape_after_load)
-            )
-    for key in [key for key, provision in provides.items() if provision.exit == detail.field]:  # a script's file
-        provides[key] = replace(provides[key], columns=_all_that_is_read(body, detail.connection, shape_of))
+        record_exit(provides, field, written_by(traced, detail.connection, shape_after_load))
+    if any(provision.exit == detail.field for provision in provides.values()):  # a script's file
+        record_exit(provides, detail.field, read_by(body, detail.connection, shape_of))
     sides = [
         resolve_sql(side, lambda table: None if table == detail.target else shape_of(table)) for side in detail.sides
     ]
@@ -136,35 +133,6 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         faults=facts.faults + faults,
         rendered=short_hash(facts.rendered, made and made.shape_and_marks()),
     )
-
-
-def _written_by_hook(hook: SqlFacts, connection: str, shape_of: ShapeOf) -> tuple[Column, ...] | None:
-    """Return one column that stands for all that a hook writes. A value that stays in its own column is left out.
-
-    A hook that writes no lasting table may fill a file, a variable or a temporary table, so all that it reads counts.
-    """
-    outputs = {table: output for table, output in hook.outputs.items() if table}
-    if hook.opaque or not outputs:
-        return _all_that_is_read(hook, connection, shape_of)
-    sources = {
-        source
-        for table, output in outputs.items()
-        for column in output.columns
-        for source in column.sources
-        if source != (table, column.name)
-    }
-    return _one_column(sources, connection)
-
-
-def _all_that_is_read(sql: SqlFacts, connection: str, shape_of: ShapeOf) -> tuple[Column, ...] | None:
-    sources = {(table, name) for table, names in sql.uses.items() for name in names}
-    starred = ((table, shape) for table in sql.stars if (shape := shape_of(table)))
-    sources |= {(table, name) for table, shape in starred for name in (*dict(shape.columns), *shape.masked)}
-    return None if sql.opaque else _one_column(sources, connection)
-
-
-def _one_column(sources: set[tuple[TableName, str]], connection: str) -> tuple[Column, ...]:
-    return (Column("value", sources=tuple(sorted((table_key(connection, table), name) for table, name in sources))),)
 
 
 def _side_faults(sides: Sequence[SqlFacts], field: str) -> tuple[Fault, ...]:
@@ -205,23 +173,25 @@ def _limit_faults(sql: SqlFacts) -> tuple[Fault, ...]:
 def shape_in(provision: Provision | None) -> TableColumns | None:
     if provision is None:
         return None
-    masked, is_untraced = provision.masked_names(), bool(provision.marks)
-    if provision.columns is None and not (masked or is_untraced):
-        return None
-    columns = [(column.name, column.type) for column in provision.columns or ()]
-    return TableColumns(
-        columns, provision.open or provision.columns is None, masked, provision.is_unordered, is_untraced
-    )
+    masked = (*provision.masked_names(), *([ANY_COLUMN] if provision.marks else []))
+    if provision.columns is None:
+        return TableColumns((), True, masked, provision.is_unordered) if masked else None
+    columns = [(column.name, column.type) for column in provision.columns]
+    return TableColumns(columns, provision.open, masked, provision.is_unordered)
+
+
+def own_shape(provision: Provision | None) -> TableColumns:
+    """Return the columns of a table that the object writes. Its marks are worked out later, so any may be masked."""
+    shape = shape_in(provision) or TableColumns((), True)
+    return shape._replace(masked=(*shape.masked, ANY_COLUMN))
 
 
 def upstream_shape(upstream: Upstream, key: str) -> TableColumns | None:
     """Return a table's columns. A name with an unknown catalog may mean the table without it, and gets its masks."""
     if (provision := upstream(key)) or key == without_catalog(key):
         return shape_in(provision)
-    local = upstream(without_catalog(key))
-    if not (local and local.is_marked()):
-        return None
-    return TableColumns((), True, local.masked_names(), has_untraced_masks=bool(local.marks))
+    local = shape_in(upstream(without_catalog(key)))
+    return TableColumns((), True, local.masked) if local and local.masked else None
 
 
 def _filled(provision: Provision, output: QueryOutput, connection: str, whole: bool) -> Provision:

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from reconciler.expressions.conditions import parse_condition
 from reconciler.expressions.literal_secrets import HIDDEN
 from reconciler.expressions.parameters import names_in
@@ -25,7 +23,7 @@ from reconciler.kinds.common.rendering import SqlRenderer
 from reconciler.kinds.protocol import Settings
 from reconciler.model.builds import BuildFacts, BuildMethod
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import Column, Dependency, Provision, output_key, table_key
+from reconciler.model.facts import Dependency, Provision, listing_key, output_key, table_key
 from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import DataTest, RunWork
 from reconciler.model.tables import TableName
@@ -86,13 +84,6 @@ def _check_runs_on_change(builder: FactsBuilder, *, has_lag: bool, is_sql: bool)
         builder.faults.append(Fault("schedule", message, "remove it", "warning", "schedule.only_if_changed"))
 
 
-def trace_output(provides: dict[str, Provision], field: str, sources: Iterable[tuple[str, str]] | None) -> None:
-    """Record an output's source columns, if `field` is the query of one. None stands for unknown sources."""
-    for key in [key for key, provision in provides.items() if f"{provision.exit}.sql" == field]:
-        columns = None if sources is None else (Column("value", sources=tuple(sorted(set(sources)))),)
-        provides[key] = replace(provides[key], columns=columns)
-
-
 def link_writes(
     builder: FactsBuilder,
     placement: Placement,
@@ -103,6 +94,7 @@ def link_writes(
     for table, field in writes:
         key = table_key(placement.connection, table)
         builder.provides.setdefault(key, Provision(dialect=placement.dialect))
+        builder.provides[listing_key(placement.connection, table.schema)] = Provision()
         builder.need(key, Dependency("fine" if table in creates else "warning", True, True, "write", field=field))
 
 

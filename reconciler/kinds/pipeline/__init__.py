@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from reconciler.expressions.steps import mentions
 from reconciler.kinds.common import owned_relations, tasks
 from reconciler.kinds.common.engine_limits import StoredTable, check_engine_limits, stored_table
+from reconciler.kinds.common.exits import record_exit
 from reconciler.kinds.common.facts_builder import PLAN_CONTEXT, FactsBuilder, merged_dependency
-from reconciler.kinds.common.masking import unseen_marks
+from reconciler.kinds.common.masking import masked_in, missing_mask_faults, unseen_marks
 from reconciler.kinds.common.physical import with_partitions
-from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, TracedStep, first_of_each
+from reconciler.kinds.pipeline.lineage import SqlSettings, StepTracer, first_of_each
 from reconciler.kinds.pipeline.parser import CHECKS, OutputTable, PipelineParser, PipelineSpec
+from reconciler.kinds.pipeline.traced_step import TracedStep
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings, Upstream
 from reconciler.model import facts as keys
 from reconciler.model.diagnostics import Fault
@@ -171,18 +173,15 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
     tracer.trace(detail.copy.steps, detail.fields, detail.matches)
     for output in detail.copy.outputs:
         tracer.pass_on(tracer.traced[output.of])
-    for connection, text, field in detail.checks:
-        asked = tracer.query(text, connection, field)
-        tasks.trace_output(provides, field, None if asked.open else (s for c in asked.columns for s in c.sources))
     for file in (output for output in detail.copy.outputs if isinstance(output, WriteFile)):
         key, traced = keys.written_file_key(file.connection, file.path), tracer.traced[file.of]
         provides[key] = replace(provides[key], columns=traced.columns, open=traced.open)
-    unresolved, filled = tracer.unresolved, list[tuple[str, str]]()
+    unresolved, filled, tables = tracer.unresolved, list[tuple[str, str]](), {}
     for written in detail.written:
         dialect = detail.sites[written.connection].dialect
         traced = tracer.traced[written.of].carried(dialect) if written.of else _rejected(tracer, dialect, filled)
         made = traced.filling(provides[written.key])
-        provides[written.key], named = made, written.named
+        provides[written.key], tables[written.key], named = made, traced.at_most(made), written.named
         tracer.faults += written.stored.type_faults(made) if written.stored else ()
         if not made.owns:
             needs[written.key] = merged_dependency(
@@ -193,6 +192,9 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
         if made.columns is not None and not made.open:
             lacking = [name for name in named if name not in made.types() and name.lower() not in made.types()]
             unresolved += [keys.Unresolved(name, (written.key,), "missing", written.field) for name in lacking]
+    for connection, text, field in detail.checks:
+        record_exit(provides, field, tracer.check(text, connection, field, tables))
+    tracer.faults += missing_mask_faults(list(tables.values()), "columns")
     return replace(
         facts,
         provides=provides,
@@ -206,9 +208,7 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
 
 def _rejected(tracer: StepTracer, dialect: str, filled: list[tuple[str, str]]) -> TracedStep:
     """Return the columns of the rejects table. A bad row may show any column, so `content` inherits every mask."""
-    every = sorted(
-        {source for each in tracer.traced.values() for c in each.columns for source in c.sources} | {*filled}
-    )
+    every = sorted(tracer.sources_of_every_step().union(filled))
     try:
         columns = reject_columns(dialect)
     except ValueError:  # a dialect with no engine
@@ -242,7 +242,9 @@ def _publish(obj: Object, settings: Settings, context: PublishContext) -> Public
         replace(work, columns=own, keeps_rows=context.environment.is_production)
         for work, own in zip(owned_relations.ensure_tables(relations, context), columns, strict=True)
     )
-    return Publication(work=(PrepareCopy(copy, tuple(owned)),), owned=tuple(relations))
+    dialect = next((target.placement.dialect for target in parser.targets()), EMBEDDED_DIALECT)
+    masked = masked_in(obj.spec.get("columns", ()), dialect)
+    return Publication(work=(PrepareCopy(copy, tuple(owned), masked),), owned=tuple(relations))
 
 
 def _run(obj: Object, settings: Settings, context: RunContext) -> Job:

@@ -1,13 +1,16 @@
 """Traces column lineage through the steps of a Pipeline or a Stream, from the columns that the repo declares."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import dropwhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reconciler.expressions.steps import StepInput, connections_of_steps, is_named, own_text, step_sql
+from reconciler.kinds.common.exits import ExitColumns, shown_by
 from reconciler.kinds.common.facts_builder import merged_dependency
-from reconciler.kinds.common.sql_resolution import upstream_shape
+from reconciler.kinds.common.sql_resolution import own_shape, upstream_shape
+from reconciler.kinds.pipeline.traced_step import TracedStep, masked_after
 from reconciler.kinds.protocol import Upstream
 from reconciler.model.diagnostics import Fault
 from reconciler.model.facts import Column, Dependency, Provision, Unresolved, table_key
@@ -24,12 +27,13 @@ from reconciler.model.transfers import (
     ReadTables,
     Select,
     Transform,
+    Union,
 )
 from reconciler.sql.dialects import EMBEDDED_DIALECT
-from reconciler.sql.dialects.portable_types import translate_type
-from reconciler.sql.facts import SqlFacts, TableColumns
+from reconciler.sql.facts import ANY_COLUMN, SqlFacts, TableColumns
 from reconciler.sql.lineage.resolve import resolve_sql
-from reconciler.sql.names import carried_name, quote_table, stored_name
+from reconciler.sql.lineage.values import unnumbered
+from reconciler.sql.names import quote_table, stored_name
 from reconciler.sql.outline import outline_sql
 
 
@@ -38,45 +42,6 @@ class SqlSettings(NamedTuple):
 
     dialect: str
     default_schema: str
-
-
-class TracedStep(NamedTuple):
-    """What is known of one step's rows."""
-
-    dialect: str
-    columns: tuple[Column, ...] = ()
-    open: bool = False
-    stars: frozenset[str] = frozenset()  # the keys of the tables all of whose columns are among them
-    rows: str = ""
-    inputs: frozenset[tuple[str, str]] = frozenset()  # as in Provision
-    masked: tuple[str, ...] = ()  # the columns that it does not list, and that may be masked
-    is_unordered: bool = False  # as in Provision
-    unlisted_sources: tuple[tuple[str, str], ...] = ()  # as in QueryOutput
-    made_by: Transform | None = None  # None for a step that reads
-
-    def listed(self, name: str) -> Column | None:
-        return next((column for column in self.columns if column.name == name), None)
-
-    def filling(self, table: Provision) -> Provision:
-        return replace(
-            table,
-            columns=self.columns,
-            open=self.open,
-            is_unordered=self.is_unordered,
-            rows=self.rows,
-            inputs=tuple(sorted(self.inputs)),
-        )
-
-    def carried(self, dialect: str) -> "TracedStep":
-        columns = (
-            replace(
-                column,
-                name=stored_name(carried_name(column.name, self.dialect, dialect), dialect),
-                type=_carried(column.type, self.dialect, dialect),
-            )
-            for column in self.columns
-        )
-        return self._replace(dialect=dialect, columns=tuple(columns))
 
 
 class StepTracer:
@@ -88,6 +53,7 @@ class StepTracer:
         self.unresolved: list[Unresolved] = []
         self.faults: list[Fault] = []
         self.opaque = False
+        self._written: Mapping[str, Provision] = {}
 
     def trace(
         self, steps: Mapping[str, PipelineStep], fields: Mapping[str, str], matches: Mapping[str, list[TableName]]
@@ -103,7 +69,7 @@ class StepTracer:
             elif isinstance(step, ReadTables):
                 self.traced[name] = self._matching(step, matches[name])
             elif isinstance(step, ReadQuery):
-                self.traced[name] = self.query(step.query, step.connection, fields[name])
+                self.traced[name] = self._query(step.query, step.connection, fields[name])
             else:
                 self.traced[name] = self._transformed(step, sites[name], fields[name])
 
@@ -120,19 +86,40 @@ class StepTracer:
         for key in traced.stars & self._needs.keys():
             self._needs[key] = merged_dependency(self._needs[key], Dependency("fine", star=True))
 
-    def query(self, text: str, site: str, field: str) -> TracedStep:
+    def check(self, text: str, site: str, field: str, written: Mapping[str, Provision]) -> ExitColumns:
+        """Trace a test or an output, which runs once the tables are `written`. Return what it may show."""
+        was_opaque, self._written = self.opaque, written
+        _, sql = self._bound(text, site, field, {})
+        shown = shown_by(sql, site, lambda table: self._shape(table_key(site, table)))
+        self.opaque, self._written = was_opaque, {}
+        return shown
+
+    def sources_of_every_step(self) -> set[tuple[str, str]]:
+        steps = self.traced.values()
+        listed = {source for each in steps for column in each.columns for source in column.sources}
+        shapes = {key: self._shape(key) for key in frozenset[str]().union(*(each.stars for each in steps))}
+        unlisted = {(key, name) for key, shape in shapes.items() if shape and shape.open for name in shape.masked}
+        return listed.union(unlisted, *(each.unlisted_sources for each in steps))
+
+    def _query(self, text: str, site: str, field: str) -> TracedStep:
         traced, sql = self._bound(text, site, field, {})
         stars, output = frozenset(table_key(site, table) for table in sql.stars), sql.outputs.get(None)
         unlisted = ((table_key(site, table), name) for table, name in (output.unlisted_sources if output else ()))
         masked = self._masked_in(stars) if traced.open else ()
-        return traced._replace(stars=stars, masked=masked, unlisted_sources=tuple(unlisted))
+        return traced._replace(
+            stars=stars,
+            masked=masked,
+            unlisted_sources=tuple(unlisted),
+            may_have_more=traced.is_unordered,
+            may_rename_masks=bool(output and output.may_renumber_masks),
+        )
 
     def _masked_columns(self, step: TracedStep) -> Iterator[str]:
         """Yield the names, in lower case, of a step's listed columns that come from a masked one."""
         keys = {key for column in step.columns for key, _ in column.sources}
         masked = {(key, name) for key in keys if (shape := self._shape(key)) for name in shape.masked}
         for column in step.columns:
-            if any((key, name.lower()) in masked for key, name in column.sources):
+            if any((key, name.lower()) in masked or (key, ANY_COLUMN) in masked for key, name in column.sources):
                 yield column.name.lower()
 
     def _masked_in(self, keys: Iterable[str]) -> tuple[str, ...]:
@@ -153,13 +140,16 @@ class StepTracer:
         inputs = frozenset((key, "") for key in keys)
         dialect, masked = self._sites[step.connection].dialect, self._masked_in(keys)
         is_unordered = any(shape.is_unordered for shape in shapes)
-        return TracedStep(dialect, columns, is_open, frozenset(keys), rows, inputs, masked, is_unordered)
+        return TracedStep(
+            dialect, columns, is_open, frozenset(keys), rows, inputs, masked, is_unordered, may_have_more=True
+        )
 
     def _transformed(self, step: Transform, site: str, field: str) -> TracedStep:
         dialect = self._sites[site].dialect
         above = {TableName("_steps", f"s{n}"): self.traced[name].carried(dialect) for n, name in enumerate(step.of)}
+        # A derived column replaces a listed one of its name, which `*` would keep beside it.
         sources = [
-            StepInput(quote_table(table, dialect), None if each.open else [column.name for column in each.columns])
+            StepInput(quote_table(table, dialect), None if each.open and not isinstance(step, Derive) else each.names)
             for table, each in above.items()
         ]
         try:
@@ -171,40 +161,66 @@ class StepTracer:
         for table, each in above.items():
             named = [name for name in sorted(sql.uses.get(table, ())) if is_named(name, own_text(step))]
             self.use((source for name in named for source in self._column(each, name).sources), field)
-        first = next(iter(above.values()))
+        inputs = list(above.values())
+        first, is_open = inputs[0], self._is_open(step, inputs, traced)
         if isinstance(step, Filter | Select | Derive):
             derived = step.columns if isinstance(step, Derive) else ()
             kept = (column if column.name in derived else self._column(first, column.name) for column in traced.columns)
             traced = traced._replace(columns=tuple(kept))
-        elif traced.open:  # the SQL of a run will match the columns by name, which a `*` does not
-            names = dict.fromkeys(column.name for each in above.values() for column in each.columns)
+        elif is_open:  # the SQL of a run will match the columns by name, which a `*` does not
+            names = dict.fromkeys(column.name for each in inputs for column in each.columns)
             traced = traced._replace(columns=tuple(self._column_from_inputs(step, name) for name in names))
-        stars = frozenset(() if isinstance(step, Select) else (key for each in above.values() for key in each.stars))
-        rows = first.rows if isinstance(step, Select | Derive) else traced.rows
-        masked = _masked_after(step, list(above.values())) if traced.open else ()
-        is_unordered = not isinstance(step, Select) and any(each.is_unordered for each in above.values())
-        return traced._replace(stars=stars, rows=rows, masked=masked, is_unordered=is_unordered, made_by=step)
+        passed_on = [] if isinstance(step, Select) else inputs
+        return traced._replace(
+            open=is_open,
+            stars=frozenset(key for each in passed_on for key in each.stars),
+            rows=first.rows if isinstance(step, Select | Derive) else traced.rows,
+            masked=masked_after(step, inputs) if is_open else (),
+            is_unordered=any(each.is_unordered for each in passed_on),
+            may_have_more=any(each.may_have_more for each in passed_on),
+            may_rename_masks=any(each.may_rename_masks for each in passed_on) or self._may_rename_masks(step, inputs),
+            made_by=step,
+        )
+
+    def _is_open(self, step: Transform, inputs: list[TracedStep], traced: TracedStep) -> bool:
+        """Whether a step may give columns that it does not list. Those of an external table count if one is masked."""
+        first = inputs[0]
+        if isinstance(step, Derive):  # which would replace the other column of that name, and leave the masked one
+            replaced = {name.lower() for name in step.columns}
+            return first.open or (first.may_rename_masks and not replaced.isdisjoint(self._masked_columns(first)))
+        if isinstance(step, Union) and any(each.masked for each in inputs):
+            return all(each.open or each.may_have_more for each in inputs)
+        return traced.open
+
+    def _may_rename_masks(self, step: Transform, inputs: list[TracedStep]) -> bool:
+        later = list(dropwhile(lambda each: not each.may_have_more, inputs))[1:]
+        return isinstance(step, Join) and any(any(self._masked_columns(each)) for each in later)
 
     def _column(self, step: TracedStep, name: str) -> Column:
         if listed := step.listed(name):
             return listed
-        return self._column_from_inputs(step.made_by, name) if step.made_by else _starred(step, name)
+        return self._column_from_inputs(step.made_by, name) if step.made_by else self._starred(step, name)
+
+    def _starred(self, step: TracedStep, name: str) -> Column:
+        """Return a column that a step may read through a `*`, perhaps as a duplicate that the database has numbered."""
+        keys = [key for key in step.stars if not (shape := self._shape(key)) or shape.open]
+        others = set(step.unlisted_sources)
+        if (stem := unnumbered(name)) != name.lower() and len(step.stars) + bool(step.columns) > 1:
+            others.update((key, each) for key in keys for each in self._masked_in([key]) if unnumbered(each) == stem)
+            others.update(each for c in step.columns if unnumbered(c.name) == stem for each in c.sources)
+        return Column(name, None, "", tuple(sorted(others.union((key, name) for key in keys))), is_copy=not others)
 
     def _column_from_inputs(self, step: Transform, name: str) -> Column:
         """Return a column of a step with an undeclared input. It gets the sources of each column that it may be."""
 
         def further_up(place: tuple[str, str]) -> Iterable[tuple[str, str]]:
             above = self.traced[place[0]]
-            return (
-                self._candidates(above.made_by, place[1])
-                if above.made_by and not _columns_named(above, place[1])
-                else ()
-            )
+            return self._candidates(above.made_by, place[1]) if above.made_by and not above.named(place[1]) else ()
 
         found: list[Column] = []
         for origin, column in sorted(reachable(self._candidates(step, name), further_up)):
             above = self.traced[origin]
-            found += _columns_named(above, column) or ([] if above.made_by else [_starred(above, column)])
+            found += above.named(column) or ([] if above.made_by else [self._starred(above, column)])
         logic = short_hash([each.expression for each in found])
         sources = tuple(sorted({source for each in found for source in each.sources}))
         return Column(name, None, logic, sources, is_copy=all(each.is_copy or not each.sources for each in found))
@@ -218,7 +234,7 @@ class StepTracer:
             above, prefix = self.traced[origin], f"{origin}_"
             names = [] if is_taken else [name]
             names += [name[len(prefix) :]] if is_join and place and name.lower().startswith(prefix.lower()) else []
-            yield from ((origin, each) for each in names if above.open or _columns_named(above, each))
+            yield from ((origin, each) for each in names if above.open or above.named(each))
             is_taken |= is_join and not is_key and bool(above.listed(name))
 
     def _bound(
@@ -265,38 +281,13 @@ class StepTracer:
         return traced._replace(is_unordered=output.is_unordered), sql
 
     def _shape(self, key: str) -> TableColumns | None:
+        if key in self._written:
+            table = self._written[key]
+            # A run may give it more columns, and may keep the letter case of a name that lineage has folded.
+            return own_shape(replace(table, open=True) if table.owns else self._upstream(key))
         return upstream_shape(self._upstream, key) if key in self._needs else None
-
-
-def _columns_named(step: TracedStep, name: str) -> list[Column]:
-    """Return a step's columns of that name. Case is ignored, since each database folds it in its own way."""
-    return [column for column in step.columns if column.name.lower() == name.lower()]
-
-
-def _starred(step: TracedStep, name: str) -> Column:
-    """Return a column that a step may read through a `*`."""
-    sources = sorted({*((key, name) for key in step.stars), *step.unlisted_sources})
-    return Column(name, None, "", tuple(sources), is_copy=not step.unlisted_sources)
-
-
-def _masked_after(step: Transform, inputs: list[TracedStep]) -> tuple[str, ...]:
-    """Return a step's unlisted columns that may be masked. A join renames those whose name an earlier input has."""
-    names, taken, is_open = {name for each in inputs for name in each.masked}, set[str](), False
-    for origin, each in zip(step.of, inputs, strict=True) if isinstance(step, Join) else ():
-        own = {*each.masked, *(column.name.lower() for column in each.columns)}
-        names |= {f"{origin.lower()}_{name}" for name in (own if is_open else own & taken)}
-        taken, is_open = taken | own, is_open or each.open
-    return tuple(sorted(names))
 
 
 def first_of_each(unresolved: list[Unresolved]) -> tuple[Unresolved, ...]:
     """Keep each missing column's report at the first step that lacks it."""
     return tuple({(each.column, each.keys): each for each in unresolved[::-1]}.values())
-
-
-def _carried(type: str | None, source: str, target: str) -> str | None:
-    """Return a type in another dialect, or None. Only publishing refuses a type, as only the database is sure of it."""
-    try:
-        return type and translate_type(type, source, target)
-    except ValueError:
-        return None

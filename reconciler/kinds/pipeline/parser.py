@@ -21,11 +21,12 @@ from reconciler.kinds.common.tasks import compile_tests
 from reconciler.kinds.protocol import RunContext
 from reconciler.model import facts, transfers
 from reconciler.model.diagnostics import DefinitionCheck, Fault, FieldPath, Violation
+from reconciler.model.repo_state import SchemaListing
 from reconciler.model.specs import ColumnNote, FilledSpec, Mapped, OwnerSpec, TaskSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.sql.dialects import EMBEDDED_DIALECT
 from reconciler.sql.dialects.types import normal_expression, normal_type
-from reconciler.sql.names import column_name, column_spelling, quote_table, schema_name
+from reconciler.sql.names import column_name, column_spelling, quote_table, schema_name, stored_name
 
 ACTIONS = ("input", "filter", "derive", "select", "join", "union", "output")
 _CHOICES = {"input": ("table", "tables", "query", "path"), "output": ("table", "path"), "join": ("using", "on")}
@@ -211,10 +212,16 @@ class PipelineParser:
         """Record the repo's tables that a pattern matches. The Pipeline's own outputs never match."""
         placement, renderer, field = self.places[step.connection], self._renderers[step.connection], self.fields[name]
         within = TableName(step.schema, "")
-        listed = renderer.setting_of(within, lambda table: facts.listing_key(step.connection, table.schema)) or ()
+        listed = renderer.setting_of(within, lambda table: facts.listing_key(step.connection, table.schema))
+        listed = listed or SchemaListing()
         own = [t.table.name for t in self.targets() if (t.placement, t.table.schema) == (placement, step.schema)]
-        names = [each for each in listed if fnmatchcase(each, step.pattern) and each not in own]
-        self.matches[name] = [within._replace(name=each) for each in names]
+
+        def is_match(table: str) -> bool:
+            return fnmatchcase(table, step.pattern) and table not in own
+
+        for key in (key for key in listed.others if is_match(facts.split_table_key(key)[1].name)):
+            self._builder.need(key, facts.Dependency("fine", is_unfollowed=True))
+        self.matches[name] = [within._replace(name=each) for each in listed.owned if is_match(each)]
         queries = {}
         for table in self.matches[name]:
             self._name_once((step.connection, table), table, f"{field}.tables")
@@ -322,8 +329,9 @@ def row_step(
     """Parse a filter, derive or select step. `expression` checks and renders some SQL, given with its field."""
     if action == "filter":
         return transfers.Filter((of,), expression(given, field))
-    if action == "select":
-        return transfers.Select((of,), stored_names(given, placement))
+    if action == "select":  # a column that it names twice, as in another letter case, goes on once
+        names = {stored_name(name, placement.dialect): name for name in stored_names(given, placement)}
+        return transfers.Select((of,), tuple(names.values()))
     # By name, since the order of keys is no part of a definition.
     terms = {name: expression(given[name], f"{field}.{name}") for name in sorted(given)}
     return transfers.Derive((of,), {column_name(name, placement.dialect): sql for name, sql in terms.items()})

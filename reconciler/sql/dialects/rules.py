@@ -39,6 +39,7 @@ class DialectRules(NamedTuple):
     numbers_duplicates: bool = False  # a second column `a` becomes `a_1`
     qualifies_clashing_outputs: bool = False  # `t.a` is named `t.a`, where another table of the join has an `a`
     names_after_content: bool = False  # `a::int` is named `a`, and `sum(a)` is named `sum`
+    names_only_paths: bool = False  # `s.f` is named `f`, and `(s).f` and `l[1].f` are named by their text
     infers_types: bool = False  # `infer` in types.py knows its rules. Those of a warehouse are in result_types/
     dotted_structs: bool = True  # `a.b` may be a field of the column `a`
     alias_qualifier: bool = False  # `alias.a` means the select list's alias `a`
@@ -166,6 +167,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "implicit_lateral": True,
         "using_comes_first": False,
         "numbers_duplicates": True,
+        "names_only_paths": True,
         "outputs_are_aliases": False,
         "infers_types": True,
         **_flags("alias_qualifier using_column_wins late_alias_is_error checks_lateral_joins rename_keeps_schema"),

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from reconciler.sql.facts import TableColumn
-from reconciler.sql.lineage.scope import BindingLog
-from reconciler.sql.lineage.values import NO_SOURCES, BoundColumn, BoundRelation, spend, unnumbered
+from reconciler.sql.lineage.binding_log import BindingLog
+from reconciler.sql.lineage.values import NO_SOURCES, BoundColumn, BoundRelation, spend, unnumbered, with_sources
 
 
 def numbered(relation: BoundRelation, record: BindingLog) -> BoundRelation:
@@ -29,8 +29,7 @@ def numbered(relation: BoundRelation, record: BindingLog) -> BoundRelation:
             return field
         rivals = [rest.known_sources(field.name) for rest in relation.rests]
         rivals += [namesakes[stem]] if stem != field.name.lower() else []
-        masked = record.masked_among(NO_SOURCES.union(*rivals))
-        return replace(field, value=replace(field.value, sources=field.value.sources | masked))
+        return with_sources(field, record.masked_among(NO_SOURCES.union(*rivals)))
 
     fields = list(map(with_rivals, relation.fields)) if record.masked else relation.fields
     return replace(relation, fields=fields, rests=tuple(replace(rest, namesakes=namesakes) for rest in relation.rests))
@@ -51,15 +50,14 @@ def _with_unique_names(fields: Sequence[BoundColumn]) -> list[BoundColumn]:
 def _namesakes(relation: BoundRelation) -> dict[str, frozenset[TableColumn]]:
     """Return the names that may be repeated, without numbers, each with the sources of all the columns that have it."""
     spend(len(relation.fields) + sum(len(rest.masked) + len(rest.namesakes) for rest in relation.rests))
+    only = relation.tables[0] if len(relation.tables) == 1 else None
+    is_one_table = only and [rest.table for rest in relation.rests] in ([], [only])
+    # A table repeats no name by itself, so its own columns count only where another column has their name.
+    added = {f.name.lower() for f in relation.fields if not (is_one_table and (only, f.name) in f.origins)}
     columns = [(field.name, field.value.sources) for field in relation.fields]
     columns += [(source[1], frozenset([source])) for rest in relation.rests for source in rest.masked]
-    columns += [each for rest in relation.rests for each in rest.namesakes.items()]
+    repeated = [(name, sources) for name, sources in columns if name.lower() in added or not is_one_table]
     found = defaultdict[str, set[TableColumn]](set)
-    for name, sources in columns:
+    for name, sources in (*repeated, *(each for rest in relation.rests for each in rest.namesakes.items())):
         found[unnumbered(name)] |= sources
-    repeated = set(found)
-    if len(relation.tables) == 1 and [rest.table for rest in relation.rests] in ([], [relation.tables[0]]):
-        # A table repeats no name by itself.
-        added = (field for field in relation.fields if (relation.tables[0], field.name) not in field.origins)
-        repeated = {unnumbered(field.name) for field in added}.union(*(rest.namesakes for rest in relation.rests))
-    return {name: frozenset(found[name]) for name in repeated}
+    return {name: frozenset(sources) for name, sources in found.items()}

@@ -10,10 +10,11 @@ from reconciler.sql.dialects.result_types import selected_type
 from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.facts import OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
 from reconciler.sql.lineage import ir
+from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.duplicate_names import numbered
 from reconciler.sql.lineage.reduce_sources import is_temporary
 from reconciler.sql.lineage.resolve_queries import QueryResolver
-from reconciler.sql.lineage.scope import ANY_COLUMN, BindingLog, Member, Scope
+from reconciler.sql.lineage.scope import Member, Scope
 from reconciler.sql.lineage.values import (
     NO_SOURCES,
     QUICK,
@@ -27,6 +28,7 @@ from reconciler.sql.lineage.values import (
     spend,
     table_relation,
     unknown_relation,
+    with_sources,
 )
 
 ShapeOf = Callable[[TableName], TableColumns | None]
@@ -107,19 +109,15 @@ class ChangeResolver:
             self.record.stars.update(target.tables)
         if not by_name:
             self.record.take_by_position(given if names else replace(given, tables=given.tables + target.tables))
-        if target.rests and not (names or by_name):
-            self.record.lose_track_of(given)
         if target.rests and not names:
             # Its columns are not known: the query's own names are the best guess.
-            return self._assign(
-                target,
-                [
-                    (field.name, combine(f"#{index}", [field.value]))
-                    for index, field in enumerate(given.fields)
-                    if field.name
-                ],
-                given,
-            )
+            named = [(index, field) for index, field in enumerate(given.fields) if field.name]
+            guessed = [(field.name, combine(f"#{index}", [field.value])) for index, field in named]
+            filled = self._assign(target, guessed, given)
+            if by_name or not self.record.masked:
+                return filled
+            masked = self.record.masked_among(given.whole().sources)  # which a wrong guess must not lose
+            return replace(filled, fields=[with_sources(field, masked) for field in filled.fields])
         listed = names if names or by_name else [field.name for field in target.fields]
         for name in names:
             known = self.record.fields_called(name, target) or [rest.field(name) for rest in target.rests]
@@ -135,11 +133,11 @@ class ChangeResolver:
         if len(given.fields) > len(listed) or (0 < len(given.fields) < len(listed) and not may_be_short):
             self.record.problem("*", target.tables + given.tables, "count")
         pairs = [(name, field.value) for name, field in zip(listed, given.fields, strict=False)]
-        filled = set(listed)
+        assigned = set(listed)
         pairs += [
             (field.name, rest.field(field.name).value)
             for field in target.fields
-            if field.name not in filled
+            if field.name not in assigned
             for rest in given.rests
         ]
         return self._assign(target, pairs, None)
@@ -173,7 +171,7 @@ def resolve_sql(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
 
 
 def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
-    script = _Script(BindingLog(rules_of(outline.dialect), outline.dotted_parameters), shape_of)
+    script = _Script(BindingLog(rules_of(outline.dialect), outline.dotted_parameters), shape_of, outline.places_columns)
     for statement in outline.statements:
         script.run(statement)
     unknown = unknown_relation(BoundValue(outline.fingerprint))
@@ -184,7 +182,7 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
-    record.opaque |= outline.has_untraced_ddl and bool(record.masked)
+    record.misplaced |= record.masked if outline.generates_columns else set()
     edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
     if edges > limits.COLUMN_EDGES:
         passed_limit = f"has {edges:,} column edges, over the limit of {limits.COLUMN_EDGES:,}"
@@ -198,8 +196,9 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         uses={table: frozenset(uses[table]) for table in sorted(uses)},
         stars=frozenset(record.stars),
         problems=tuple(record.problems),
-        opaque=record.opaque or bool(passed_limit),
+        opaque=record.opaque or bool(passed_limit or record.misplaced),
         passed_limit=passed_limit,
+        misplaced=frozenset(() if record.opaque or passed_limit else record.misplaced),
     )
 
 
@@ -222,9 +221,13 @@ def _settled(relation: BoundRelation, settings: list[BoundValue]) -> BoundRelati
 def _output(table: TableName | None, relation: BoundRelation, record: BindingLog) -> QueryOutput:
     columns = tuple(_output_column(table, field.name, field.value, record.rules.name) for field in relation.fields)
     is_open = bool(relation.rests) or not all(field.named for field in relation.fields)
-    unlisted = sorted({source for rest in relation.rests for source in rest.value.sources})
+    nameless = [rest.value for rest in relation.rests] + [field.value for field in relation.fields if not field.named]
+    unlisted = sorted({source for value in nameless for source in value.sources})
     is_unordered = not record.unordered.isdisjoint(relation.tables)
-    return QueryOutput(columns, is_open, relation.rows.key, not relation.rests, tuple(unlisted), is_unordered)
+    may_renumber = is_unordered and record.rules.numbers_duplicates and len(relation.tables) > 1
+    may_renumber = may_renumber and any(table in relation.tables for table, _ in record.masked)
+    is_complete = not relation.rests
+    return QueryOutput(columns, is_open, relation.rows.key, is_complete, tuple(unlisted), is_unordered, may_renumber)
 
 
 def _output_column(table: TableName | None, name: str, value: BoundValue, dialect: str) -> OutputColumn:
@@ -243,8 +246,9 @@ def _or_as_it_was(relation: BoundRelation, table: TableName) -> BoundRelation:
 
 
 class _Script:
-    def __init__(self, record: BindingLog, shape_of: ShapeOf) -> None:
+    def __init__(self, record: BindingLog, shape_of: ShapeOf, places_columns: bool) -> None:
         self.record = record
+        self._places_columns = places_columns
         self.shape_of = shape_of
         self.queries = QueryResolver(record, self._read)
         self.changes = ChangeResolver(self.queries)
@@ -274,10 +278,8 @@ class _Script:
     def _read(self, table: TableName) -> BoundRelation:
         if table not in self.changed and table not in self._given:
             self._given[table] = table_relation(table, shape := self.shape_of(table))
-            if shape:
-                masked = [*shape.masked, *([ANY_COLUMN] if shape.has_untraced_masks else [])]
-                self.record.masked.update((table, name) for name in masked)
-                self.record.unordered.update([table] if shape.is_unordered else ())
+            self.record.masked.update((table, name) for name in (shape.masked if shape else ()))
+            self.record.unordered.update([table] if shape and shape.is_unordered else ())
         return self.changed.get(table) or self._given[table]
 
     def _stored(self, relation: BoundRelation) -> BoundRelation:
@@ -315,5 +317,8 @@ class _Script:
                 fields.pop(old, None)
             if new:
                 fields[new] = BoundColumn(new, value, field.origins)
+        if self._places_columns:
+            self.record.unordered.add(alter.table)
+            relation = replace(relation, tables=(*relation.tables, alter.table))
         self.changed[alter.table] = unknown_relation(BoundValue("dropped"))
         self.changed[alter.new_name or alter.table] = replace(relation, fields=list(fields.values()))

@@ -9,9 +9,10 @@ from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.facts import TableColumn
 from reconciler.sql.lineage import values as bound
+from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.ir import Arm, Cte, Item, Query, Ref, SelectQuery, SetOperation, SortKey, ValuesList, With
 from reconciler.sql.lineage.resolve_sources import ExpressionResolver, SourceResolver
-from reconciler.sql.lineage.scope import BindingLog, Member, Scope
+from reconciler.sql.lineage.scope import Member, Scope
 
 
 class QueryResolver:

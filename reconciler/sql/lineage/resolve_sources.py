@@ -9,9 +9,10 @@ from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import element_of, infer, is_scalar
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage import values as bound
+from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.duplicate_names import numbered
 from reconciler.sql.lineage.ir import NO_TYPE, Expr, Hole, Item, Nested, Position, Query, Ref, Star, Variable
-from reconciler.sql.lineage.scope import BindingLog, Member, Scope, struct_fields
+from reconciler.sql.lineage.scope import Member, Scope, struct_fields
 from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, spend
 
 _NEVER_LATERAL = frozenset(("right", "full", "semi", "anti"))  # joins whose right side may not read the left one

@@ -1,8 +1,8 @@
-"""What a name means at one place in a query, and the record of what was found and missed."""
+"""What a name means at one place in a query."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -12,13 +12,11 @@ from sqlglot import exp
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.dialects.types import element_of, is_scalar
-from reconciler.sql.facts import ColumnProblem, ProblemReason, TableColumn
+from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.ir import Ref
 from reconciler.sql.lineage.values import QUICK, BoundColumn, BoundRelation, BoundValue, UnlistedColumns, combine, spend
 from reconciler.sql.parsing import UnreadableSql, parse_fragment
 from reconciler.sql.vocabulary import declared_type, may_be_virtual
-
-ANY_COLUMN = "\0"  # stands for the masked column of a table in which any unlisted one may be masked
 
 
 @cache
@@ -35,70 +33,6 @@ def struct_fields(type: str | None, dialect: str) -> dict[str, str | None] | Non
     if tree.this is not exp.DataType.Type.STRUCT or not fields or not all(isinstance(f, exp.ColumnDef) for f in fields):
         return None
     return {rules.fold_column(f.name, bool(f.this.quoted)): declared_type(f.args.get("kind"), rules) for f in fields}
-
-
-class BindingLog:
-    """The column uses and the problems that binding one statement has found."""
-
-    def __init__(self, rules: DialectRules, dotted_parameters: Sequence[str]) -> None:
-        self.rules = rules
-        self.dotted_parameters = dotted_parameters
-        self.uses: set[TableColumn] = set()
-        self.stars: set[TableName] = set()
-        self.problems: dict[ColumnProblem, None] = {}  # in order, each once
-        self.opaque = False
-        self.masked: set[TableColumn] = set()  # of the tables that are read, with the names in lower case
-        self.unordered: set[TableName] = set()  # those of the tables whose columns may be in another order
-        self.settings: list[BoundValue] = []  # the variables and options that the script has set so far
-        self.certain = True  # false after a statement that may have changed what names mean
-        self._by_name: dict[
-            int, tuple[Sequence[BoundColumn], dict[str, list[BoundColumn]]]
-        ] = {}  # holding them keeps their id
-        self._unnamed: dict[int, tuple[Sequence[BoundColumn], bool]] = {}
-
-    def fields_called(self, name: str, relation: BoundRelation) -> Sequence[BoundColumn]:
-        fields = relation.fields
-        if (known := self._by_name.get(id(fields))) is None:
-            spend(len(fields))
-            index: dict[str, list[BoundColumn]] = {}
-            for field in fields:
-                index.setdefault(field.name, []).append(field)
-            known = self._by_name[id(fields)] = fields, index
-        return known[1].get(name, ())
-
-    def has_unnamed(self, fields: Sequence[BoundColumn]) -> bool:
-        """Whether the database makes up the name of any of these. Each missing column asks, so the answer is kept."""
-        if id(fields) not in self._unnamed:
-            spend(len(fields) // QUICK)
-            self._unnamed[id(fields)] = fields, not all(field.named for field in fields)
-        return self._unnamed[id(fields)][1]
-
-    def take_by_position(self, *relations: BoundRelation) -> None:
-        """Note that columns are matched by position. If that may move a masked one, lineage cannot say where to."""
-        if self.masked and any(map(self.has_unknown_order, relations)):
-            self.lose_track_of(*relations)
-
-    def lose_track_of(self, *relations: BoundRelation) -> None:
-        """Make the SQL opaque if one of the relations holds a masked value, which may go on to any column."""
-        self.opaque |= bool(self.masked) and any(self.masked_among(each.whole().sources) for each in relations)
-
-    def has_unknown_order(self, relation: BoundRelation) -> bool:
-        return not self.unordered.isdisjoint(relation.tables) or any(rest.masked for rest in relation.rests)
-
-    def masked_among(self, sources: frozenset[TableColumn]) -> frozenset[TableColumn]:
-        spend(len(sources) // QUICK)
-        masked = self.masked
-        return frozenset((t, name) for t, name in sources if (t, name.lower()) in masked or (t, ANY_COLUMN) in masked)
-
-    def with_masked_column(self, name: str, rests: Iterable[UnlistedColumns]) -> list[UnlistedColumns]:
-        """Return those of the unlisted columns among which one of that name would hold a masked value."""
-        return [rest for rest in rests if self.masked_among(rest.known_sources(name))] if self.masked else []
-
-    def problem(self, column: str, tables: Iterable[TableName], reason: ProblemReason) -> None:
-        if self.certain and reason in self.rules.reports:
-            self.problems[ColumnProblem(column, tuple(sorted(set(tables))), reason)] = None
-        else:
-            self.opaque = True
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -196,13 +130,12 @@ class Scope:
         return field
 
     def check_parameters(self) -> None:
-        """Give up on the SQL if a lambda's `x.f` may mean a masked column here, and not a field of its parameter."""
+        """Lose track of a masked column here that a lambda's `x.f` may mean, in place of a field of its parameter."""
         for name in self.record.dotted_parameters if self.record.masked else ():
             guesses: list[BoundColumn] = []
             spend(1 + len(self.members) // QUICK)
             found = self._find_here(Ref((name,), certain=False), guesses)
-            rivals = [found] if found else guesses
-            self.record.opaque |= any(self.record.masked_among(field.value.sources) for field in rivals)
+            self.record.lose_track_of(BoundRelation([found] if found else guesses, BoundValue("")))
 
     def _bound(self, ref: Ref) -> BoundColumn:
         parts = ref.parts
@@ -221,8 +154,8 @@ class Scope:
             if scope.level != self.level:
                 mark = f"^{self.level - scope.level}"
                 here = [replace(field, value=replace(field.value, key=mark + field.value.key)) for field in here]
-            if not found and scope._may_have_made_up(parts[-1]):
-                self.record.opaque = True
+            if not found:
+                scope._check_made_up_names(parts[-1])
             candidates += here
             if found or (guesses and len(parts) > 1 and scope._qualified(parts)):
                 break
@@ -235,11 +168,11 @@ class Scope:
             self.record.uses.update(field.origins)
         return _any_of(parts[-1], candidates)
 
-    def _may_have_made_up(self, name: str) -> bool:
-        """Whether the database may have given this name to a column here that has no alias and holds a masked value."""
-        if not (self.record.masked and self.has_unnamed and _may_be_made_up(name, self.record.rules)):
-            return False
-        return any(self.record.masked_among(field.value.sources) for field, _ in self.columns if not field.named)
+    def _check_made_up_names(self, name: str) -> None:
+        """Lose track of a masked column here that has no alias, if the database may have given it this name."""
+        if self.record.masked and self.has_unnamed and _may_be_made_up(name, self.record.rules):
+            unnamed = [field for field, _ in self.columns if not field.named]
+            self.record.lose_track_of(BoundRelation(unnamed, BoundValue("")))
 
     def _plain(self, parts: tuple[str, ...]) -> BoundColumn | None:
         """Bind the commonest name by a short cut: `alias.column` of this very scope."""

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from reconciler.model import limits
 from reconciler.model.tables import TableName
-from reconciler.sql.facts import TableColumn, TableColumns
+from reconciler.sql.facts import ANY_COLUMN, TableColumn, TableColumns
 from reconciler.sql.lineage.ir import sql_hash
 
 NO_SOURCES: frozenset[TableColumn] = frozenset()
@@ -55,7 +55,7 @@ class UnlistedColumns(Struct, frozen=True, gc=False):
         """Return the columns, among those that the repo knows, from which one of these with that name may come."""
         spend(2 + len(self.value.sources) // QUICK)
         sources, name = self.value.sources, name.lower()
-        if self.table and (self.table, name) in self.masked:
+        if self.table and not self.masked.isdisjoint([(self.table, name), (self.table, ANY_COLUMN)]):
             sources |= {(self.table, name)}
         if self.namesakes and (stem := unnumbered(name)) != name:
             sources |= self.namesakes.get(stem, NO_SOURCES)
@@ -77,6 +77,10 @@ class BoundRelation(Struct, frozen=True, gc=False):
 
     def whole(self) -> BoundValue:
         return combine("row", [*(field.value for field in self.fields), *(rest.any_column() for rest in self.rests)])
+
+
+def with_sources(column: BoundColumn, more: frozenset[TableColumn]) -> BoundColumn:
+    return replace(column, value=replace(column.value, sources=column.value.sources | more))
 
 
 def unnumbered(name: str) -> str:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from reconciler.engines.base.bulk_transfer import ArrowNativeTransfer, RejectedRow
 from reconciler.engines.base.database import as_invalid_sql
 from reconciler.engines.base.state_tables import StateTables
+from reconciler.engines.base.table_schema import require_masked
 from reconciler.masking.methods import MaskKey, masked_batch, masked_schema, masked_values
 from reconciler.model import limits
 from reconciler.model.facts import UNLISTED
@@ -47,13 +48,15 @@ class EntityReader:
         self._database = self._transfer.database
         self._source = f"(\n{entity.query}\n) AS entity"
         # DuckDB would also take the name for a file's, or for a catalog's and a table's, and no mask would be known.
-        if self._database.kind(self._database.resolve(entity.table)) is None:
+        if (kind := self._database.kind(self._database.resolve(entity.table))) is None:
             message = (
                 f"{entity.connection} has no table {entity.table}. Run the task that makes it, or correct the Dataset."
             )
             raise WorkFailed("missing-table", message, "conditions")
         with as_invalid_sql(str(entity.table)):
             stored = self._transfer.describe(entity.query)
+        if kind == "view" and not entity.columns:  # whose `*` may follow a rename in its source
+            require_masked(entity.masks, [column.name for column in stored])
         self._by_name = {column.name: column for column in reversed(stored)}
         self._by_lower_name = {column.name.lower(): column for column in reversed(stored)}
         self.columns = [self._column(name) for name in entity.columns] or list(stored)

@@ -15,6 +15,7 @@ from reconciler.engines.base.deferred_shape import columns_after_next_run
 from reconciler.engines.base.protocol import Engine
 from reconciler.engines.base.staging import new_column_notes
 from reconciler.engines.base.state_tables import StateTables
+from reconciler.engines.base.table_schema import require_masked
 from reconciler.expressions.steps import mentions
 from reconciler.model import transfers
 from reconciler.model.operations import (
@@ -214,8 +215,12 @@ def pipeline_ddl(work: PrepareCopy, engine: Callable[[str], Engine]) -> list[tup
     copy, placed = work.copy, list[tuple[str, DatabaseOperation]]()
     owned = {(each.relation.connection, each.relation.table): each for each in work.owned}
     with Endpoints(engine) as endpoints:
-        for output in copy.outputs:
-            reader = _reader_of(copy, output.of, endpoints)
+        readers = [_reader_of(copy, output.of, endpoints) for output in copy.outputs]
+        if all(readers):
+            names = [column.name for reader in readers if reader for column in reader.columns]
+            names += transfers.REJECT_COLUMNS if copy.rejects else ()
+            require_masked(work.masked_columns, list(dict.fromkeys(names)))
+        for output, reader in zip(copy.outputs, readers, strict=True):
             if isinstance(output, WriteTable):
                 ensure, dialect = owned.get((output.connection, output.table)), endpoints.dialect(output.connection)
                 ensure = ensure and ensure.with_exact_keys(unique_key(output.mode, output.key))
