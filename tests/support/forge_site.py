@@ -14,7 +14,9 @@ USERS = (*WRITERS, "eve")  # eve is a stranger, who can read and review but not 
 
 
 def run_git(directory, *arguments):
-    done = subprocess.run(["git", *map(str, arguments)], cwd=directory, capture_output=True, text=True)
+    # With a copy of the environment, since exec fails with EFAULT if another thread changes the process's own.
+    command, environment = ["git", *map(str, arguments)], dict(os.environ)
+    done = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"git {arguments}: {done.stderr}"
     return done.stdout.strip()
 
