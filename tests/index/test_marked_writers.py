@@ -5,8 +5,9 @@ import random
 import pytest
 
 from reconciler.index.analysis import Graph
-from reconciler.model.mask_propagation import marked_columns
-from tests.support.exports import CUSTOMERS
+from reconciler.model.mask_propagation import all_marks, marked_columns
+from tests.support.copies import pipeline
+from tests.support.exports import CUSTOMERS, customers
 from tests.support.planning import objects_of
 from tests.support.seeds import seeds
 from tests.support.team import table, task
@@ -36,3 +37,15 @@ def test_a_reader_has_just_the_marks_that_some_writer_brings_after_each_edit(see
         pairs = (pair for sources in writers.values() for pair in zip(COLUMNS, sources, strict=True))
         expected = {(column, RULES[source]) for column, source in pairs if source in RULES}
         assert {(column, mark.rule) for column, marks in marked.items() for mark in marks} == expected
+
+
+def test_a_mark_does_not_outlive_its_mask_by_going_round_a_pattern():
+    steps = {"input": {"tables": "raw.c*"}}, {"select": ["email"]}, {"output": {"table": "marts.all"}}
+    archive = task("archive", "insert into raw.cold (email) select email from marts.all", mode="script")
+    definitions = {"customers": CUSTOMERS, "all": pipeline("all", *steps), "archive": archive}
+    masked = Graph.of(objects_of(definitions).values())
+    assert all_marks(masked.facts("default/archive").provides["table:warehouse/raw.cold"])
+
+    cleared = objects_of(definitions | {"customers": customers(email=None, salary=None)})
+    edited = masked.with_edits({"default/customers": cleared["default/customers"]})
+    assert all_marks(edited.facts("default/all").provides["table:warehouse/marts.all"]) == ()
