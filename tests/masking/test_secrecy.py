@@ -13,9 +13,10 @@ from tests.support.team import document, task
 slow = pytest.mark.slow
 KEY = "a key that only the tests know"
 ROWS = (
-    "(1, 'zelda@hyrule.example', 7654321, 'Oslo'), (2, 'O''Quill \"the\" Xq', 1234567, 'Rome'), (3, null, null, 'Lima')"
+    "(1, 'zelda@hyrule.example', 7654321, 'Oslo'), (2, 'O''Quill \"the\" Xqzjvwk', 1234567, 'Rome'), "
+    "(3, null, null, 'Lima')"
 )
-SECRETS = ("zelda", "hyrule", "Quill", "Xq", "7654321", "1234567", KEY)
+SECRETS = ("zelda", "hyrule", "Quill", "Xqzjvwk", "7654321", "1234567", KEY)
 
 
 def assert_discreet(team, *said):
