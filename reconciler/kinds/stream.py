@@ -209,7 +209,7 @@ def _resolve(outline: Outline, upstream: Upstream) -> Facts:
         traced = tracer.traced[list(steps)[-1]].carried(provides[key].dialect)
         tracer.pass_on(traced)
         provides[key] = traced.filling(provides[key])
-        tracer.faults += missing_mask_faults([traced.at_most(provides[key])], f"{field}.columns")
+        tracer.faults += missing_mask_faults([traced.open_if_partial(provides[key])], f"{field}.columns")
     return replace(
         facts,
         provides=provides,

@@ -181,7 +181,7 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
         dialect = detail.sites[written.connection].dialect
         traced = tracer.traced[written.of].carried(dialect) if written.of else _rejected(tracer, dialect, filled)
         made = traced.filling(provides[written.key])
-        provides[written.key], tables[written.key], named = made, traced.at_most(made), written.named
+        provides[written.key], tables[written.key], named = made, traced.open_if_partial(made), written.named
         tracer.faults += written.stored.type_faults(made) if written.stored else ()
         if not made.owns:
             needs[written.key] = merged_dependency(

@@ -50,7 +50,7 @@ class TracedStep(NamedTuple):
             inputs=tuple(sorted(self.inputs)),
         )
 
-    def at_most(self, table: Provision) -> Provision:
+    def open_if_partial(self, table: Provision) -> Provision:
         """Return the table that it fills, as an open one if a run may give it more columns than are listed."""
         return replace(table, open=table.open or self.may_have_more)
 

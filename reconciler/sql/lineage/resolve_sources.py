@@ -45,9 +45,10 @@ class ExpressionResolver:
 
     def _expand(self, item: Item, star: Star, scope: Scope) -> BoundRelation:
         columns = self._star(star, scope)
-        names = {item.name or field.name for field in columns.fields}
-        if (item.name or star.rename) and len(names) < len(columns.fields):  # duplicates are numbered in order
-            scope.record.take_by_position(columns)
+        if item.name or star.rename:
+            names = {item.name or field.name for field in columns.fields}
+            if len(names) < len(columns.fields):  # duplicates are numbered in order
+                scope.record.take_by_position(columns)
         if not item.value.form and not item.is_alias:
             return columns
         if len(item.value.holes) > 1 and not scope.record.unordered.isdisjoint(columns.tables):
