@@ -8,8 +8,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from functools import lru_cache
+from functools import cache
 from hashlib import blake2b
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -19,6 +21,9 @@ from reconciler.git.repository import TREE, Git, MissingObject, TreeEntry
 from reconciler.model.diagnostics import CannotRun
 
 Value = TypeVar("Value")
+_Entry = tuple[str, str, bytes | None]  # the digits of its path, its name, and its value as JSON. None removes it
+_KeptEntry = tuple[str, str, bytes]
+_AnyEntry = TypeVar("_AnyEntry", _Entry, _KeptEntry)
 
 _FILE_LIMIT = 6000  # bytes
 _DIGITS = 8  # of each of the two hashes
@@ -31,7 +36,6 @@ class DamagedData(CannotRun):
     """Data that reconcile stored in git cannot be read."""
 
 
-@lru_cache(1 << 14)
 def _digits(text: str) -> str:
     return blake2b(text.encode(), digest_size=_DIGITS // 2).hexdigest()
 
@@ -39,6 +43,25 @@ def _digits(text: str) -> str:
 def _path_of(name: str) -> str:
     key, _, part = name.partition(_SEPARATOR)
     return _digits(key) + _digits(part)
+
+
+def _by_digit(entries: Iterable[_AnyEntry], depth: int) -> list[tuple[str, list[_AnyEntry]]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry[0][depth]].append(entry)
+    return sorted(groups.items())
+
+
+def _laid_out(entries: list[_KeptEntry], place: str, depth: int) -> Iterator[tuple[str, bytes]]:
+    """Yield the path and content of one file with these entries or, if they outgrow it, of a folder's files."""
+    sizes = accumulate(len(name) + len(value) for _, name, value in entries)
+    if len(entries) > 1 and depth < 2 * _DIGITS and any(size > _FILE_LIMIT for size in sizes):
+        for digit, group in _by_digit(entries, depth):
+            yield from _laid_out(group, f"{place}/{digit}", depth + 1)
+        return
+    entries.sort(key=itemgetter(1))
+    lines = [b"%s: %s" % (msgspec.json.encode(name), value) for _, name, value in entries]
+    yield f"{place}.json", b"{\n%s\n}\n" % b",\n".join(lines)
 
 
 class _File:
@@ -150,42 +173,37 @@ class ShardedMap(Generic[Value]):
         """Return the file edits that make `folder` hold this map, with its changes."""
         if self._git:
             self._git.read_each(self._locate(self._edits).keys() - self._files.keys(), self._keep_file)
-        entries = {
-            f"{key}{_SEPARATOR}{part}" if part else key: None if value is None else msgspec.json.encode(value)
-            for key, parts in self._edits.items()
-            for part, value in parts.items()
-        }
+        encode, part_digits = msgspec.json.Encoder().encode, cache(_digits)
+        entries: list[_Entry] = []
+        for key, parts in self._edits.items():
+            key_digits = _digits(key)
+            for part, value in parts.items():
+                name = f"{key}{_SEPARATOR}{part}" if part else key
+                entries.append((key_digits + part_digits(part), name, None if value is None else encode(value)))
         edits: dict[str, bytes | TreeEntry | None] = {folder: TreeEntry(TREE, self.tree) if self.tree else None}
-        self._spread([(_path_of(name), name, value) for name, value in entries.items()], self.tree, folder, 0, edits)
+        self._merge(entries, self.tree, folder, 0, edits)
         return edits
 
-    def _spread(
+    def _merge(
         self,
-        entries: list[tuple[str, str, bytes | None]],
+        entries: list[_Entry],
         tree: str | None,
         folder: str,
         depth: int,
         edits: dict[str, bytes | TreeEntry | None],
     ) -> None:
-        by_digit = defaultdict(list)
-        for entry in entries:
-            by_digit[entry[0][depth]].append(entry)
+        """Add to `edits` the files that put these entries into a stored folder."""
         children = self._children(tree)
-        for digit, group in sorted(by_digit.items()):
+        for digit, group in _by_digit(entries, depth):
             if digit in children:
-                self._spread(group, children[digit].id, f"{folder}/{digit}", depth + 1, edits)
+                self._merge(group, children[digit].id, f"{folder}/{digit}", depth + 1, edits)
                 continue
             if stored := children.get(f"{digit}.json"):
                 edited, old = {name for _, name, _ in group}, self._file(stored.id).entries
                 group += [(_path_of(name), name, bytes(raw)) for name, raw in old.items() if name not in edited]
                 edits[f"{folder}/{digit}.json"] = None
-            kept = {name: value for _, name, value in group if value is not None}
-            size = sum(map(len, kept)) + sum(map(len, kept.values()))
-            if size > _FILE_LIMIT and len(kept) > 1 and depth + 1 < 2 * _DIGITS:
-                self._spread(group, None, f"{folder}/{digit}", depth + 1, edits)
-            elif kept:
-                lines = [b"%s: %s" % (msgspec.json.encode(name), kept[name]) for name in sorted(kept)]
-                edits[f"{folder}/{digit}.json"] = b"{\n%s\n}\n" % b",\n".join(lines)
+            if kept := [(path, name, value) for path, name, value in group if value is not None]:
+                edits.update(_laid_out(kept, f"{folder}/{digit}", depth + 1))
 
     def _read(self, key: str) -> Mapping[str, Value]:
         if self.tree is None:
