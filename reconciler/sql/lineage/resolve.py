@@ -182,7 +182,9 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
-    record.misplaced |= record.masked if outline.generates_columns else set()
+    if outline.generates_columns:  # from any value in its tables, also one that another task puts there later
+        record.masked.update((t, name) for t in outline.writes if (shape := shape_of(t)) for name in shape.masked)
+        record.misplaced |= record.masked
     edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
     if edges > limits.COLUMN_EDGES:
         passed_limit = f"has {edges:,} column edges, over the limit of {limits.COLUMN_EDGES:,}"
