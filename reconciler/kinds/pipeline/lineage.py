@@ -47,13 +47,19 @@ class SqlSettings(NamedTuple):
 class StepTracer:
     """Traces steps, and adds the columns that they use to `needs`, which has a key for each table that is read."""
 
-    def __init__(self, sites: Mapping[str, SqlSettings], needs: dict[str, Dependency], upstream: Upstream) -> None:
-        self._sites, self._needs, self._upstream = sites, needs, upstream
+    def __init__(
+        self,
+        sites: Mapping[str, SqlSettings],
+        needs: dict[str, Dependency],
+        upstream: Upstream,
+        written: Mapping[str, Provision] = {},
+    ) -> None:
+        """`written` has the object's own tables, for SQL that runs after they are filled."""
+        self._sites, self._needs, self._upstream, self._written = sites, needs, upstream, written
         self.traced: dict[str, TracedStep] = {}
         self.unresolved: list[Unresolved] = []
         self.faults: list[Fault] = []
         self.opaque = False
-        self._written: Mapping[str, Provision] = {}
 
     def trace(
         self, steps: Mapping[str, PipelineStep], fields: Mapping[str, str], matches: Mapping[str, list[TableName]]
@@ -88,11 +94,10 @@ class StepTracer:
 
     def check(self, text: str, site: str, field: str, written: Mapping[str, Provision]) -> ExitColumns:
         """Trace a test or an output, which runs once the tables are `written`. Return what it may show."""
-        was_opaque, self._written = self.opaque, written
-        _, sql = self._bound(text, site, field, {})
-        shown = shown_by(sql, site, lambda table: self._shape(table_key(site, table)))
-        self.opaque, self._written = was_opaque, {}
-        return shown
+        later = StepTracer(self._sites, self._needs, self._upstream, written)
+        _, sql = later._bound(text, site, field, {})
+        self.unresolved += later.unresolved
+        return shown_by(sql, site, lambda table: later._shape(table_key(site, table)))
 
     def sources_of_every_step(self) -> set[tuple[str, str]]:
         steps = self.traced.values()
