@@ -28,6 +28,9 @@ _PLACE_NAME = re.compile(r"_(FILE|PATH|DIR)$")
 _SHORTEST_GUESS = 6  # a variable that is secret only by its name may be a switch, such as USE_KEY=1
 _SHORTEST_CERTAIN = 12  # a value may equal a shorter secret by chance
 _FROM_A_DATABASE = ("database-error", "invalid-sql", JOB_FAILED)
+# reconcile's own messages, in which whatever comes from a file is written as by `repr`. A heading may be a row's value.
+_ABOUT_A_FILE = ("bad-data-file", "missing-column")
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1""")
 _WORD = re.compile(r"[^\s\"'`(),.:;=]+")
 _GAP = "…"
 _NOTE = "(Words that may be masked values are left out.)"
@@ -88,14 +91,23 @@ class ErrorRedactor(NamedTuple):
     words: frozenset[str] | None = None  # that may be shown; None where nothing is masked
 
     def message_of(self, failure: WorkFailed) -> str:
-        return self.without_values(failure.message) if failure.code in _FROM_A_DATABASE else failure.message
+        text = failure.message
+        if failure.code in _ABOUT_A_FILE:
+            return _noted(text, _QUOTED.sub(lambda quoted: self._known_words(quoted[0]), text))
+        return self.without_values(text) if failure.code in _FROM_A_DATABASE else text
 
     def without_values(self, text: str) -> str:
+        return _noted(text, self._known_words(text))
+
+    def _known_words(self, text: str) -> str:
         if (words := self.words) is None:
             return text
-        kept = _WORD.sub(lambda word: word[0] if word[0].lower() in words else _GAP, text)
-        # Nor may the gaps show how many words and stops a value has.
-        return text if kept == text else re.sub(rf"{_GAP}(\W*{_GAP})+", _GAP, kept).rstrip() + f" {_NOTE}"
+        return _WORD.sub(lambda word: word[0] if word[0].lower() in words else _GAP, text)
+
+
+def _noted(text: str, kept: str) -> str:
+    """Say so if words were left out. Gaps are joined, or they would show how many words and stops a value has."""
+    return text if kept == text else re.sub(rf"{_GAP}(\W*{_GAP})+", _GAP, kept).rstrip() + f" {_NOTE}"
 
 
 def redactor_for(state: RepoState, id: str) -> ErrorRedactor:

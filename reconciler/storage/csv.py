@@ -41,7 +41,7 @@ def _guessed(path: Path, format: Format, layout: Layout) -> pa.Schema:
             fix = "Give it one. If a title stands above the header, set the format's `skip_rows`"
             raise rows.bad_file(path, f"column {place} has values but no heading. {fix}", layout.lines_before)
         if named.count(rows.plain_heading(name)) > 1:
-            raise rows.bad_file(path, f"the header names {name} twice. Rename one", layout.lines_before)
+            raise rows.bad_file(path, f"the header names {name!r} twice. Rename one", layout.lines_before)
     return pa.schema((name, guess.type()) for name, guess in zip(layout.names, guesses, strict=True) if name)
 
 

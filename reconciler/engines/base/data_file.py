@@ -101,10 +101,11 @@ class DataFileRows(Struct, frozen=True):
         if failure.code != "database-error":
             return failure
         reason = failure.message.partition("\n")[0]
+        said = f"the database says {reason!r}"
         for line, row in zip(self.lines, self.values, strict=True):
             if any(f"'{value}'" in reason or f'"{value}"' in reason for value in row if value):
-                return _fault(self.file, line, reason)
-        return WorkFailed("bad-data-file", f"{self.file}: {reason}")
+                return _fault(self.file, line, said)
+        return WorkFailed("bad-data-file", f"{self.file}: {said}.")
 
 
 def read_rows(work: LoadRows, shape: TableSchema, dialect: str, optional: Collection[str] = ()) -> DataFileRows:

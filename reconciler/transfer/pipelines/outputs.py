@@ -200,7 +200,7 @@ def undeclared_columns(
         # Beside an unknown heading, a missing one may be misspelt. A required column is the database's to refuse.
         absent = (column for column in declared if plain_heading(column.name) not in given)
         if lacking := [each.name for each in absent if extra or (each.default is None and each.nullable)]:
-            found = f", and has {', '.join(extra)}" if extra else ""
+            found = f", and has {', '.join(map(repr, extra))}" if extra else ""
             raise WorkFailed(
                 "missing-column",
                 f"{reader.label} lacks the column {', '.join(lacking)} of {table}{found}. Correct the file, give the "

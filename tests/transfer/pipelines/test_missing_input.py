@@ -57,7 +57,7 @@ def test_a_file_may_have_one_more_column_and_may_lack_only_one_with_a_default(st
     assert team.sql("from raw.orders") == [(1, "a", "old")]
     load(team, "id,note\n2,b\n")
     assert "lacks the column note" in load(team, "id,state\n3,old\n", status=1)
-    assert "lacks the column state of raw.orders, and has stat" in load(team, "id,note,stat\n3,c,old\n", status=1)
+    assert "lacks the column state of raw.orders, and has 'stat'" in load(team, "id,note,stat\n3,c,old\n", status=1)
     assert team.sql("from raw.orders") == [(2, "b", "new")]
 
 
