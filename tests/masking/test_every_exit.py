@@ -251,3 +251,42 @@ def test_a_stream_is_not_copied_again_without_its_masked_column(start, source, d
     team.commit(live=stream(MASK, snapshot=2))
     team.release()
     assert "masks email, and the rows have only id, mail" in team.run("apply", status=1).out
+
+
+FROM_A_FILE = {"name": "rows", "input": {"connection": "files", "path": "in.csv"}}
+TO_LISTED = {"output": {"table": "raw.listed"}}
+
+
+@pytest.mark.parametrize("first", [f"ana,{PLANTED},none", f"{PLANTED},{PLANTED},none", f"id,'{PLANTED}\\,note"])
+def test_it_is_hidden_in_the_error_about_a_line_that_was_taken_for_the_header(team, first):
+    team.write({"data/files/in.csv": f"{first}\n2,b,c\n"})
+    team.publish(**piped(FROM_A_FILE, TO_LISTED, on_publish="wait"))
+    said = team.run("run", "out", status=1).text
+    assert "in.csv" in said and "masked values are left out" in said
+    assert "zq7hidden" not in said + team.run("runs", "--format", "json").text
+
+
+def test_it_is_hidden_in_the_databases_error_about_a_data_file(team):
+    typed = table("typed", "[{name: email, type: interval, mask: redact}]", data_file="typed.csv")
+    team.commit({"defs/typed.csv": f"email\n{PLANTED}\n"}, typed=typed)
+    team.release()
+    said = team.run("apply", status=1).text
+    assert "defs/typed.csv:2" in said and "Conversion Error" in said
+    assert "zq7hidden" not in said + team.git("log", "--patch", "reconcile/ledger", "--", "results")
+
+
+def test_the_mask_of_a_table_that_a_pipeline_fills_covers_its_other_outputs(team):
+    columns = [{"name": "id", "type": "int"}, {"name": "email", "type": "text"}, {"name": "note", "type": "text"}]
+    stated = {"input": FROM_A_FILE["input"] | {"columns": columns}}
+    team.write({"data/files/in.csv": f"id,email,note\n1,{PLANTED},none\n"})
+    team.publish(**piped(stated, TO_LISTED, TO_TABLE), **EXPORTED)
+    team.run("run", "out", "--again")
+    assert PLANTED in str(team.sql("from marts.out"))
+    assert_hidden(team)
+
+    team.commit(**piped(stated, TO_LISTED, TO_TABLE, TO_FILE))
+    assert team.json("plan", status=1).codes() == [("masked-value", "default/out")]
+    team.commit(**piped(stated, TO_LISTED, TO_TABLE, TO_FILE, columns=[{"name": "email", "mask": "unmasked"}]))
+    assert team.json("plan").codes() == []
+    team.commit(**piped(stated, TO_LISTED, TO_TABLE, stated, TO_FILE))
+    assert team.json("plan").codes() == []

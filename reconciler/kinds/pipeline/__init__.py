@@ -195,6 +195,8 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
     for connection, text, field in detail.checks:
         record_exit(provides, field, tracer.check(text, connection, field, tables))
     tracer.faults += missing_mask_faults(list(tables.values()), "columns")
+    for key, masks in _masks_of_other_outputs(detail, upstream):
+        provides[key] = replace(provides[key], masks=masks | provides[key].masks)
     return replace(
         facts,
         provides=provides,
@@ -204,6 +206,18 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
         faults=facts.faults + (() if facts.has_errors() else tuple(tracer.faults)),
         rendered=short_hash(facts.rendered, [provides[written.key].shape_and_marks() for written in detail.written]),
     )
+
+
+def _masks_of_other_outputs(detail: _Detail, upstream: Upstream) -> Iterator[tuple[str, dict[str, keys.Mark]]]:
+    """Yield each output's key with the masks of a Table that is filled from the same input. They apply by name."""
+    files = (output for output in detail.copy.outputs if isinstance(output, WriteFile))
+    last_steps = {written.key: written.of for written in detail.written if written.of}
+    last_steps |= {keys.written_file_key(file.connection, file.path): file.of for file in files}
+    steps = {key: mentions(detail.copy.steps, last).keys() for key, last in last_steps.items()}
+    for filled in (written.key for written in detail.written if written.of and not written.stored):
+        declared = (upstream(filled) or keys.Provision()).masks
+        masks = {name: mark for name, mark in declared.items() if mark.rule != keys.UNMASKED}
+        yield from ((key, masks) for key in steps if key != filled and not steps[key].isdisjoint(steps[filled]))
 
 
 def _rejected(tracer: StepTracer, dialect: str, filled: list[tuple[str, str]]) -> TracedStep:
