@@ -39,6 +39,14 @@ import sys, duckdb
 database = duckdb.connect("data/prod.duckdb").execute("SET enable_progress_bar = false")
 print(database.execute(f"COPY {sys.argv[1]} TO 'data/{sys.argv[2]}.parquet'").fetchone()[0])
 """
+# What any program must add to a COPY to deliver as an Export does: a checksum of the file, and a wait for the disk.
+_DELIVER = """
+import hashlib, os
+with open(f"data/{sys.argv[2]}.parquet", "rb+") as file:
+    hashlib.file_digest(file, "sha256")
+    os.fsync(file)
+"""
+_HMAC = "left(sha256(encode(repeat('o', 64)) || unhex(sha256(encode(repeat('i', 64)) || encode({})))), 32)"
 _RECONCILE = (sys.executable, "-m", "reconciler")
 _GOALS = {"orders": 1.2, **dict.fromkeys(_DIGESTED, 1.5)}  # times the wall time of COPY
 
@@ -61,15 +69,21 @@ def _prepare(folder: Path, rows: int) -> None:
 
 
 def _measure(folder: Path, rows: int, table: str, rounds: int) -> list[Cost]:
-    """Return the costs of COPY and of the export. They take turns, and each replaces its own earlier file."""
+    """Return the costs of COPY, of an export by hand and of reconcile's. Each in turn replaces its own earlier file."""
 
     def check(said: str) -> None:
         found = json.loads(said)
         if (found if isinstance(found, int) else found["runs"][0]["rows"]) != rows:
             raise Failed(f"not all {rows:,} rows were written: {said}")
 
-    copied = f"(SELECT * REPLACE (sha256({table}) AS {table}) FROM orders)" if table in _DIGESTED else table
-    commands = [[sys.executable, "-c", _COPY, copied, table], [*_RECONCILE, "run", f"{table}_feed", "--format", "json"]]
+    def copied(digest: str) -> str:
+        return f"(SELECT * REPLACE ({digest.format(table)} AS {table}) FROM orders)" if table in _DIGESTED else table
+
+    commands = [
+        [sys.executable, "-c", _COPY, copied("sha256({})"), table],
+        [sys.executable, "-c", _COPY + _DELIVER, copied(_HMAC), f"{table}_by_hand"],
+        [*_RECONCILE, "run", f"{table}_feed", "--format", "json"],
+    ]
     _, *turns = ([once(command, folder, check) for command in commands] for _ in range(1 + rounds))
     return [Cost(*map(median, zip(*side, strict=True))) for side in zip(*turns, strict=True)]
 
@@ -85,15 +99,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             _prepare(Path(folder), rows)
             for table, goal in _GOALS.items():
-                copy, export = _measure(Path(folder), rows, table, options.rounds)
-                names = (
-                    (f"COPY, SHA-256 of {table}", f"export, digest of {table}")
-                    if table in _DIGESTED
-                    else ("COPY", "export")
-                )
-                ratios = ("| |", f"{export.wall / copy.wall:.2f} | {export.cpu / copy.cpu:.2f} | {goal}")
-                for name, (wall, cpu, memory), ratio in zip(names, (copy, export), ratios, strict=True):
-                    print(f"| {rows:,} | {name} | {wall:.2f} | {cpu:.2f} | {memory:.0f} | {ratio} |", flush=True)
+                costs = _measure(Path(folder), rows, table, options.rounds)
+                column, copy = f", digest of {table}" if table in _DIGESTED else "", costs[0]
+                sides = (("COPY", ""), ("export by hand", ""), ("export", goal))
+                for (name, wanted), (wall, cpu, memory) in zip(sides, costs, strict=True):
+                    figures = f"{wall:.2f} | {cpu:.2f} | {memory:.0f} | {wall / copy.wall:.2f} | {cpu / copy.cpu:.2f}"
+                    print(f"| {rows:,} | {name}{column} | {figures} | {wanted} |", flush=True)
 
 
 if __name__ == "__main__":
