@@ -49,7 +49,7 @@ def _may_be_renamed_masks(state: RepoState, key: str, names: Sequence[str]) -> s
     """Return those of a table's real columns that the repo does not list, and that may be masked ones by other names.
 
     Any may be, if a masked column is missing. Otherwise it is one that a join has renamed, to `email_1` or `b_email`,
-    because an external table has an `email` that it does not list.
+    because an external table has an `email` that it does not list, or one that the database has named, as `t.email`.
     """
     if not (state.providers(MASKING) and (table := marked_table(state, key))):
         return set()
@@ -63,7 +63,8 @@ def _may_be_renamed_masks(state: RepoState, key: str, names: Sequence[str]) -> s
     masked = {name for facts in above for provision in facts.provides.values() for name in provision.masked_names()}
     stems, endings = set(map(unnumbered, masked)), tuple(f"_{name}" for name in masked)
     numbered = {name for name in unlisted if name.lower() != unnumbered(name) and unnumbered(name) in stems}
-    return numbered | {name for name in unlisted if name.lower().endswith(endings)}
+    made_up = {name for name in unlisted if masked and ("." in name or "(" in name)}
+    return numbered | made_up | {name for name in unlisted if name.lower().endswith(endings)}
 
 
 def in_prod(live: RepoState, proposed: RepoState, key: str, names: Sequence[str]) -> Visibilities:

@@ -311,7 +311,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     columns: tuple[str, ...] = ()  # those that it names
     row_columns: tuple[str, ...] = ()  # those that decide its rows
     star: bool = False
-    is_unfollowed: bool = False  # a pattern may read this table, which has no owner, so its marks may reach any column
+    is_unfollowed: bool = False  # a pattern may read this table, and not by its columns, so its marks may reach any
     field: str = ""  # where the definition says so
     unmet: Fault | None = None  # the error to report if no branch provides the key
 

@@ -171,7 +171,7 @@ class _Inputs:
                 yield from self._relayed(self._read[key].marks, key, "")
 
     def unfollowed(self) -> Iterator[keys.Mark]:
-        """Yield the marks of the tables with no owner that a pattern matches."""
+        """Yield the marks of the tables that a pattern reads, and whose columns lineage does not follow."""
         for key, provision in self._read.items():
             if self._needs[key].is_unfollowed:
                 yield from self._relayed(all_marks(provision), key, "")

@@ -26,7 +26,7 @@ class SqlOutline(NamedTuple):
     untraced: str = ""  # the first part of it that the analysis cannot follow, in words
     error: str | None = None
     error_line: int = 0  # counted from 0
-    generates_columns: bool = False  # it defines a column that the database computes from others
+    mixes_columns: bool = False  # values may pass between columns unseen, as into a generated column
     places_columns: bool = False  # it adds or moves a column by FIRST or AFTER
     dotted_parameters: tuple[str, ...] = ()  # parameters `x` of lambdas whose `x.f` may mean a table or a column `x`
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only

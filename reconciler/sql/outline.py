@@ -77,7 +77,7 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
         has_star=script.expressions.saw_star,
         hides_reads=bool(hidden),
         untraced=hidden or script.missed,
-        generates_columns=any(map(defines_generated_column, trees)),
+        mixes_columns=script.expressions.mixes_columns or any(map(defines_generated_column, trees)),
         places_columns=any(isinstance(tree, exp.Alter) and tree.find(exp.ColumnPosition) for tree in trees),
         dotted_parameters=tuple(sorted(script.expressions.dotted_parameters)) if rules.columns_hide_parameters else (),
         statements=statements,

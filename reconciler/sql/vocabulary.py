@@ -191,11 +191,22 @@ def is_label(node: exp.Expr) -> bool:
     return (type(node.parent), node.arg_key) in _LABELS
 
 
-def is_dynamic(node: exp.Expr) -> bool:
+def is_dynamic(node: exp.Expr, rules: DialectRules) -> bool:
     """Whether it names a table or a column by a text, which we do not follow."""
-    if type(node) is exp.Anonymous:
-        return node.name.lower() in _READ_BY_TEXT
-    return type(node) is exp.DynamicIdentifier
+    if type(node) is not exp.Anonymous:
+        return type(node) is exp.DynamicIdentifier
+    name = node.name.lower()
+    is_unknown_lookup = name.startswith(rules.lookup_functions) and not looked_up_table(node, rules)
+    return is_unknown_lookup or name in _READ_BY_TEXT or name in rules.reads_by_text
+
+
+def looked_up_table(node: exp.Expr, rules: DialectRules) -> exp.Table | None:
+    """Return the table from which a call such as `dictGet('geo.cities', 'name', id)` takes its value."""
+    if type(node) is not exp.Anonymous or not node.name.lower().startswith(rules.lookup_functions):
+        return None
+    first = next(iter(node.expressions), None)
+    named = re.fullmatch(r"(?:(\w+)\.)?(\w+)", first.name) if first and first.is_string else None
+    return named and exp.table_(named[2], named[1])
 
 
 def reads_variable(node: exp.Expr) -> bool:

@@ -169,3 +169,17 @@ def test_a_cluster_is_refused_before_anything_is_created(db, asked, answer, word
         with pytest.raises(WorkFailed, match=f"{words}.* only to one server"):
             engine.publish([db.table("raw.t", "n int")], "release", lambda: None)
     assert db.relations() == []
+
+
+def test_a_masked_value_is_hidden_under_the_names_that_the_server_makes_up(db, start_on):
+    planted, mask = "zq7hidden@secret.example", [{"name": "email", "mask": "digest"}]
+    team = start_on(
+        db,
+        people=task("people", f"select 1 as id, '{planted}' as email", columns=mask),
+        desks=task("desks", "select 1 as id, 'desk' as email"),
+        joined=task("joined", "select * from marts.desks d join marts.people p using (id)"),
+        paired=task("paired", "select pair.1 as x from (select (email, id) as pair from marts.people)"),
+    )
+    for name in ("marts.joined", "marts.paired"):
+        assert planted in str(db.rows(name))
+        assert "zq7hidden" not in team.run("query", f"select * from {name}").text

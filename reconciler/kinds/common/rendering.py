@@ -1,6 +1,6 @@
 """Renders a definition's SQL and table names for a database: with parameters, row filters and table locations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ from reconciler.kinds.common.facts_builder import FactsBuilder, Placement
 from reconciler.kinds.common.parameters import ParameterValues
 from reconciler.kinds.protocol import RunContext
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import row_filter_key
+from reconciler.model.facts import Dependency, listing_key, row_filter_key, split_table_key, table_key
+from reconciler.model.repo_state import SchemaListing
 from reconciler.model.tables import TableName
+from reconciler.sql.dialects.rules import rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.names import schema_name, table_name
 from reconciler.sql.outline import outline_sql
@@ -64,6 +66,11 @@ class SqlRenderer:
         placement = self._placement
         outline = outline_sql(text, placement.dialect, placement.default_schema)
         text = outline.body if outline.is_query else text
+        for table in (other for read in outline.reads for other in self._also_read_by(read)):
+            need = Dependency("fine", access="read", is_unfollowed=True, field=field)
+            self._builder.need(table_key(placement.connection, table), need)
+            if self.row_filter(table):
+                self._unfiltered(table, "it is read under another name", field)
         conditions = {table: rows for table in {*outline.reads, *outline.writes} if (rows := self.row_filter(table))}
         self.filters |= conditions
         try:
@@ -77,6 +84,18 @@ class SqlRenderer:
         with suppress(ValueError):  # which the outline reports
             text = name_outputs(text, placement.dialect)
         return RenderedSql(field, outline, text)
+
+    def _also_read_by(self, table: TableName) -> Iterator[TableName]:
+        """Yield the tables behind a name such as BigQuery's `events_*` or Trino's `orders$partitions`."""
+        rules = rules_of(self._placement.dialect)
+        if rules.has_wildcard_tables and table.name.endswith("*"):
+            connection = self._placement.connection
+            listing = self.setting_of(table, lambda each: listing_key(connection, each.schema)) or SchemaListing()
+            known = [*(table._replace(name=name) for name in listing.owned)]
+            known += (split_table_key(key)[1] for key in listing.others)
+            yield from (each for each in known if each.name.startswith(table.name[:-1]) and each.name != table.name)
+        for sign in filter(table.name.__contains__, rules.table_suffixes):
+            yield table._replace(name=table.name.partition(sign)[0])
 
     def table(self, text: str, field: str) -> TableName | None:
         """Parse a table's name. Only `${project}` may stand in it, since any other value could change between runs."""

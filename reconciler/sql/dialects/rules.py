@@ -58,6 +58,12 @@ class DialectRules(NamedTuple):
     calls_by_field: bool = False  # `(a).f` means `f(a)`
     row_functions: frozenset[str] = frozenset()  # those for which `t.f` gives the values of all of the row `t`
     reads_files: bool = False  # a file's name may stand where a table's does
+    reads_by_text: frozenset[str] = frozenset()  # its own functions and table engines that are given a table's name
+    lookup_functions: tuple[str, ...] = ()  # by how their names start: `f('table', …)` gives a value from that table
+    table_suffixes: str = ""  # each of these signs may follow a table's name, to pick a part of it or its statistics
+    has_wildcard_tables: bool = False  # `events_*` reads each table whose name starts so
+    has_array_paths: bool = False  # a subquery's `FROM t.a` unnests the column `a` of an outer query's `t`
+    grouping_functions: frozenset[str] = frozenset()  # in GROUP BY, each gives a column of its own name
     has_dual: bool = False
     has_subcolumns: bool = False  # a table has more columns than it lists, such as `_part` and `tags.size0`
     names_may_be_patterns: bool = False  # a quoted name in the select list may be a regular expression
@@ -153,6 +159,8 @@ _SPARK = {
     "catalog_setting": "catalog",
     "aliases_in_where": False,
     "pseudo_columns": _words("_metadata grouping__id window session_window"),
+    "grouping_functions": _words("window session_window"),
+    "reads_by_text": _words("table_changes"),
 }
 _NOT_KNOWN: dict[str, Any] = {"reports": frozenset()}
 _STANDARD_ALIASES = {"aliases_in_select": False, "aliases_in_where": False}
@@ -233,9 +241,11 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "address_settings": ("account", "database"),
         "folds_roles": True,
         "has_dollar_positions": True,
+        "reads_by_text": _words("result_scan to_query"),
     },
     "bigquery": {
-        **_flags("unnest_gives_elements unnest_spreads_structs"),
+        **_flags("unnest_gives_elements unnest_spreads_structs has_wildcard_tables has_array_paths"),
+        "table_suffixes": "$@",
         "catalog_setting": "project",
         **_STANDARD_ALIASES,
         "fold_table": _keep,
@@ -267,6 +277,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "catalog_setting": "catalog",
         **_STANDARD_ALIASES,
         "pseudo_columns": _words("$path $bucket $partition $file_size $file_modified_time"),
+        "table_suffixes": "$",
     },
     "hive": {
         "names_may_be_patterns": True,
@@ -282,6 +293,10 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "reports": _words("missing"),
         "aliases_everywhere": True,
         "has_subcolumns": True,
+        "reads_by_text": _words(
+            "buffer cluster clusterallreplicas dictionary distributed loop merge mergetreeindex remote remotesecure"
+        ),
+        "lookup_functions": ("dictget", "joinget"),
         "qualifies_clashing_outputs": True,
         "local_clock": "now64(6)",
         "text_cast": "Nullable(String)",

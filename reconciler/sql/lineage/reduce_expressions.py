@@ -1,6 +1,6 @@
 """A scalar expression of sqlglot's tree, reduced to a hash of its form and the references in it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,17 +30,22 @@ def restore_receiver(call: exp.Dot, chains_calls: bool) -> None:
         if not _starts_a_column(name):
             continue
         path: exp.Expr = name
-        parts = [name.copy()]
+        parts: list[exp.Expr] = [name]
         while (
             isinstance(path.parent, exp.Dot) and isinstance(path.parent.expression, exp.Identifier) and len(parts) < 4
         ):
             path = path.parent
-            parts.append(path.expression.copy())
+            parts.append(path.expression)
         is_called = isinstance(path.parent, exp.Dot) and isinstance(path.parent.expression, exp.Func)
         if chains_calls or not is_called:
-            column = exp.Column(**dict(zip(("this", "table", "db", "catalog"), reversed(parts), strict=False)))
+            column = _column_of(parts)
             column.meta[MAYBE_SCHEMA] = is_called
             path.replace(column)
+
+
+def _column_of(parts: Sequence[exp.Expr]) -> exp.Column:
+    copies = (part.copy() for part in reversed(parts))
+    return exp.Column(**dict(zip(("this", "table", "db", "catalog"), copies, strict=False)))
 
 
 def _starts_a_column(name: exp.Identifier) -> bool:
@@ -85,12 +90,14 @@ class ExpressionReducer:
         self.rules = rules
         self.reduce_query = reduce_query
         self.windows: dict[str, exp.Expr] = {}  # the WINDOW clause of the query being reduced
+        self.grouped: dict[str, exp.Expr] = {}  # the calls in its GROUP BY that give a column, by that column's name
         self.variables: set[str] = set()  # those that the script has declared so far
         self.aliases: set[str] = set()  # all in the statement, where the dialect lets any part of it use them
         self.loose_aliases: set[str] = set()  # those of them that no select list gives
         self.dotted_parameters: set[str] = set()  # each parameter `x` of a lambda that has `x.f` in its body
         self.coverage = Coverage()
         self.saw_star = False
+        self.mixes_columns = False  # as in SqlOutline
         self.hidden = ""  # in words, a part of the SQL that may read tables which it does not name
 
     def name(self, node: exp.Expr) -> str:
@@ -125,6 +132,9 @@ class ExpressionReducer:
 
     def _projected(self, node: exp.Expr) -> ir.Expr:
         value, loose = self.reduce(node), self.loose_aliases
+        for name, call in self.grouped.items():
+            if any(type(hole) is ir.Ref and hole.parts[0] == name for hole in value.holes):
+                value = self.together([node, call])
         is_hidden = loose and any(type(hole) is ir.Ref and hole.parts[0] in loose for hole in value.holes)
         return replace(value, type=ir.NO_TYPE) if is_hidden else value
 
@@ -168,6 +178,9 @@ class ExpressionReducer:
                 stack.append(node.this)
             elif not isinstance(node, exp.Expr):
                 form.append(str(node))
+            elif type(node) is exp.Column and type(node.this) is exp.Literal and node.table:  # as in `pair.1`
+                self.coverage.add(node)
+                stack += [node.this, "element", _column_of(node.parts[:-1])]
             elif (hole := self._hole(node, walk)) is not None:
                 form.append("?")
                 walk.places[id(node)] = len(walk.holes)
@@ -294,10 +307,12 @@ class ExpressionReducer:
 
     def _note_outside(self, node: exp.Expr, walk: _Walk) -> None:
         """Record a value that comes from, or goes to, something other than the query's sources and result."""
-        if vocabulary.is_dynamic(node):
+        if is_dynamic := vocabulary.is_dynamic(node, self.rules):
             self.note_dynamic(node)
-        if vocabulary.is_dynamic(node) or vocabulary.sets_variable(node):
+        if is_dynamic or vocabulary.sets_variable(node):
             walk.holes.append(ir.Nested(ir.Unsupported(node.key)))
+        elif table := vocabulary.looked_up_table(node, self.rules):
+            walk.holes.append(ir.Nested(self.reduce_query(table)))
         elif vocabulary.reads_variable(node):
             walk.holes.append(ir.Variable())
         elif self.rules.has_duplicate_key_update and type(node) is exp.Anonymous and node.name.lower() == "values":

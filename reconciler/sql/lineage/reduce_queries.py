@@ -12,7 +12,7 @@ from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import is_named
 from reconciler.sql.lineage.reduce_expressions import ExpressionReducer
 from reconciler.sql.lineage.reduce_sources import SourceReducer, holds_sources, names_a_cte
-from reconciler.sql.vocabulary import is_dynamic
+from reconciler.sql.vocabulary import is_dynamic, looked_up_table
 
 Body = TypeVar("Body")
 
@@ -66,12 +66,16 @@ class QueryReducer:
         """Reduce a query that is not modelled. Its tables are kept, so runs are still ordered and masks still count."""
         expressions = self.expressions
         for part in node.walk():
-            if is_dynamic(part):
+            if is_dynamic(part, self.rules):
                 expressions.note_dynamic(part)
+            elif table := looked_up_table(part, self.rules):
+                self.sources.named(table)
             elif isinstance(part, exp.Table) and is_named(part) and not _names_a_new_function(part):
                 is_own_cte = not part.db and names_a_cte(part, self.rules)
                 if not is_own_cte or expressions.name(part.this) in self.sources.ctes:
                     self.sources.named(part)
+                if _is_filled(part):
+                    self.sources.target(part)
         expressions.coverage.add_all(node)
         return ir.Unsupported(expressions.form(node))
 
@@ -102,7 +106,8 @@ class QueryReducer:
 
     def _select(self, node: exp.Select) -> ir.SelectQuery:
         args, expressions = node.args, self.expressions
-        outer_windows = expressions.windows
+        outer = expressions.windows, expressions.grouped
+        expressions.grouped = self._grouping_calls(args.get("group"))
         expressions.windows = {expressions.name(window.this): window for window in args.get("windows") or ()}
         joins = self.sources.joins(args["from_"].this, args.get("joins") or ()) if args.get("from_") else ()
         views = tuple(ir.JoinClause(self.sources.source(view), "cross") for view in args.get("laterals") or ())
@@ -118,11 +123,16 @@ class QueryReducer:
             limit=self.limit(node),
             packed=bool(args.get("kind")),
         )
-        expressions.windows = outer_windows
+        expressions.windows, expressions.grouped = outer
         for key in _MOVE_NO_DATA:
             if clause := args.get(key):
                 expressions.coverage.add_labels(*(clause if isinstance(clause, list) else [clause]))
         return select
+
+    def _grouping_calls(self, group: exp.Expr | None) -> dict[str, exp.Expr]:
+        names = self.rules.grouping_functions
+        calls = group.find_all(exp.Anonymous) if group and names else ()
+        return {call.name.lower(): call for call in calls if call.name.lower() in names}
 
     def _where(self, node: exp.Select) -> ir.Expr | None:
         if early := node.args.get("prewhere"):  # ClickHouse's filter before other columns are read
@@ -194,6 +204,12 @@ class QueryReducer:
     def limit(self, node: exp.Expr) -> ir.Expr | None:
         limits = [node.args[key] for key in _LIMITS if node.args.get(key)]
         return self.expressions.together(limits) if limits else None
+
+
+def _is_filled(table: exp.Table) -> bool:
+    """Whether rows go to a table that a statement names, as to each of those in an `INSERT ALL`."""
+    named = table.parent if isinstance(table.parent, exp.Schema) else table
+    return named.arg_key == "this" and isinstance(named.parent, exp.Insert | exp.SwapTable | exp.ToTableProperty)
 
 
 def _names_a_new_function(name: exp.Table) -> bool:

@@ -37,7 +37,7 @@ class SourceReducer:
         self.coverage.add(node)
         parts = node.parts if isinstance(node, exp.Table) else [node]
         names = [self.rules.fold_table(part.name, bool(part.args.get("quoted"))) for part in parts]
-        reaches_temporary = len(names) == 1 or names[-2].lower() in (*TEMPORARY_SCHEMAS, "_session")
+        reaches_temporary = len(names) == 1 or names[-2].lower() in (*TEMPORARY_SCHEMAS, "_session", "global_temp")
         if temporary or (reaches_temporary and names[-1] in self.temporary):
             return temporary_table(names[-1])
         return table_of_parts(names, self.default_schema)
@@ -59,6 +59,8 @@ class SourceReducer:
                 return ir.Function(ir.Expr(ir.sql_hash(node.name)))
             if self.rules.has_dual and node.name.lower() == "dual":
                 return ir.Function(ir.Expr("dual"), more="no")
+        elif self.rules.has_array_paths and _starts_with_an_outer_alias(node):
+            self.expressions.mixes_columns = True
         table = self.table_name(node)
         if not is_temporary(table) and table not in self.created:
             self.reads.add(table)
@@ -97,11 +99,16 @@ class SourceReducer:
     def source(self, node: exp.Expr) -> ir.FromItem:
         if isinstance(node, exp.Final):
             return replace(self.source(node.this), sample="final")
+        if isinstance(node, exp.TableAlias):  # by which the parser reads the result of a pipe's `|> AS name`
+            return self.source(exp.Table(this=node.this.copy()))
         alias = node.args.get("alias")
         name = self.expressions.name(alias.this) if alias and alias.this else None
         columns = self.expressions.names(alias.columns) if isinstance(alias, exp.TableAlias) else ()
         inner = node.this
-        if isinstance(node, exp.Table) and is_named(node):
+        if isinstance(node, exp.Table) and columns and not name and node.name.lower() in self.rules.reads_by_text:
+            self.coverage.add(node)  # the parser takes `dictionary('d')` for a table with a list of columns
+            source = self._function(exp.Table(this=exp.Anonymous(this=node.name)), None, ())
+        elif isinstance(node, exp.Table) and is_named(node):
             last = inner.expression if isinstance(inner, exp.Dot) else inner
             source = ir.FromItem(self.named(node), name or self.expressions.name(last), columns)
         elif isinstance(node, exp.Subquery) and (inner.args.get("alias") or holds_sources(inner)):
@@ -168,6 +175,8 @@ class SourceReducer:
         call = node.this if isinstance(node, exp.Table | exp.Lateral | exp.TableFromRows) and node.this else node
         if call is node and not isinstance(node, exp.Unnest):
             value = self.expressions.together(part for part in node.iter_expressions() if part.arg_key != "alias")
+            if not (value.holes or isinstance(node, exp.Table | exp.Func)):  # a form that may name a table in any way
+                return ir.FromItem(ir.Derived(ir.Unsupported(self.expressions.form(node))), alias)
             return ir.FromItem(ir.Function(value, columns), alias)
         if call is not node and isinstance(call, exp.Unnest) and call.args.get("alias"):
             return self.source(call)
@@ -224,6 +233,16 @@ def names_a_cte(table: exp.Table, rules: DialectRules) -> bool:
         if any(rules.fold_column(alias.name, bool(alias.args.get("quoted"))) == name for alias in aliases):
             return True
         node = parent
+    return False
+
+
+def _starts_with_an_outer_alias(table: exp.Table) -> bool:
+    """Whether the first part of a subquery's source is the name of a source in a query around it."""
+    first, select = table.parts[0].name.lower(), table.parent_select
+    while select and not isinstance(select.parent, exp.CTE) and (select := select.parent_select):
+        clauses = filter(None, (select.args.get("from_"), *(select.args.get("joins") or ())))
+        if any(clause.this.alias_or_name.lower() == first for clause in clauses):
+            return True
     return False
 
 

@@ -15,7 +15,7 @@ from reconciler.sql.lineage.reduce_queries import QueryReducer
 from reconciler.sql.lineage.reduce_sources import is_temporary
 from reconciler.sql.lineage.token_scan import guess_tables, tokens_of_code
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
-from reconciler.sql.vocabulary import declared_type
+from reconciler.sql.vocabulary import declared_type, is_dynamic
 
 QUERIES = (exp.Query, exp.Values, exp.Pivot)
 _HARMLESS = (exp.Transaction, exp.Commit, exp.Analyze, exp.Comment, exp.Grant, exp.Revoke)
@@ -165,6 +165,7 @@ class ScriptReducer:
             self.expressions.aliases = set(self.expressions.names(filter(None, aliases)))
             loose = (part.args["alias"] for part in node.find_all(exp.Alias, exp.CTE) if _names_a_loose_value(part))
             self.expressions.loose_aliases = set(self.expressions.names(loose))
+            self.expressions.mixes_columns |= bool(self.expressions.loose_aliases)  # each may hide a column
         statements = self._statements(node)
         missed = self.coverage.first_missed(node)
         if missed is None:
@@ -244,7 +245,9 @@ class ScriptReducer:
         temporary = bool(properties and properties.find(exp.TemporaryProperty))
         template = node.args.get("clone") or node.find(exp.LikeProperty)
         query: ir.Query | None = None
-        if node.expression or template:
+        if properties and any(is_dynamic(part, self.rules) for part in properties.walk()):  # as `ENGINE = Merge(…)`
+            query = self.queries.unsupported(node)
+        elif node.expression or template:
             query = self.queries.query(node.expression or template.this)  # type: ignore[union-attr]
         elif properties and properties.find(exp.InheritsProperty):
             query = self.queries.unsupported(properties)
@@ -294,7 +297,7 @@ class ScriptReducer:
         guessed = guess_tables(tokens, self.rules, sources.default_schema)
         own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
         own = {table for table in own if table.schema in (sources.default_schema, *TEMPORARY_SCHEMAS)}
-        sources.reads |= guessed.reads - own
+        sources.reads |= guessed.reads - own - sources.created
         sources.writes |= guessed.writes - own
         self.creates |= guessed.creates - own
         if guessed.has_query:
@@ -350,4 +353,4 @@ def _names_a_loose_value(node: exp.Expr) -> bool:
     """Whether it names a value outside the select list, as `WITH 1 AS a` and `WHERE (b + 1 AS a) > 0` do."""
     if isinstance(node, exp.CTE):
         return bool(node.args.get("scalar"))
-    return bool(node.args.get("alias")) and not isinstance(node.parent, exp.Select | exp.Join)
+    return bool(node.args.get("alias")) and not isinstance(node.parent, exp.Select | exp.Join | exp.Star)

@@ -182,8 +182,9 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
-    if outline.generates_columns:  # from any value in its tables, also one that another task puts there later
-        record.masked.update((t, name) for t in outline.writes if (shape := shape_of(t)) for name in shape.masked)
+    if outline.mixes_columns:  # so any value of its tables may move, also one that another task puts there later
+        tables = (*outline.reads, *outline.writes)
+        record.masked.update((table, name) for table in tables if (shape := shape_of(table)) for name in shape.masked)
         record.misplaced |= record.masked
     edges = sum(len(each.rows.sources) + sum(len(f.value.sources) for f in each.fields) for each in results.values())
     if edges > limits.COLUMN_EDGES:

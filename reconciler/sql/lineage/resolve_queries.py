@@ -63,9 +63,11 @@ class QueryResolver:
         if rules.late_alias_is_error:
             scope.later_aliases = {item.name for item in select.items if item.is_alias and item.name}
         hiding = {item.name for item in select.items if rules.aliases_everywhere and item.is_alias}
+        hidden: set[str] = set()  # names that were bound to a column before their alias was met
         for item in select.items:
             projected = self.expressions.project(item, scope, f"_col{unnamed}")
-            if hiding and _names_a_hidden_column(item, hiding, scope):
+            if hiding and (names := _hidden_columns(item, hiding, scope)):
+                hidden |= names.difference(aliases)
                 projected = replace(projected, fields=_untyped(projected.fields))
             unnamed += not all(field.named for field in projected.fields)
             fields += projected.fields
@@ -80,6 +82,9 @@ class QueryResolver:
             if select.group and not item.value.aggregates:
                 ungrouped.append(projected.whole())
         scope.later_aliases = ()
+        for name in hidden.intersection(aliases):
+            followed = (field.value.sources for field, _ in scope.called(name))
+            self.record.misplaced |= self.record.masked_among(aliases[name].value.sources.difference(*followed))
         result = bound.BoundRelation(fields, bound.BoundValue(""), tuple(rests), tuple(dict.fromkeys(tables)))
 
         if select.where:
@@ -264,10 +269,11 @@ def _untyped(fields: Iterable[bound.BoundColumn]) -> list[bound.BoundColumn]:
     return [replace(field, value=replace(field.value, type=None)) for field in fields]
 
 
-def _names_a_hidden_column(item: Item, aliases: Container[str | None], scope: Scope) -> bool:
-    """Whether a projection names a column that another one's alias hides, even from further down the list."""
+def _hidden_columns(item: Item, aliases: Container[str | None], scope: Scope) -> set[str]:
+    """Return the columns that a projection names and another one's alias hides, even from further down the list."""
     names = (hole.parts[0] for hole in item.value.holes if type(hole) is Ref and len(hole.parts) == 1)
-    return any(name in aliases and not (item.is_alias and name == item.name) and scope.called(name) for name in names)
+    own = item.name if item.is_alias else None
+    return {name for name in names if name in aliases and name != own and scope.called(name)}
 
 
 def _by_name(left: bound.BoundRelation, right: bound.BoundRelation) -> list[bound.BoundColumn]:

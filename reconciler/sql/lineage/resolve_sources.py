@@ -162,7 +162,7 @@ class ExpressionResolver:
             fields[matches[0]] = replacement
         for ref, name in star.rename:
             for index in places(replace(ref, certain=not scope.record.rules.ignores_missing_renames)):
-                fields[index] = replace(columns[index][0], name=name)
+                fields[index] = replace(fields.get(index, columns[index][0]), name=name)
             if masked := scope.record.with_masked_column(ref.parts[-1], found.rests):
                 value = bound.either("renamed", [rest.field(ref.parts[-1]).value for rest in masked])
                 fields[max(len(columns), *fields, 0) + 1] = BoundColumn(name, value)

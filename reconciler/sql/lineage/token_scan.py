@@ -4,6 +4,7 @@ This serves SQL that cannot be parsed, and code that the parser keeps as text, s
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from sqlglot.tokenizer_core import Token, TokenType
@@ -22,6 +23,8 @@ _AFTER_SOURCES = {
     *("select", "set", "union", "where", "window"),
 }
 _BEFORE_A_NAME = frozenset(("only", "if", "not", "exists", "table"))
+# With one of these, an ALTER TABLE puts rows into its table, or shares them with another.
+_MOVES_ROWS = frozenset(("attach", "exchange", "inherit", "move", "swap", "update"))
 
 
 class GuessedTables(NamedTuple):
@@ -56,8 +59,8 @@ def guess_tables(tokens: list[Token], rules: DialectRules, default_schema: str) 
         for index, token in enumerate(tokens)
         if words[index + 1 : index + 3] == ["as", "("] and words[index - 1] in ("with", "recursive", ",")
     }
-    found: dict[str, list[list[str]]] = {"read": [], "write": [], "create": [], "temporary": []}
-    for use, index in (*_sources(words), *_targets(words)):
+    found: dict[str, list[list[str]]] = {"read": [], "write": [], "create": [], "temporary": [], "shared": []}
+    for use, index in (*_sources(words), *_targets(words), *_sharing_rows(words)):
         while words[index] in _BEFORE_A_NAME:
             index += 1
         if index >= len(tokens) or not (tokens[index].token_type in NAME_TOKENS or words[index + 1] == "."):
@@ -70,11 +73,11 @@ def guess_tables(tokens: list[Token], rules: DialectRules, default_schema: str) 
         if not is_call and (use != "update" or "set" in words[last + 1 : last + 4]):
             found[use.replace("update", "write")].append(".".join(parts).split(".") if rules.dots_in_quotes else parts)
     local.update(parts[-1].lower() for parts in found["temporary"])
-    reads, writes, creates = (
+    reads, writes, creates, shared = (
         {table_of_parts(parts, default_schema) for parts in found[use] if parts[1:] or parts[0].lower() not in local}
-        for use in ("read", "write", "create")
+        for use in ("read", "write", "create", "shared")
     )
-    return GuessedTables(reads, writes | creates, creates, "select" in words or bool(reads))
+    return GuessedTables(reads | shared, writes | creates | shared, creates, "select" in words or bool(reads))
 
 
 def _word(token: Token) -> str:
@@ -93,7 +96,7 @@ def _sources(words: list[str]) -> Iterator[tuple[str, int]]:
             outer.append(state)
             state = "sources" if expected else "no query" if before in _NO_QUERY else ""
             continue
-        if expected:
+        if expected or before == "clone" or ("stream" in words[max(index - 7, 0) : index] and before == "on"):
             yield "read", index
         if word == ")":
             state = outer.pop() if outer else ""
@@ -121,3 +124,25 @@ def _targets(words: list[str]) -> Iterator[tuple[str, int]]:
             yield "update", index + 1
         elif word in ("table", "view") and "create" in earlier:
             yield "create" if {"temp", "temporary"}.isdisjoint(earlier) else "temporary", index + 1
+
+
+def _sharing_rows(words: list[str]) -> Iterator[tuple[str, int]]:
+    """Yield the positions of the tables between which DDL moves rows, as `RENAME TABLE` and `EXCHANGE PARTITION` do."""
+    for _, run in groupby(enumerate(words), lambda pair: pair[1] == ";"):
+        statement = {index: word for index, word in run if index or word != ","}
+        first = list(statement.values())[:2]
+        if first in (["rename", "table"], ["exchange", "tables"]):
+            before = {"table", "tables", "to", "and", ","}
+        elif first == ["alter", "table"] and any(_moves_rows(words, index) for index in statement):
+            before = {"table", "inherit"}
+        else:
+            continue
+        for index, word in statement.items():
+            # PostgreSQL's partition is a table. That of others is a value, and comes FROM a table.
+            is_table = words[index - 1 : index + 1] == ["attach", "partition"] and "from" not in statement.values()
+            if word in before or is_table or words[index - 1 : index + 1] == ["swap", "with"]:
+                yield "create" if word == "to" else "shared", index + 1
+
+
+def _moves_rows(words: list[str], index: int) -> bool:
+    return words[index] in _MOVES_ROWS and words[index - 1] != "on"  # a foreign key has ON UPDATE
