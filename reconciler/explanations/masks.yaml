@@ -4,8 +4,8 @@ codes:
   masked-value:
     means: >-
       The values of a masked column would leave without their mask: in a task's `outputs`, in a file that a Pipeline
-      or a script writes, or in the `loads` of an Export. An Export also fails with it on rows that were written under
-      a mask which its clone has not fetched.
+      or a script writes, through a function that a script creates, or in the `loads` of an Export. An Export also
+      fails with it on rows that were written under a mask which its clone has not fetched.
     example:
       - live: &customers |
           kind: Table

@@ -215,7 +215,10 @@ def _resolve(outline: Outline, upstream: Upstream) -> Facts:
         return facts
     if job:
         facts = replace(facts, faults=(*facts.faults, *_output_faults(job, made, detail.field)))
-    sources = {name: {s for c in made.columns if c.name in used for s in c.sources} for name, used in computed.items()}
+    sources = {
+        name: {s for c in made.columns if c.name in used for s in (*c.sources, (key, c.name))}
+        for name, used in computed.items()
+    }
     added = tuple(Column(name, sources=tuple(sorted(each))) for name, each in sources.items() if each)
     return replace(facts, provides=facts.provides | {key: replace(made, columns=made.columns + added)})
 

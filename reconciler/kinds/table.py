@@ -1,6 +1,7 @@
 """Table: a shape that is written out, with rows that tasks, a data file or someone else put there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, NotRequired
 
 from reconciler.kinds.common.checks import COLUMNS_CHECK, Data
@@ -19,14 +20,14 @@ from reconciler.kinds.common.source_checks import (
 from reconciler.kinds.meta_table import META_TABLE_CHECK, outline_meta_table
 from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext, Settings
 from reconciler.model.diagnostics import DefinitionCheck, FieldPath, Violation, field_label, nearest
-from reconciler.model.facts import Column, Provision, Storage, declaration_key, source_key
+from reconciler.model.facts import Column, Provision, Storage, declaration_key, source_key, table_key
 from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import DatabaseOperation, LoadRows, VerifyTable
 from reconciler.model.sources import LoadTestedRows, SourceChecks
 from reconciler.model.specs import ColumnNote, IndexSpec, Mapped, ObjectSpec, OwnerSpec, spec_of
 from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import Publication
-from reconciler.sql.dialects.types import normal_expression, normal_type
+from reconciler.sql.dialects.types import columns_in, normal_expression, normal_type
 from reconciler.sql.names import column_spelling, stored_name
 
 
@@ -87,6 +88,17 @@ def _read(builder: FactsBuilder, context: RunContext) -> _Table:
     return _Table(placement, name and renderer.located(name), tuple(columns), storage, checks, queries)
 
 
+def _sources_of_default(
+    column: ColumnSpec, columns: Iterable[ColumnSpec], table: TableName | None, placement: Placement
+) -> Iterator[tuple[str, str]]:
+    """Yield the other columns of its table that a column's `default` is computed from."""
+    with suppress(ValueError):  # reported as the definition is read
+        used = {name.lower() for name in columns_in(column.default or "", placement.dialect)}
+        for other in (other for other in columns if other is not column and other.name.lower() in used):
+            if table:
+                yield table_key(placement.connection, table), stored_name(other.name, placement.dialect)
+
+
 def _has_checks(obj: Object) -> bool:
     return bool(obj.spec.get("tests") or obj.spec.get("freshness"))
 
@@ -100,6 +112,7 @@ def _outline(obj: Object, settings: Settings) -> Outline:
             stored_name(column.name, placement.dialect),
             column.type,
             short_hash(column.nullable, column.default, text.get("mask")),
+            tuple(_sources_of_default(column, columns, name, placement)) if column.default else (),
         )
         for column, text in zip(columns, written, strict=True)
     )

@@ -18,6 +18,7 @@ from reconciler.model.tables import TableName
 REPO_DEFAULTS = "defaults:reconcile.yaml"
 RULES = "rules:all"
 HOOK = "hook:"
+STORED_QUERY = "function or dictionary:"
 TABLE = "table:"
 UNMASKING = "unmasking:all"  # provided by each object that clears a mask or overrides all rules
 ROW_FILTER = "row filter on table:"
@@ -70,6 +71,11 @@ def output_key(id: str, name: str) -> str:
 
 def written_file_key(connection: str, path: str) -> str:
     return f"written file:{connection}/{path}"
+
+
+def stored_query_key(id: str) -> str:
+    """Return the key that stands for the functions, dictionaries and the like that a script creates."""
+    return f"{STORED_QUERY}created by {id}"
 
 
 def variable_key(name: str) -> str:
@@ -311,7 +317,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True, gc=False):
     columns: tuple[str, ...] = ()  # those that it names
     row_columns: tuple[str, ...] = ()  # those that decide its rows
     star: bool = False
-    is_unfollowed: bool = False  # a pattern may read this table, and not by its columns, so its marks may reach any
+    is_unfollowed: bool = False  # lineage cannot follow this read, so the table's marks may reach any column
     field: str = ""  # where the definition says so
     unmet: Fault | None = None  # the error to report if no branch provides the key
 

@@ -98,7 +98,20 @@ def with_other_writers(state: RepoState, key: str, table: keys.Provision, ids: I
         for id, provision in fillers.items():
             others = (mark for name, marks in marked_columns(provision).items() if name not in listed for mark in marks)
             unlisted += _hidden([*provision.marks, *others], id)
-    return replace(table, columns=table.columns and columns, marks=distinct_marks(unlisted))
+    return _with_defaults(key, replace(table, columns=table.columns and columns, marks=distinct_marks(unlisted)))
+
+
+def _with_defaults(key: str, table: keys.Provision) -> keys.Provision:
+    """Pass the marks of a table's columns on to those that the database computes from them, as by a `default`."""
+
+    def marked(column: keys.Column) -> keys.Column:
+        own = (mark for source, name in column.sources if source == key for mark in marks_on(table, name))
+        return replace(column, marks=distinct_marks([*column.marks, *map(_computed, own)]))
+
+    is_declared = table.owns and any(source == key for each in table.columns or () for source, _ in each.sources)
+    while is_declared and (columns := tuple(map(marked, table.columns or ()))) != table.columns:
+        table = replace(table, columns=columns)
+    return table
 
 
 def with_marks(
@@ -171,7 +184,7 @@ class _Inputs:
                 yield from self._relayed(self._read[key].marks, key, "")
 
     def unfollowed(self) -> Iterator[keys.Mark]:
-        """Yield the marks of the tables that a pattern reads, and whose columns lineage does not follow."""
+        """Yield the marks of the tables that the object may read in a way that lineage cannot follow."""
         for key, provision in self._read.items():
             if self._needs[key].is_unfollowed:
                 yield from self._relayed(all_marks(provision), key, "")

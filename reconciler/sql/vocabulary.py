@@ -41,7 +41,7 @@ _ROW_MULTIPLIERS = _words("""
 _READ_BY_TEXT = _words("""
     connectby crosstab crosstab2 crosstab3 crosstab4 cursor_to_xml database_to_xml database_to_xml_and_xmlschema dblink
     identifier json_execute_serialized_sql query query_table query_to_xml query_to_xml_and_xmlschema schema_to_xml
-    schema_to_xml_and_xmlschema table_to_xml table_to_xml_and_xmlschema ts_stat
+    schema_to_xml_and_xmlschema table_to_xml table_to_xml_and_xmlschema ts_stat pragma_storage_info
 """)
 
 _AGGREGATE_NODES = (exp.AggFunc, exp.JSONArrayAgg, exp.List)
@@ -181,9 +181,9 @@ def may_be_virtual(parts: tuple[str, ...], name: str, rules: DialectRules) -> bo
 
 
 def defines_generated_column(statement: exp.Expr) -> bool:
-    """Whether it is DDL for a column whose value, or whose default, is computed from other columns."""
+    """Whether it is DDL for a column whose value, or whose default, is computed from other columns or variables."""
     clauses = statement.find_all(*_COMPUTED) if isinstance(statement, exp.Create | exp.Alter) else ()
-    return any(clause.find(exp.Column) for clause in clauses)
+    return any(type(part) is exp.Column or reads_variable(part) for clause in clauses for part in clause.walk())
 
 
 def is_label(node: exp.Expr) -> bool:
@@ -196,17 +196,29 @@ def is_dynamic(node: exp.Expr, rules: DialectRules) -> bool:
     if type(node) is not exp.Anonymous:
         return type(node) is exp.DynamicIdentifier
     name = node.name.lower()
-    is_unknown_lookup = name.startswith(rules.lookup_functions) and not looked_up_table(node, rules)
+    is_unknown_lookup = name.startswith(rules.lookup_functions) and not lookup_query(node, rules)
     return is_unknown_lookup or name in _READ_BY_TEXT or name in rules.reads_by_text
 
 
-def looked_up_table(node: exp.Expr, rules: DialectRules) -> exp.Table | None:
-    """Return the table from which a call such as `dictGet('geo.cities', 'name', id)` takes its value."""
+def lookup_query(node: exp.Expr, rules: DialectRules) -> exp.Select | None:
+    """Return a query for the values among which a call such as `dictGet('geo.cities', 'name', id)` picks one."""
     if type(node) is not exp.Anonymous or not node.name.lower().startswith(rules.lookup_functions):
         return None
-    first = next(iter(node.expressions), None)
-    named = re.fullmatch(r"(?:(\w+)\.)?(\w+)", first.name) if first and first.is_string else None
-    return named and exp.table_(named[2], named[1])
+    table, *others = node.expressions or [exp.Null()]
+    if isinstance(table, exp.Column):
+        parts = [part.name for part in table.parts]
+    else:
+        parts = table.name.split(".", 1) if table.is_string else []
+    if not 0 < len(parts) <= 2:
+        return None
+    value = exp.column(others[0].name) if len(others) > 1 and others[0].is_string else exp.Star()
+    return exp.select(value).from_(exp.table_(parts[-1], parts[0] if parts[1:] else None))
+
+
+def takes_a_lambda(call: exp.Expr | None) -> bool:
+    """Whether a call is to one of the functions over lists, in a dialect where `->` also reads JSON."""
+    name = call.name if isinstance(call, exp.Anonymous) else call.key if call else ""
+    return re.search("transform|filter|apply|reduce|^columns$", name.lower()) is not None
 
 
 def reads_variable(node: exp.Expr) -> bool:

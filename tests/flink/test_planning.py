@@ -166,6 +166,8 @@ def test_masks_follow_lineage_into_computed_columns_and_through_sql_that_cannot_
     computed = "  - {name: shout, type: string, expression: upper(region)}\nprimary_key"
     tables = edited(PROD["tables"], "string}\noptions", "string, mask: hash}\noptions", "primary_key", computed)
     assert marked({"tables": tables}) == {"region", "shout"}
+    own = {"revenue": PROD["revenue"] + "columns: [{name: region, mask: hash}]\n"}
+    assert marked({"tables": edited(PROD["tables"], "primary_key", computed)} | own) == {"region", "shout"}
     pattern = "select * from shop.customers match_recognize(order by id measures A.region as region pattern (A) define"
     assert {"region", "orders", "revenue"} <= marked({"tables": tables} | task(f"{pattern} A as A.id > 0)"))
 

@@ -1,8 +1,11 @@
-"""The columns whose values leave lineage by a task's output, a hook or a script's file, where no mask follows them."""
+"""The columns whose values leave lineage by a task's output, a hook, or a script's file or function."""
+
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from reconciler.model.facts import Column, Provision, table_key
+from reconciler.model.tables import TableName
 from reconciler.sql.facts import SqlFacts, TableColumn
 from reconciler.sql.lineage.resolve import ShapeOf
 
@@ -42,6 +45,11 @@ def read_by(sql: SqlFacts, connection: str, shape_of: ShapeOf) -> ExitColumns:
     starred = ((table, shape) for table in sql.stars if (shape := shape_of(table)))
     sources |= {(table, name) for table, shape in starred for name in (*dict(shape.columns), *shape.masked)}
     return _one_column(sources, sql, connection)
+
+
+def masked_in_any(tables: Iterable[TableName], connection: str, shape_of: ShapeOf) -> ExitColumns:
+    masked = ((table, name) for table in tables if (shape := shape_of(table)) for name in shape.masked)
+    return (Column("value", sources=tuple((table_key(connection, table), name) for table, name in masked)),)
 
 
 def _one_column(sources: set[TableColumn], sql: SqlFacts, connection: str) -> ExitColumns:

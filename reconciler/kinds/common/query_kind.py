@@ -32,7 +32,7 @@ from reconciler.kinds.protocol import Kind, Outline, PublishContext, RunContext,
 from reconciler.model import limits
 from reconciler.model.builds import BuildFacts, DateUse
 from reconciler.model.diagnostics import DefinitionCheck, Fault
-from reconciler.model.facts import Dependency, Provision, table_key
+from reconciler.model.facts import Dependency, Provision, stored_query_key, table_key
 from reconciler.model.objects import Object, short_hash
 from reconciler.model.operations import MODES, EnsureTable, Hooks, RunSql, VerifyQuery, VerifyScript
 from reconciler.model.specs import QuerySpec
@@ -41,7 +41,7 @@ from reconciler.model.work import Job, Publication
 from reconciler.sql.date_use import date_use
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.names import quote_table
-from reconciler.sql.outline import outline_sql
+from reconciler.sql.outline import on_search_path, outline_sql
 from reconciler.sql.screening import mentions_clock, writes_a_file
 
 _VALUE_KEYS = ("type", "value", "from", "output", "env")  # of a parameter
@@ -77,6 +77,9 @@ def _outline(compiler: Compiler, category: str, obj: Object, settings: Settings)
     task, spec = compile_task(compiler, builder, placement, renderer), obj.spec
     query, physical = task.query, read_physical(builder, placement.dialect)
     link_tables(builder, task)
+    for hook in task.hooks:
+        path = hook.sql.outline.search_path
+        renderer.may_read(sorted(on_search_path(task.sql.reads, path, placement.default_schema)), hook.sql.field)
     filters = link_filters(builder, task, renderer.filters)
     running = tasks.outline_task(builder, placement, renderer.values, category, is_sql=True)
     builder.faults += [*query_faults(obj, task), *unit_test_faults(builder, renderer, task.sql)]
@@ -183,6 +186,9 @@ def link_tables(builder: FactsBuilder, task: CompiledTask) -> None:
     builder.provides |= {hook_key(builder.obj.id, sql.field): Provision(exit=sql.field) for sql in hooks}
     if _writes_a_file(task):
         builder.provides[hook_key(builder.obj.id, task.body.field)] = Provision(exit=task.body.field)
+    if task.sql.stores_a_query and not task.declared_writes:
+        # Its value keeps out the marks of the tables that the rest of the script may read.
+        builder.provides[stored_query_key(builder.obj.id)] = Provision(value=True, exit=task.body.field)
     if task.target and task.target_is_declared:
         writes.append((task.target, "target"))
     elif task.target:

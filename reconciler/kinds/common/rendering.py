@@ -1,8 +1,9 @@
 """Renders a definition's SQL and table names for a database: with parameters, row filters and table locations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from reconciler.expressions.parameters import UnsafeValue, names_in, names_in_sql, render_sql
@@ -66,11 +67,7 @@ class SqlRenderer:
         placement = self._placement
         outline = outline_sql(text, placement.dialect, placement.default_schema)
         text = outline.body if outline.is_query else text
-        for table in (other for read in outline.reads for other in self._also_read_by(read)):
-            need = Dependency("fine", access="read", is_unfollowed=True, field=field)
-            self._builder.need(table_key(placement.connection, table), need)
-            if self.row_filter(table):
-                self._unfiltered(table, "it is read under another name", field)
+        self.may_read((*outline.unfollowed, *chain(*map(self._also_read_by, outline.reads))), field)
         conditions = {table: rows for table in {*outline.reads, *outline.writes} if (rows := self.row_filter(table))}
         self.filters |= conditions
         try:
@@ -84,6 +81,15 @@ class SqlRenderer:
         with suppress(ValueError):  # which the outline reports
             text = name_outputs(text, placement.dialect)
         return RenderedSql(field, outline, text)
+
+    def may_read(self, tables: Iterable[TableName], field: str) -> None:
+        """Depend on tables that the SQL does not name plainly. Their marks may reach any column that it writes."""
+        for table in tables:
+            need = Dependency("fine", access="read", is_unfollowed=True, field=field)
+            for each in {table, table._replace(catalog="")}:
+                self._builder.need(table_key(self._placement.connection, each), need)
+            if self.row_filter(table):
+                self._unfiltered(table, "the SQL does not name it in a plain FROM or JOIN", field)
 
     def _also_read_by(self, table: TableName) -> Iterator[TableName]:
         """Yield the tables behind a name such as BigQuery's `events_*` or Trino's `orders$partitions`."""

@@ -6,11 +6,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.kinds.common.engine_limits import StoredTable
-from reconciler.kinds.common.exits import read_by, record_exit, shown_by, written_by
+from reconciler.kinds.common.exits import masked_in_any, read_by, record_exit, shown_by, written_by
 from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.protocol import Outline, Upstream
 from reconciler.model.diagnostics import Fault
-from reconciler.model.facts import Column, Dependency, Facts, Provision, Unresolved, table_key, without_catalog
+from reconciler.model.facts import (
+    STORED_QUERY,
+    Column,
+    Dependency,
+    Facts,
+    Provision,
+    Unresolved,
+    table_key,
+    without_catalog,
+)
 from reconciler.model.objects import short_hash
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.types import type_family
@@ -108,8 +117,12 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
         traced = resolve_sql(hook, shape_after_load)
         unresolved += account_for(traced, field, decides_rows=detail.target in hook.writes)
         record_exit(provides, field, written_by(traced, detail.connection, shape_after_load))
-    if any(provision.exit == detail.field for provision in provides.values()):  # a script's file
+    if any(provision.exit == detail.field for provision in provides.values()):  # a script's file or function
         record_exit(provides, detail.field, read_by(body, detail.connection, shape_of))
+    for key in [key for key in provides if key.startswith(STORED_QUERY)]:
+        provides[key] = replace(
+            provides[key], columns=masked_in_any(detail.sql.unfollowed, detail.connection, shape_of)
+        )
     sides = [
         resolve_sql(side, lambda table: None if table == detail.target else shape_of(table)) for side in detail.sides
     ]

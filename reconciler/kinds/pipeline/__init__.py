@@ -195,7 +195,7 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
     for connection, text, field in detail.checks:
         record_exit(provides, field, tracer.check(text, connection, field, tables))
     tracer.faults += missing_mask_faults(list(tables.values()), "columns")
-    for key, masks in _masks_of_other_outputs(detail, upstream):
+    for key, masks in _masks_of_other_outputs(detail, tracer, upstream):
         provides[key] = replace(provides[key], masks=masks | provides[key].masks)
     return replace(
         facts,
@@ -208,7 +208,9 @@ def resolve(outline: Outline, upstream: Upstream) -> keys.Facts:
     )
 
 
-def _masks_of_other_outputs(detail: _Detail, upstream: Upstream) -> Iterator[tuple[str, dict[str, keys.Mark]]]:
+def _masks_of_other_outputs(
+    detail: _Detail, tracer: StepTracer, upstream: Upstream
+) -> Iterator[tuple[str, dict[str, keys.Mark]]]:
     """Yield each output's key with the masks of a Table that is filled from the same input. They apply by name."""
     files = (output for output in detail.copy.outputs if isinstance(output, WriteFile))
     last_steps = {written.key: written.of for written in detail.written if written.of}
@@ -217,7 +219,9 @@ def _masks_of_other_outputs(detail: _Detail, upstream: Upstream) -> Iterator[tup
     for filled in (written.key for written in detail.written if written.of and not written.stored):
         declared = (upstream(filled) or keys.Provision()).masks
         masks = {name: mark for name, mark in declared.items() if mark.rule != keys.UNMASKED}
-        yield from ((key, masks) for key in steps if key != filled and not steps[key].isdisjoint(steps[filled]))
+        for key in (key for key in steps if key != filled and not steps[key].isdisjoint(steps[filled])):
+            rows = tracer.traced[last_steps[key]]
+            yield key, {name: masks[name] for name in masks if rows.open or rows.may_have_more or rows.named(name)}
 
 
 def _rejected(tracer: StepTracer, dialect: str, filled: list[tuple[str, str]]) -> TracedStep:

@@ -58,12 +58,14 @@ class DialectRules(NamedTuple):
     calls_by_field: bool = False  # `(a).f` means `f(a)`
     row_functions: frozenset[str] = frozenset()  # those for which `t.f` gives the values of all of the row `t`
     reads_files: bool = False  # a file's name may stand where a table's does
-    reads_by_text: frozenset[str] = frozenset()  # its own functions and table engines that are given a table's name
+    reads_by_text: frozenset[str] = frozenset()  # functions and table engines that take a table's name as text
     lookup_functions: tuple[str, ...] = ()  # by how their names start: `f('table', …)` gives a value from that table
     table_suffixes: str = ""  # each of these signs may follow a table's name, to pick a part of it or its statistics
     has_wildcard_tables: bool = False  # `events_*` reads each table whose name starts so
     has_array_paths: bool = False  # a subquery's `FROM t.a` unnests the column `a` of an outer query's `t`
     grouping_functions: frozenset[str] = frozenset()  # in GROUP BY, each gives a column of its own name
+    has_json_arrow: bool = False  # `doc -> 'key'` reads JSON
+    assigns_in_order: bool = False  # in `SET a = …, b = a`, `b` gets the new value of `a`
     has_dual: bool = False
     has_subcolumns: bool = False  # a table has more columns than it lists, such as `_part` and `tags.size0`
     names_may_be_patterns: bool = False  # a quoted name in the select list may be a regular expression
@@ -180,7 +182,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "infers_types": True,
         **_flags("alias_qualifier using_column_wins late_alias_is_error checks_lateral_joins rename_keeps_schema"),
         **_flags("natural_join_needs_columns ignores_missing_renames chains_calls reads_files has_recurring"),
-        **_flags("names_series_column unnest_gives_elements has_time_series columns_hide_parameters"),
+        **_flags("names_series_column unnest_gives_elements has_time_series columns_hide_parameters has_json_arrow"),
         "values_column": "col{0}",
         "subquery_name": "unnamed_subquery",
         "divisor_type": None,
@@ -201,6 +203,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "infers_types": True,
         **_flags("checks_lateral_joins accepts_short_inserts rename_keeps_schema calls_by_field has_virtual_columns"),
         **_flags("has_unicode_names alias_names_column unnest_spreads_structs has_change_log has_time_series"),
+        "has_json_arrow": True,
         "row_functions": _words(
             "to_json to_jsonb row_to_json json_build_array jsonb_build_array hstore concat quote_literal"
             " quote_nullable record_out record_send array_agg json_agg jsonb_agg json_agg_strict jsonb_agg_strict"
@@ -218,7 +221,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         "group_prefers_aliases": True,
         **_flags("rename_uses_default_schema has_duplicate_key_update has_dual runs_comments casts_to_families"),
         **_flags("counts_in_bigint sizes_columns_by_literal schema_is_database has_change_log"),
-        "has_named_partitions": True,
+        **_flags("has_named_partitions has_json_arrow assigns_in_order"),
         "values_column": "column_{0}",
         "null_safe_equals": "<=>",
         "local_clock": "localtimestamp(6)",

@@ -194,6 +194,17 @@ class Create(_Node, frozen=True):
     form: str = ""  # a hash of its defaults and constraints
 
 
+class CreateView(Create, frozen=True):
+    """Its query is read again whenever the view is."""
+
+
+class ShareRows(_Node, frozen=True):
+    """The rows of one table show in another too, by column name, as a partition's do."""
+
+    source: TableName
+    table: TableName
+
+
 class Insert(_Node, frozen=True):
     query: Query
     columns: tuple[str, ...] = ()
@@ -252,7 +263,7 @@ class SessionSetting(_Node, frozen=True):
     value: Expr
 
 
-Statement = Query | Create | Modify | Alter | Drop | ValidityCheck | SessionSetting
+Statement = Query | Create | ShareRows | Modify | Alter | Drop | ValidityCheck | SessionSetting
 
 
 def sql_hash(*parts: str) -> str:

@@ -55,7 +55,7 @@ def _starts_a_column(name: exp.Identifier) -> bool:
     if isinstance(parent, exp.Dot | exp.Collate) and place == "expression":
         return False
     if isinstance(parent, exp.PropertyEQ | exp.Anonymous | exp.Window) and place == "this":
-        return False
+        return isinstance(parent, exp.PropertyEQ) and isinstance(parent.parent and parent.parent.parent, exp.ToMap)
     function = name.find_ancestor(exp.Lambda)
     while function is not None:
         if any(parameter.name.lower() == name.name.lower() for parameter in function.expressions):
@@ -98,6 +98,7 @@ class ExpressionReducer:
         self.coverage = Coverage()
         self.saw_star = False
         self.mixes_columns = False  # as in SqlOutline
+        self.sets_config = False  # the statement may change a setting from inside an expression
         self.hidden = ""  # in words, a part of the SQL that may read tables which it does not name
 
     def name(self, node: exp.Expr) -> str:
@@ -310,9 +311,10 @@ class ExpressionReducer:
         if is_dynamic := vocabulary.is_dynamic(node, self.rules):
             self.note_dynamic(node)
         if is_dynamic or vocabulary.sets_variable(node):
+            self.sets_config |= not is_dynamic
             walk.holes.append(ir.Nested(ir.Unsupported(node.key)))
-        elif table := vocabulary.looked_up_table(node, self.rules):
-            walk.holes.append(ir.Nested(self.reduce_query(table)))
+        elif lookup := vocabulary.lookup_query(node, self.rules):
+            walk.holes.append(ir.Nested(self.reduce_query(lookup)))
         elif vocabulary.reads_variable(node):
             walk.holes.append(ir.Variable())
         elif self.rules.has_duplicate_key_update and type(node) is exp.Anonymous and node.name.lower() == "values":
@@ -321,8 +323,9 @@ class ExpressionReducer:
     def _lambda(self, node: exp.Expr, walk: _Walk) -> None:
         parameters, outer = self.names(node.expressions), walk.locals
         if not node.args.get("colon"):
-            # `f(doc -> 'key')` reads as a lambda that ignores its parameter.
-            mentioned = set(self.names(node.this.find_all(exp.Identifier)))
+            # `f(doc -> 'key')` reads as a lambda. A real one uses its parameter, in a function that takes one.
+            is_json = self.rules.has_json_arrow and not vocabulary.takes_a_lambda(node.parent)
+            mentioned = set(() if is_json else self.names(node.this.find_all(exp.Identifier)))
             walk.holes += [ir.Ref((name,), False) for name in parameters if name not in mentioned]
         walk.locals = [*outer, *parameters]
         self._walk([")", node.this, *parameters, "lambda"], walk)

@@ -12,7 +12,7 @@ from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.completeness import is_named
 from reconciler.sql.lineage.reduce_expressions import ExpressionReducer
 from reconciler.sql.lineage.reduce_sources import SourceReducer, holds_sources, names_a_cte
-from reconciler.sql.vocabulary import is_dynamic, looked_up_table
+from reconciler.sql.vocabulary import is_dynamic, lookup_query
 
 Body = TypeVar("Body")
 
@@ -68,8 +68,8 @@ class QueryReducer:
         for part in node.walk():
             if is_dynamic(part, self.rules):
                 expressions.note_dynamic(part)
-            elif table := looked_up_table(part, self.rules):
-                self.sources.named(table)
+            elif lookup := lookup_query(part, self.rules):
+                self.query(lookup)
             elif isinstance(part, exp.Table) and is_named(part) and not _names_a_new_function(part):
                 is_own_cte = not part.db and names_a_cte(part, self.rules)
                 if not is_own_cte or expressions.name(part.this) in self.sources.ctes:
@@ -209,7 +209,7 @@ class QueryReducer:
 def _is_filled(table: exp.Table) -> bool:
     """Whether rows go to a table that a statement names, as to each of those in an `INSERT ALL`."""
     named = table.parent if isinstance(table.parent, exp.Schema) else table
-    return named.arg_key == "this" and isinstance(named.parent, exp.Insert | exp.SwapTable | exp.ToTableProperty)
+    return named.arg_key == "this" and isinstance(named.parent, exp.Insert | exp.Into | exp.ToTableProperty)
 
 
 def _names_a_new_function(name: exp.Table) -> bool:

@@ -1,6 +1,6 @@
 """The statements of a script, reduced in order, while keeping track of what it creates and writes."""
 
-from collections.abc import Iterator
+import re
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -10,10 +10,13 @@ from reconciler.model.tables import TableName
 from reconciler.sql.dialects import TEMPORARY_SCHEMAS
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.lineage import ir
-from reconciler.sql.lineage.ir import Branch, Expr, FromItem, Insert, JoinClause, Joins, Modify, SelectQuery, Table
+from reconciler.sql.lineage.completeness import is_named
+from reconciler.sql.lineage.reduce_changes import ChangeReducer
 from reconciler.sql.lineage.reduce_queries import QueryReducer
-from reconciler.sql.lineage.reduce_sources import is_temporary
-from reconciler.sql.lineage.token_scan import guess_tables, tokens_of_code
+from reconciler.sql.lineage.reduce_sources import is_temporary, names_a_cte, temporary_table
+from reconciler.sql.lineage.row_moves import RowMove, row_moves
+from reconciler.sql.lineage.token_scan import GuessedTables, Words, guess_tables, schemas_set_by, tokens_of_code
+from reconciler.sql.names import table_of_parts
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import declared_type, is_dynamic
 
@@ -22,128 +25,7 @@ _HARMLESS = (exp.Transaction, exp.Commit, exp.Analyze, exp.Comment, exp.Grant, e
 _CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 _TEXTS = (exp.Heredoc, exp.Literal, exp.RawString)
 _RELATIONS = ("TABLE", "VIEW")
-
-
-class ChangeReducer:
-    def __init__(self, queries: QueryReducer) -> None:
-        self.queries = queries
-        self.expressions = queries.expressions
-        self.sources = queries.sources
-
-    def modify(self, node: exp.Expr) -> Modify | None:
-        """Reduce a statement that changes rows. None means that its meaning is not modelled."""
-        if isinstance(node, exp.Insert):
-            return self._insert(node)
-        args = node.args
-        if isinstance(node, exp.Delete) and args.get("tables") and not node.this:  # BigQuery needs no FROM
-            first = args["tables"][0]
-        elif args.get("tables") or node.this.args.get("joins") or isinstance(node.this, exp.Subquery):
-            return self._modify_joined(node)
-        else:
-            first = node.this
-        table, alias = self.sources.target(first), self._alias(first)
-        joins = [JoinClause(FromItem(Table(table), alias))]
-        if isinstance(node, exp.Merge):
-            on = self.expressions.reduce(args["on"]) if args.get("on") else None
-            using = self.expressions.names(args.get("using_cond") or ())
-            joins.append(JoinClause(self.sources.joined(args["using"]), "full", on, using))
-            return Modify(table, alias, joins=tuple(joins), branches=tuple(map(self._when, args["whens"].expressions)))
-        for other in [args["from_"].this] if args.get("from_") else args.get("using") or ():
-            joins += self.sources.joins(other)
-        return Modify(table, alias, joins=tuple(joins), branches=(self._branch(node),))
-
-    def _modify_joined(self, node: exp.Expr) -> Modify | None:
-        """Reduce MySQL's UPDATE or DELETE over a join, which name their targets by alias."""
-        first = (node.args.get("using") or [node.this])[0]
-        joins = self.sources.joins(first)
-        tables = dict(_tables_in(joins))
-        if isinstance(node, exp.Delete):
-            listed = node.args.get("tables") or [node.this]
-            self.expressions.coverage.handled.update(map(id, listed))
-            named = [table.this for table in listed]
-        else:
-            named = [pair.this.args.get("table") for pair in node.expressions]
-        aliases = {self.expressions.name(name) if name else None for name in named}
-        if None in aliases:
-            aliases = set(tables)
-        self.sources.writes |= {
-            tables[alias] for alias in aliases if alias in tables and not is_temporary(tables[alias])
-        }
-        alias = aliases.pop() if len(aliases) == 1 else None
-        return Modify(tables[alias], alias, joins=joins, branches=(self._branch(node),)) if alias in tables else None
-
-    def _alias(self, node: exp.Expr) -> str:
-        alias = node.args.get("alias")
-        return self.expressions.name(alias.this if alias else node.this)
-
-    def _branch(self, node: exp.Expr) -> Branch:
-        conditions = [node.args[key] for key in ("where", "order", "limit") if node.args.get(key)]
-        return Branch(node.key, self.expressions.together(conditions), *self._assignments(node.expressions))
-
-    def _assignments(self, pairs: list[exp.Expr]) -> tuple[tuple[str, ...], tuple[Expr, ...]]:
-        columns, values = [], []
-        for pair in pairs:
-            targets = pair.this.expressions if isinstance(pair.this, exp.Tuple) else [pair.this]
-            given = pair.expression.expressions if len(targets) > 1 and isinstance(pair.expression, exp.Tuple) else []
-            for index, target in enumerate(targets):
-                columns.append(self.expressions.name(target.find(exp.Column) or target))
-                values.append(self.expressions.reduce(given[index] if index < len(given) else pair.expression))
-        return tuple(columns), tuple(values)
-
-    def _when(self, node: exp.Expr) -> Branch:
-        then, matched = node.args["then"], node.args.get("matched")
-        action = then.name.lower() if isinstance(then, exp.Var) else then.key
-        branch = Branch(
-            f"{bool(matched)} {bool(node.args.get('source'))} {action}",
-            self.expressions.reduce(node.args["condition"]) if node.args.get("condition") else None,
-            sees="both" if matched else "target" if node.args.get("source") else "source",
-        )
-        if isinstance(then, exp.Update) and then.expressions and isinstance(then.expressions[0], exp.EQ):
-            columns, values = self._assignments(then.expressions)
-            return replace(branch, columns=columns, values=values)
-        if isinstance(then, exp.Insert) and isinstance(then.expression, exp.Tuple):
-            columns = self.expressions.names(then.this.expressions) if then.this else ()
-            return replace(
-                branch, columns=columns, values=tuple(map(self.expressions.reduce, then.expression.expressions))
-            )
-        self.expressions.coverage.add_labels(*(part for part in then.iter_expressions() if part.arg_key != "where"))
-        return replace(branch, copies_all=isinstance(then, exp.Update | exp.Insert))
-
-    def _insert(self, node: exp.Insert) -> Modify | None:
-        listed = isinstance(node.this, exp.Schema)
-        target = node.this.this if listed else node.this
-        if not isinstance(target, exp.Table):
-            return None
-        table, alias = self.sources.target(target), target.args.get("alias")
-        columns = self.expressions.names(node.this.expressions if listed else alias.columns if alias else ())
-        body = node.expression or node.args.get("source")
-        clause = target.args.get("partition") or node.args.get("partition")
-        partition = tuple(
-            (self.expressions.name(part.this), self.expressions.reduce(part.expression))
-            if isinstance(part, exp.EQ)
-            else (self.expressions.name(part), None)
-            for part in (clause.expressions if clause and not self.queries.rules.has_named_partitions else ())
-        )
-        self.expressions.coverage.add_labels(*filter(None, (clause, node.args.get("hint"))))
-        query = self.queries.query(body) if body else SelectQuery(())
-        branches = [Branch("overwrite")] if node.args.get("overwrite") or node.args.get("alternative") else []
-        if conflict := node.args.get("conflict"):
-            filters = filter(None, map(conflict.args.get, ("index_predicate", "where")))
-            conditions = [*(conflict.args.get("conflict_keys") or ()), *filters]
-            branches.append(
-                Branch("conflict", self.expressions.together(conditions), *self._assignments(conflict.expressions))
-            )
-        insert = Insert(query, columns, bool(node.args.get("by_name")) or not body, partition)
-        return Modify(table, self._alias(target), insert=insert, branches=tuple(branches))
-
-
-def _tables_in(joins: tuple[JoinClause, ...]) -> Iterator[tuple[str | None, TableName]]:
-    """Yield each joined table with its alias, also those inside brackets."""
-    for join in joins:
-        if isinstance(body := join.source.body, Joins):
-            yield from _tables_in(body.joins)
-        elif isinstance(body, Table):
-            yield join.source.alias, body.name
+_MUTATION = re.compile(r"\s*table\s+(\S+)(?:\s+on\s+cluster\s+\S+)?\s+update\s(.*)", re.IGNORECASE | re.DOTALL)
 
 
 class ScriptReducer:
@@ -156,6 +38,10 @@ class ScriptReducer:
         self.creates: set[TableName] = set()
         self.coverage = self.expressions.coverage
         self.missed = ""  # in words, the first table or column that no reducer handled
+        self.search_path: list[str] = []  # as in SqlOutline, like the next two
+        self.unfollowed: set[TableName] = set()
+        self.stores_a_query = False
+        self._shown_by: dict[TableName, set[TableName]] = {}  # for each view or child table, where its rows also are
 
     def statements(self, node: exp.Expr) -> list[ir.Statement]:
         """Reduce one statement. If the reducers passed over a table or a column of it, all of it is opaque."""
@@ -163,10 +49,13 @@ class ScriptReducer:
         if self.rules.aliases_everywhere:
             aliases = (part.args.get("alias") for part in node.find_all(exp.Alias, exp.CTE))
             self.expressions.aliases = set(self.expressions.names(filter(None, aliases)))
-            loose = (part.args["alias"] for part in node.find_all(exp.Alias, exp.CTE) if _names_a_loose_value(part))
-            self.expressions.loose_aliases = set(self.expressions.names(loose))
-            self.expressions.mixes_columns |= bool(self.expressions.loose_aliases)  # each may hide a column
+            loose = [part for part in node.find_all(exp.Alias, exp.CTE) if _names_a_loose_value(part)]
+            self.expressions.loose_aliases = set(self.expressions.names(part.args["alias"] for part in loose))
+            self.expressions.mixes_columns |= any(part.find(exp.Column, exp.Star) for part in loose)  # it may hide one
         statements = self._statements(node)
+        if isinstance(node, exp.Use | exp.Set) or self.expressions.sets_config:
+            self.search_path += schemas_set_by(self._words(node.sql(self.rules.parser, comments=False)))
+            self.expressions.sets_config = False
         missed = self.coverage.first_missed(node)
         if missed is None:
             return statements
@@ -184,6 +73,9 @@ class ScriptReducer:
             return [self._query(node)]
         if isinstance(node, _CHANGES):
             ctes, change = self.queries.under_ctes(node, self.changes.modify)
+            if change and change.table in self._shown_by:
+                self.sources.writes |= self._shown_by[change.table]
+                self.expressions.mixes_columns = True
             return [replace(change, ctes=ctes)] if change else [self.queries.unsupported(node)]
         kind = str(node.args.get("kind")).upper()
         if isinstance(node, exp.Create) and kind in _RELATIONS:
@@ -193,6 +85,8 @@ class ScriptReducer:
             return [self._index(node.this)]
         if isinstance(node, exp.Create) and kind in ("FUNCTION", "PROCEDURE") and isinstance(node.expression, _TEXTS):
             self.expressions.hidden = self.expressions.hidden or f"the body of the {kind.lower()} that it creates"
+        if isinstance(node, exp.Create) and not _is_harmless(node, kind):
+            self._define(node)
         if isinstance(node, exp.Alter | exp.TruncateTable | exp.Copy | exp.Set | exp.Declare):
             self.coverage.add_labels(node)
         if isinstance(node, exp.Drop) and kind in _RELATIONS:
@@ -264,9 +158,37 @@ class ScriptReducer:
         self.coverage.add_labels(*definitions, *settings)
         if_missing = bool(node.args.get("exists"))
         form = self.expressions.form(*(part for part in definitions if part.find(exp.ColumnConstraint)))
-        return ir.Create(
-            self._remember(self.sources.target(node.this, temporary), if_missing), query, columns, if_missing, form
-        )
+        table = self._remember(self.sources.target(node.this, temporary), if_missing)
+        is_view = str(node.args["kind"]).upper() == "VIEW"
+        if is_view or node.find(exp.InheritsProperty, exp.PartitionedOfProperty):
+            named = (each for each in node.find_all(exp.Table) if is_named(each) and not names_a_cte(each, self.rules))
+            others = {self._name_of(each) for each in named} - {table}
+            self._shown_by[table] = {each for each in others if not is_temporary(each)}
+        return (ir.CreateView if is_view else ir.Create)(table, query, columns, if_missing, form)
+
+    def _name_of(self, table: exp.Table) -> TableName:
+        """Return a table's name, and leave it to the reducers to say that they have handled it."""
+        was_handled = id(table) in self.coverage.handled
+        name = self.sources.table_name(table)
+        self.coverage.handled -= set() if was_handled else {id(table)}
+        return name
+
+    def _words(self, text: str) -> Words:
+        return Words(tokens_of_code(text, self.rules), self.rules, self.sources.default_schema)
+
+    def _define(self, node: exp.Create) -> None:
+        """Note the tables that a function, a trigger, a dictionary or the like uses, whenever it is called."""
+        code = self._words(node.sql(self.rules.parser, comments=False))
+        guessed = guess_tables(code.tokens, self.rules, self.sources.default_schema)
+        source = {each.name.lower(): each.text("value") for each in node.find_all(exp.DictSubProperty)}
+        if "table" in source:
+            guessed.reads.add(table_of_parts([source.get("db", ""), source["table"]], self.sources.default_schema))
+        self.sources.writes |= guessed.writes - guessed.creates
+        self._note_stored_query(guessed)
+
+    def _note_stored_query(self, guessed: GuessedTables) -> None:
+        self.unfollowed |= guessed.reads
+        self.stores_a_query |= guessed.creates_a_function and bool(guessed.reads)
 
     def _setting(self, node: exp.Expr) -> ir.Statement:
         words = {name.name.lower() for name in node.find_all(exp.Identifier, exp.Var)}
@@ -292,17 +214,37 @@ class ScriptReducer:
                 insert = parse(text, tokenize(text, self.rules), self.rules)[0]
                 insert.set("overwrite", True)
                 return self.statements(insert)
-        sources = self.sources
-        tokens = tokens_of_code(f"{verb} {node.text('expression')}", self.rules)
-        guessed = guess_tables(tokens, self.rules, sources.default_schema)
+        if verb == "ALTER" and (mutation := _MUTATION.fullmatch(node.text("expression"))):  # ClickHouse's UPDATE
+            text = f"UPDATE {mutation[1]} SET {mutation[2]}"
+            with suppress(UnreadableSql):
+                return self.statements(parse(text, tokenize(text, self.rules), self.rules)[0])
+        sources, code = self.sources, self._words(f"{verb} {node.text('expression')}")
+        if moves := row_moves(code):
+            return [statement for move in moves for statement in self._move(move)]
+        self.search_path += schemas_set_by(code)
+        guessed = guess_tables(code.tokens, self.rules, sources.default_schema)
+        if verb == "CREATE":
+            self._note_stored_query(guessed)
         own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
         own = {table for table in own if table.schema in (sources.default_schema, *TEMPORARY_SCHEMAS)}
-        sources.reads |= guessed.reads - own - sources.created
+        sources.reads |= guessed.reads - own
         sources.writes |= guessed.writes - own
         self.creates |= guessed.creates - own
         if guessed.has_query:
             self.expressions.hidden = self.expressions.hidden or f"the query in its {verb} statement"
         return [self.queries.unsupported(node)]
+
+    def _move(self, move: RowMove) -> list[ir.Statement]:
+        how, source, target = move
+        self.sources.writes |= {target} if how == "share" else {source, target}
+        if how == "rename":
+            self._forget(source)
+            return [ir.Alter(source, (), how, self._remember(target))]
+        self.sources.reads |= {source} - self.sources.created
+        if how == "share":
+            return [ir.ShareRows(source, target)]
+        aside = temporary_table("")
+        return [ir.Alter(old, (), how, new) for old, new in ((source, aside), (target, source), (aside, target))]
 
     def _index(self, node: exp.Index) -> ir.ValidityCheck:
         params = node.args.get("params")
@@ -337,6 +279,8 @@ class ScriptReducer:
                 self.sources.writes |= set() if is_temporary(new_name) else {new_name}
                 self._forget(table)
                 self._remember(new_name)
+            elif isinstance(action, exp.SwapTable):
+                return self._move(RowMove("swap", table, self.sources.target(action.this)))
             elif not isinstance(action, exp.AddConstraint):
                 return [self.queries.unsupported(node)]
         return [ir.Alter(table, tuple(changes), self.expressions.form(node), new_name)]

@@ -8,12 +8,13 @@ from reconciler.model import limits
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.result_types import selected_type
 from reconciler.sql.dialects.rules import rules_of
-from reconciler.sql.facts import OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
+from reconciler.sql.facts import ANY_COLUMN, OutputColumn, QueryOutput, SqlFacts, SqlOutline, TableColumns
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.duplicate_names import numbered
+from reconciler.sql.lineage.lost_names import loses_a_column
 from reconciler.sql.lineage.reduce_sources import is_temporary
-from reconciler.sql.lineage.resolve_queries import QueryResolver
+from reconciler.sql.lineage.resolve_queries import QueryResolver, united_by_name
 from reconciler.sql.lineage.scope import Member, Scope
 from reconciler.sql.lineage.values import (
     NO_SOURCES,
@@ -176,12 +177,14 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         script.run(statement)
     unknown = unknown_relation(BoundValue(outline.fingerprint))
     results: dict[TableName | None, BoundRelation] = {
-        table: script.changed.get(table, unknown) for table in outline.writes
+        table: script.as_left(table) or unknown for table in outline.writes
     }
     if script.result is not None:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
+    if record.masked and loses_a_column(outline.body, record.rules, {name for _, name in record.masked} - {ANY_COLUMN}):
+        record.misplaced |= record.masked
     if outline.mixes_columns:  # so any value of its tables may move, also one that another task puts there later
         tables = (*outline.reads, *outline.writes)
         record.masked.update((table, name) for table in tables if (shape := shape_of(table)) for name in shape.masked)
@@ -258,15 +261,23 @@ class _Script:
         self.changed: dict[TableName, BoundRelation] = {}  # as the statements so far left them
         self.result: BoundRelation | None = None
         self._given: dict[TableName, BoundRelation] = {}
+        self._views: dict[TableName, ir.CreateView] = {}
+        self._outdated: set[TableName] = set()  # the views whose tables may have got rows since they were bound
 
     def run(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Create):
             self._create(statement)
+            self._forget_view(statement.table)
+            self._views |= {statement.table: statement} if isinstance(statement, ir.CreateView) else {}
         elif isinstance(statement, ir.Modify):
-            self.changed[statement.table] = self.changes.apply(statement, self._read(statement.table))
+            self._fill(statement.table, self.changes.apply(statement, self._read(statement.table)))
+        elif isinstance(statement, ir.ShareRows):
+            self._share(statement)
         elif isinstance(statement, ir.Alter):
             self._alter(statement)
+            self._forget_view(statement.table)
         elif isinstance(statement, ir.Drop):
+            self._forget_view(statement.table)
             self.changed[statement.table] = unknown_relation(BoundValue("dropped"))
         elif isinstance(statement, ir.SessionSetting):
             value = self.queries.expressions.value(statement.value, Scope(self.record, None, 0))
@@ -278,8 +289,32 @@ class _Script:
             if isinstance(statement, ir.Unsupported):
                 self.record.certain = False
 
+    def as_left(self, table: TableName) -> BoundRelation | None:
+        """Return a table as the statements so far have left it, if any has changed it."""
+        if table in self._outdated:
+            self._outdated.remove(table)
+            was_certain, self.record.certain = self.record.certain, False  # its problems were reported when it was made
+            self._create(replace(self._views[table], if_missing=False))
+            self.record.certain = was_certain
+        return self.changed.get(table)
+
+    def _fill(self, table: TableName, relation: BoundRelation) -> None:
+        spend(len(self._views) // QUICK)
+        self.changed[table] = relation
+        self._outdated = self._views.keys() - {table}
+
+    def _forget_view(self, table: TableName) -> None:
+        self._views.pop(table, None)
+        self._outdated.discard(table)
+
+    def _share(self, shared: ir.ShareRows) -> None:
+        own, other = self._read(shared.table), self._read(shared.source)
+        self.record.stars.update(other.tables)
+        rows = combine("shared", [own.rows, other.rows])
+        self._fill(shared.table, BoundRelation(united_by_name(own, other), rows, own.rests + other.rests, own.tables))
+
     def _read(self, table: TableName) -> BoundRelation:
-        if table not in self.changed and table not in self._given:
+        if self.as_left(table) is None and table not in self._given:
             self._given[table] = table_relation(table, shape := self.shape_of(table))
             self.record.masked.update((table, name) for name in (shape.masked if shape else ()))
             self.record.unordered.update([table] if shape and shape.is_unordered else ())

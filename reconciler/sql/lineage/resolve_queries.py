@@ -201,7 +201,7 @@ class QueryResolver:
                 for name, times in Counter(field.name for field in side.fields).items():
                     if times > 1:
                         self.record.problem(name, side.tables, "ambiguous")
-            fields, rests = _by_name(left, right), left.rests + right.rests
+            fields, rests = united_by_name(left, right), left.rests + right.rests
         elif left.rests or right.rests:  # positions are unknown, so any column of the right may be the match
             unnamed = tuple(replace(rest, masked=bound.NO_SOURCES) for rest in right.rests)
             anything = (replace(right, rests=unnamed) if is_aligned else right).whole()
@@ -276,7 +276,7 @@ def _hidden_columns(item: Item, aliases: Container[str | None], scope: Scope) ->
     return {name for name in names if name in aliases and name != own and scope.called(name)}
 
 
-def _by_name(left: bound.BoundRelation, right: bound.BoundRelation) -> list[bound.BoundColumn]:
+def united_by_name(left: bound.BoundRelation, right: bound.BoundRelation) -> list[bound.BoundColumn]:
     sides = [({field.name: field for field in side.fields}, side.rests) for side in (left, right)]
     fields = []
     for name in sides[0][0] | sides[1][0]:
