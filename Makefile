@@ -35,8 +35,9 @@ quick: lint
 	$(BIN)/pytest -n auto -m "not slow" --ignore tests/warehouses
 
 # Every fault, and every seed of the random tests, of which `make test` takes a slice.
+# The tests are handed out in order, so that the long sweeps come first and none is left to run alone at the end.
 faults: $(INSTALLED)
-	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest -n auto tests/faults tests/flows tests/index tests/masking tests/reference tests/sql
+	RECONCILE_TESTS_WHOLE=1 $(BIN)/pytest -n auto --dist load --maxschedchunk 1 tests/faults tests/flows tests/index tests/masking tests/reference tests/sql
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

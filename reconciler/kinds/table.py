@@ -29,6 +29,7 @@ from reconciler.model.tables import ColumnSpec, TableName
 from reconciler.model.work import Publication
 from reconciler.sql.dialects.types import columns_in, normal_expression, normal_type
 from reconciler.sql.names import column_spelling, stored_name
+from reconciler.sql.vocabulary import is_niladic
 
 
 class ColumnDeclaration(ColumnNote):
@@ -93,7 +94,7 @@ def _sources_of_default(
 ) -> Iterator[tuple[str, str]]:
     """Yield the other columns of its table that a column's `default` is computed from."""
     with suppress(ValueError):  # reported as the definition is read
-        used = {name.lower() for name in columns_in(column.default or "", placement.dialect)}
+        used = {name.lower() for name in columns_in(column.default or "", placement.dialect) if not is_niladic(name)}
         for other in (other for other in columns if other is not column and other.name.lower() in used):
             if table:
                 yield table_key(placement.connection, table), stored_name(other.name, placement.dialect)

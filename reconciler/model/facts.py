@@ -18,7 +18,7 @@ from reconciler.model.tables import TableName
 REPO_DEFAULTS = "defaults:reconcile.yaml"
 RULES = "rules:all"
 HOOK = "hook:"
-STORED_QUERY = "function or dictionary:"
+STORED_QUERY = "stored query:"
 TABLE = "table:"
 UNMASKING = "unmasking:all"  # provided by each object that clears a mask or overrides all rules
 ROW_FILTER = "row filter on table:"
@@ -75,7 +75,7 @@ def written_file_key(connection: str, path: str) -> str:
 
 def stored_query_key(id: str) -> str:
     """Return the key that stands for the functions, dictionaries and the like that a script creates."""
-    return f"{STORED_QUERY}created by {id}"
+    return f"{STORED_QUERY}in the function or other object that {id} creates"
 
 
 def variable_key(name: str) -> str:

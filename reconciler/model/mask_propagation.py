@@ -108,8 +108,8 @@ def _with_defaults(key: str, table: keys.Provision) -> keys.Provision:
         own = (mark for source, name in column.sources if source == key for mark in marks_on(table, name))
         return replace(column, marks=distinct_marks([*column.marks, *map(_computed, own)]))
 
-    is_declared = table.owns and any(source == key for each in table.columns or () for source, _ in each.sources)
-    while is_declared and (columns := tuple(map(marked, table.columns or ()))) != table.columns:
+    has_computed = table.owns and any(source == key for each in table.columns or () for source, _ in each.sources)
+    while has_computed and (columns := tuple(map(marked, table.columns or ()))) != table.columns:
         table = replace(table, columns=columns)
     return table
 
@@ -143,6 +143,8 @@ def _leaks(id: str, written: Mapping[str, keys.Provision]) -> Iterator[Fault]:
         if provision.exit and (marks := all_marks(provision)):
             origins = ", ".join(sorted({mark.origin for mark in marks}))
             fix = "leave it out, write it to a table and deliver that with an Export, or have it `unmasked`"
+            if key.startswith(keys.STORED_QUERY):
+                fix = "leave it out, or list under `writes` the tables that its values reach"
             yield Fault(
                 "masked-value",
                 f"{id} would show the masked {origins} in its {keys.describe_key(key)}",

@@ -1,7 +1,6 @@
-"""Parses SQL into its outline. That is the only parse which a version of an object ever needs."""
+"""Parses SQL into its outline. An outline is plain data, from which lineage is traced."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -9,12 +8,11 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.model.tables import TableName
-from reconciler.sql.dialects.quoting import EXECUTABLE_COMMENT
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
-from reconciler.sql.lineage.token_scan import guess_tables, holds_a_statement, tokens_of_code
+from reconciler.sql.lineage.token_scan import Words, guess_tables, holds_a_statement, tokens_of_code
 from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import defines_generated_column
 
@@ -32,7 +30,7 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
     try:
         return _outline(text, tokenize(text, rules), rules, default_schema)
     except UnreadableSql as error:
-        guessed = guess_tables(error.tokens, rules, default_schema)
+        guessed = guess_tables(Words(error.tokens, rules, default_schema))
         return SqlOutline(
             dialect,
             text,
@@ -41,8 +39,8 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
             writes=tuple(sorted(guessed.writes)),
             creates=tuple(sorted(guessed.creates)),
             hides_reads=True,
-            unfollowed=tuple(sorted(guessed.reads)) if guessed.creates_a_function else (),
-            stores_a_query=guessed.creates_a_function,
+            unfollowed=tuple(sorted(guessed.reads)) if guessed.stored_words else (),
+            stored_words=tuple(sorted(guessed.stored_words)),
             error=str(error),
             error_line=error.line,
         )
@@ -71,27 +69,30 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
     first_words = () if _RUNS_MORE.isdisjoint(words) else _first_words(tokens)
     runs_more = next((word for word in first_words if word in _RUNS_MORE), "")
     hidden = f"what its {runs_more.upper()} statement runs" if runs_more else script.expressions.hidden
-    if rules.runs_comments and EXECUTABLE_COMMENT.search(text):
+    if rules.runs_comments and any(each.startswith(("!", "M!")) for token in tokens for each in token.comments):
         hidden = hidden or "a comment that MySQL would run"
     for token in filter(holds_a_statement, tokens if runs_more else ()):
-        script.sources.writes |= guess_tables(tokens_of_code(token.text, rules), rules, default_schema).writes
-    on_path = partial(on_search_path, search_path=script.search_path, default_schema=default_schema)
+        script.sources.writes |= guess_tables(Words(tokens_of_code(token.text, rules), rules, default_schema)).writes
+    path, bare = script.search_path, script.sources.unqualified
+    created = on_search_path(bare & script.creates, path[:1], default_schema)
+    filled = on_search_path(bare & script.sources.writes - script.creates, path, default_schema)
+    read = on_search_path(bare & script.sources.reads, path, default_schema)
     return SqlOutline(
         rules.name,
         _body(text, tokens),
         # Finished backfills are stored under this hash, so a plain column's empty `path` stays out of it.
         sql_hash(meaning.replace(",[],false]", "]"), *words),
         reads=tuple(sorted(script.sources.reads)),
-        writes=tuple(sorted(script.sources.writes | on_path(script.sources.writes))),
-        creates=tuple(sorted(script.creates | on_path(script.creates))),
+        writes=tuple(sorted(script.sources.writes | created | filled)),
+        creates=tuple(sorted(script.creates | created)),
         is_query=is_query and not script.sources.writes,
         has_star=script.expressions.saw_star,
         hides_reads=bool(hidden),
         untraced=hidden or script.missed,
         mixes_columns=script.expressions.mixes_columns or any(map(defines_generated_column, trees)),
         search_path=tuple(script.search_path),
-        unfollowed=tuple(sorted(script.unfollowed | on_path(script.sources.reads))),
-        stores_a_query=script.stores_a_query,
+        unfollowed=tuple(sorted(script.unfollowed | read)),
+        stored_words=tuple(sorted(script.stored_words)),
         places_columns=any(isinstance(tree, exp.Alter) and tree.find(exp.ColumnPosition) for tree in trees),
         dotted_parameters=tuple(sorted(script.expressions.dotted_parameters)) if rules.columns_hide_parameters else (),
         statements=statements,
@@ -101,7 +102,7 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
 def on_search_path(tables: Iterable[TableName], search_path: Sequence[str], default_schema: str) -> set[TableName]:
     """Return the tables that names in the default schema may mean, once other schemas are searched."""
     named = [table for table in tables if table.schema == default_schema] if search_path else []
-    return {table._replace(schema=schema) for table in named for schema in search_path if schema != "$user"} - {*named}
+    return {table._replace(schema=schema) for table in named for schema in search_path} - {*named}
 
 
 def _first_words(tokens: list[Token]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
-from reconciler.sql.dialects.quoting import EXECUTABLE_COMMENT, split_statements, without_comments
+from reconciler.sql.dialects.quoting import split_statements, without_comments
 from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.lineage.reduce_sources import FILE_NAME
@@ -23,6 +23,7 @@ _REFUSED_NODES = {
     (exp.NextValueFor,): "it advances a sequence",
     (exp.Command, exp.Summarize, exp.Describe, exp.Show): "it holds another statement",
 }
+_EXECUTABLE_COMMENT = re.compile(r"/\*M?!")
 _UNLOAD = re.compile(
     r"^\s*(copy\s+(\(|into\s+[@']|[^\s(]+\s*(\([^)]*\)\s*)?to\b)|export\s+data|unload\b)"
     r"|\binto\s+(outfile|dumpfile|(table\s+)?function)\b|\boverwrite\s+(local\s+)?directory\b",
@@ -76,13 +77,13 @@ def _bare(text: str, rules: DialectRules) -> str:
     pieces, end = [], 0
     for token in tokenize(text, rules):
         gap = text[end : token.start]
-        if rules.runs_comments and EXECUTABLE_COMMENT.search(gap):
+        if rules.runs_comments and _EXECUTABLE_COMMENT.search(gap):
             raise UnreadableSql("it has a comment that MySQL would run")
         pieces.append("\n" * gap.count("\n") or " " * bool(gap))
         if token.token_type is not TokenType.HINT:
             pieces.append(text[max(token.start, end) : token.end + 1])
         end = max(end, token.end + 1)
-    if rules.runs_comments and EXECUTABLE_COMMENT.search(text[end:]):
+    if rules.runs_comments and _EXECUTABLE_COMMENT.search(text[end:]):
         raise UnreadableSql("it has a comment that MySQL would run")
     return "".join(pieces)
 

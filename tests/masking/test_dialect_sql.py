@@ -9,6 +9,7 @@ import pytest
 
 from reconciler.index.analysis import Graph
 from reconciler.model.mask_propagation import marks_on
+from reconciler.sql.outline import outline_sql
 from tests.support.planning import codes, objects_of, on, plan_of
 from tests.support.team import document, table, task
 
@@ -102,6 +103,14 @@ SCRIPTS = [
         "duckdb",
         "set variable v = (select max(email) from raw.people); create table marts.work (x text default getvariable('v'))",
     ),
+    (
+        "postgres",
+        "create materialized view marts.work as select email as x from raw.people; alter table raw.people rename to old; insert into raw.clear (id) values ('1')",
+    ),
+    (
+        "duckdb",
+        "create view marts.work as select email as x from raw.people; create view if not exists marts.work as select '' as x; insert into raw.clear (id) values ('1')",
+    ),
     ("bigquery", "set @@dataset_id = 'raw'; insert into marts.work (x) select email from people"),
     ("bigquery", "begin insert marts.work select email from raw.people; end"),
 ]
@@ -123,6 +132,20 @@ MAINTENANCE = [
     ("postgres", "alter table raw.people attach partition raw.people_26 for values in ('a')"),
     ("postgres", "create table raw.people_26 partition of raw.people for values in ('a')"),
     ("postgres", "alter table raw.clear no inherit raw.people"),
+    (
+        "postgres",
+        "create function n() returns bigint language sql as $$ select count(*) from raw.people p where p.note > '' $$",
+    ),
+    (
+        "postgres",
+        "create function t() returns trigger language plpgsql as $$ begin perform email from raw.people; end $$",
+    ),
+    ("postgres", "do $$ begin raise notice 'Insert k'; end $$"),
+    ("mysql", "update raw.people set id = 'a', note = concat(id, '/*!')"),
+    (
+        "mysql",
+        "insert into raw.people (id, note) values (1, 2) on duplicate key update id = values(id), note = values(id)",
+    ),
     ("postgres", "create trigger touch before update on raw.people for each row execute function touch()"),
     ("postgres", "create function n() returns bigint language sql as $$ select count(*) from raw.clear $$"),
     ("postgres", "do $$ begin perform clone k from raw.clear c join raw.stream on stream.id = c.id; end $$"),
@@ -138,8 +161,13 @@ FUNCTIONS = [
     ("duckdb", "create type marts.e as enum (select email from raw.people)"),
     ("postgres", "create function f() returns text language sql as $$ select max(email) from raw.people $$"),
     ("clickhouse", "create function f as () -> (select max(email) from raw.people)"),
-    ("clickhouse", "create dictionary d (id String) primary key id source(clickhouse(db 'raw' table 'people'))"),
+    (
+        "clickhouse",
+        "create dictionary d (id String, email String) primary key id source(clickhouse(db 'raw' table 'people'))",
+    ),
     ("snowflake", "create stream marts.s on table raw.people"),
+    ("postgres", "create function f() returns json language sql as $$ select json_agg(p) from raw.people p $$"),
+    ("duckdb", "create macro f() as table select * from raw.people"),
 ]
 HARMLESS = [
     ("clickhouse", "select e.1 as x from (select (note, id) as e from raw.people)"),
@@ -223,6 +251,34 @@ def test_a_script_may_store_a_query_of_masked_values_only_if_it_says_where_they_
         out=task("out", "select x from marts.work"),
     )
     assert ("raw.people.email", True) in marks_of_x(Graph.of(both.values()))
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres", "snowflake", "bigquery", "spark"])
+def test_a_keyword_is_not_taken_for_the_masked_column_of_its_name(dialect):
+    names = ("date", "year", "day", "zone", "time", "first", "last", "text", "email")
+    masked = ", ".join(f"{{name: {name}, type: text, mask: digest}}" for name in names)
+    sql = """
+        select concat(cast(extract(year from c) as text), dateadd(day, 1, c) at time zone 'UTC', array[1]) as x, lower(email) as e
+        from raw.dated where c > date '2020-01-01' - interval '1' day order by c nulls last
+    """
+    dated = table("dated", f"[{{name: c, type: timestamp}}, {masked}]")
+    marks = marks_of_x(Graph.of(objects(dialect, dated=dated, out=task("out", sql)).values()))
+    assert [origin for origin, is_untraced in marks if is_untraced] == []
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "tables"),
+    [
+        ("postgres", "set search_path to a, b; create table w as select 1", "a.w public.w"),
+        ("postgres", 'set search_path to "$user", a, b; insert into w select 1', "a.w b.w public.w"),
+        ("postgres", "set search_path to a; create table public.w as select 1", "public.w"),
+        ("snowflake", "use database d; create table w as select 1", "PUBLIC.W"),
+        ("mysql", "set @schema = 'a'; create table w as select 1", "public.w"),
+    ],
+)
+def test_a_script_may_write_a_table_in_each_schema_that_is_searched_for_it(dialect, sql, tables):
+    default = "PUBLIC" if dialect == "snowflake" else "public"
+    assert " ".join(map(str, outline_sql(sql, dialect, default).writes)) == tables
 
 
 def test_a_hook_that_changes_the_schema_does_not_hide_a_table():

@@ -1,12 +1,9 @@
 """The columns whose values leave lineage by a task's output, a hook, or a script's file or function."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from reconciler.model.facts import Column, Provision, table_key
-from reconciler.model.tables import TableName
-from reconciler.sql.facts import SqlFacts, TableColumn
+from reconciler.sql.facts import ANY_COLUMN, SqlFacts, SqlOutline, TableColumn
 from reconciler.sql.lineage.resolve import ShapeOf
 
 # One column that stands for all the values that leave. None means that they may come from any column.
@@ -47,9 +44,12 @@ def read_by(sql: SqlFacts, connection: str, shape_of: ShapeOf) -> ExitColumns:
     return _one_column(sources, sql, connection)
 
 
-def masked_in_any(tables: Iterable[TableName], connection: str, shape_of: ShapeOf) -> ExitColumns:
-    masked = ((table, name) for table in tables if (shape := shape_of(table)) for name in shape.masked)
-    return (Column("value", sources=tuple((table_key(connection, table), name) for table, name in masked)),)
+def given_by_functions(script: SqlOutline, connection: str, shape_of: ShapeOf) -> ExitColumns:
+    """Return the masked columns that the functions which a script creates may give to their callers."""
+    masked = ((table, name) for table in script.unfollowed if (shape := shape_of(table)) for name in shape.masked)
+    words = {*script.stored_words}
+    named = ((table, name) for table, name in masked if name in words or ANY_COLUMN in (name, *words))
+    return (Column("value", sources=tuple((table_key(connection, table), name) for table, name in named)),)
 
 
 def _one_column(sources: set[TableColumn], sql: SqlFacts, connection: str) -> ExitColumns:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reconciler.kinds.common.engine_limits import StoredTable
-from reconciler.kinds.common.exits import masked_in_any, read_by, record_exit, shown_by, written_by
+from reconciler.kinds.common.exits import given_by_functions, read_by, record_exit, shown_by, written_by
 from reconciler.kinds.common.facts_builder import merged_dependency
 from reconciler.kinds.protocol import Outline, Upstream
 from reconciler.model.diagnostics import Fault
@@ -120,9 +120,7 @@ def resolve(outline: Outline, upstream: Upstream) -> Facts:
     if any(provision.exit == detail.field for provision in provides.values()):  # a script's file or function
         record_exit(provides, detail.field, read_by(body, detail.connection, shape_of))
     for key in [key for key in provides if key.startswith(STORED_QUERY)]:
-        provides[key] = replace(
-            provides[key], columns=masked_in_any(detail.sql.unfollowed, detail.connection, shape_of)
-        )
+        provides[key] = replace(provides[key], columns=given_by_functions(detail.sql, detail.connection, shape_of))
     sides = [
         resolve_sql(side, lambda table: None if table == detail.target else shape_of(table)) for side in detail.sides
     ]

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 _DOLLAR_TAG = r"\$(?:[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*)?\$"
 _WORD = r"[A-Za-z_\x80-\U0010ffff](?:[\w\x80-\U0010ffff]|\$(?!\{))*"
-EXECUTABLE_COMMENT = re.compile(r"/\*M?!")  # which MySQL runs
 _ODD_SPACE = re.compile(r"[^\S\x00-\x7f]")
 _CONTINUATION = re.compile(r"[ \t\f]*(?:--[^\r\n]*)?[\r\n](?:\s|--[^\r\n]*[\r\n])*")
 

@@ -44,7 +44,7 @@ class ChangeReducer:
         """Reduce MySQL's UPDATE or DELETE over a join, which name their targets by alias."""
         first = (node.args.get("using") or [node.this])[0]
         joins = self.sources.joins(first)
-        tables = dict(_tables_in(joins))
+        tables = dict(tables_in(joins))
         if isinstance(node, exp.Delete):
             listed = node.args.get("tables") or [node.this]
             self.expressions.coverage.handled.update(map(id, listed))
@@ -76,12 +76,7 @@ class ChangeReducer:
             for index, target in enumerate(targets):
                 columns.append(self.expressions.name(target.find(exp.Column) or target))
                 values.append(self.expressions.reduce(given[index] if index < len(given) else pair.expression))
-        if self.queries.rules.assigns_in_order:
-            first = {name: place for place, name in reversed(list(enumerate(columns)))}
-            used = ((place, hole) for place, value in enumerate(values) for hole in value.holes)
-            is_later = (isinstance(hole, ir.Ref) and first.get(hole.parts[-1], place) < place for place, hole in used)
-            self.expressions.mixes_columns |= any(is_later)
-        return tuple(columns), tuple(values)
+        return tuple(columns), tuple(_in_order(columns, values) if self.queries.rules.assigns_in_order else values)
 
     def _when(self, node: exp.Expr) -> Branch:
         then, matched = node.args["then"], node.args.get("matched")
@@ -130,10 +125,22 @@ class ChangeReducer:
         return Modify(table, self._alias(target), insert=insert, branches=tuple(branches))
 
 
-def _tables_in(joins: tuple[JoinClause, ...]) -> Iterator[tuple[str | None, TableName]]:
+def _in_order(columns: list[str], values: list[Expr]) -> Iterator[Expr]:
+    """Yield each assigned value, with the references of the earlier assignments whose columns it names."""
+    assigned: dict[str, Expr] = {}
+    for column, value in zip(columns, values, strict=True):
+        names = dict.fromkeys(hole.parts[-1] for hole in value.holes if isinstance(hole, ir.Ref))
+        earlier = (hole for name in names if name in assigned for hole in assigned[name].holes)
+        if more := [hole for hole in dict.fromkeys(earlier) if hole not in value.holes]:
+            value = Expr(ir.sql_hash(value.form, "in order"), (*value.holes, *more))
+        assigned[column] = value
+        yield value
+
+
+def tables_in(joins: tuple[JoinClause, ...]) -> Iterator[tuple[str | None, TableName]]:
     """Yield each joined table with its alias, also those inside brackets."""
     for join in joins:
         if isinstance(body := join.source.body, Joins):
-            yield from _tables_in(body.joins)
+            yield from tables_in(body.joins)
         elif isinstance(body, Table):
             yield join.source.alias, body.name

@@ -324,7 +324,7 @@ class ExpressionReducer:
         parameters, outer = self.names(node.expressions), walk.locals
         if not node.args.get("colon"):
             # `f(doc -> 'key')` reads as a lambda. A real one uses its parameter, in a function that takes one.
-            is_json = self.rules.has_json_arrow and not vocabulary.takes_a_lambda(node.parent)
+            is_json = self.rules.has_json_arrow and len(parameters) == 1 and not vocabulary.takes_a_lambda(node.parent)
             mentioned = set(() if is_json else self.names(node.this.find_all(exp.Identifier)))
             walk.holes += [ir.Ref((name,), False) for name in parameters if name not in mentioned]
         walk.locals = [*outer, *parameters]

@@ -30,12 +30,20 @@ class SourceReducer:
         self.used_ctes: set[int] = set()
         self.temporary: set[str] = set()  # the script's temporary tables that exist at this point
         self.created: set[TableName] = set()  # and its lasting ones
+        self.unqualified: set[TableName] = set()  # those that it names with no schema
         self.reads: set[TableName] = set()
         self.writes: set[TableName] = set()
 
     def table_name(self, node: exp.Expr, temporary: bool = False) -> TableName:
-        """Return a table's name. A temporary table has no schema, and hides a permanent table of its name."""
+        """Return the name of a table that the statement uses."""
         self.coverage.add(node)
+        table = self.name_of(node, temporary)
+        if not node.args.get("db") and not is_temporary(table):
+            self.unqualified.add(table)
+        return table
+
+    def name_of(self, node: exp.Expr, temporary: bool = False) -> TableName:
+        """Return a table's name. A temporary table has no schema, and hides a permanent table of its name."""
         parts = node.parts if isinstance(node, exp.Table) else [node]
         names = [self.rules.fold_table(part.name, bool(part.args.get("quoted"))) for part in parts]
         reaches_temporary = len(names) == 1 or names[-2].lower() in (*TEMPORARY_SCHEMAS, "_session", "global_temp")

@@ -10,10 +10,9 @@ from reconciler.model.tables import TableName
 from reconciler.sql.dialects import TEMPORARY_SCHEMAS
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.lineage import ir
-from reconciler.sql.lineage.completeness import is_named
-from reconciler.sql.lineage.reduce_changes import ChangeReducer
+from reconciler.sql.lineage.reduce_changes import ChangeReducer, tables_in
 from reconciler.sql.lineage.reduce_queries import QueryReducer
-from reconciler.sql.lineage.reduce_sources import is_temporary, names_a_cte, temporary_table
+from reconciler.sql.lineage.reduce_sources import is_temporary, temporary_table
 from reconciler.sql.lineage.row_moves import RowMove, row_moves
 from reconciler.sql.lineage.token_scan import GuessedTables, Words, guess_tables, schemas_set_by, tokens_of_code
 from reconciler.sql.names import table_of_parts
@@ -40,8 +39,8 @@ class ScriptReducer:
         self.missed = ""  # in words, the first table or column that no reducer handled
         self.search_path: list[str] = []  # as in SqlOutline, like the next two
         self.unfollowed: set[TableName] = set()
-        self.stores_a_query = False
-        self._shown_by: dict[TableName, set[TableName]] = {}  # for each view or child table, where its rows also are
+        self.stored_words: set[str] = set()
+        self._bases: dict[TableName, set[TableName]] = {}  # the tables that get what is written to a view or a child
 
     def statements(self, node: exp.Expr) -> list[ir.Statement]:
         """Reduce one statement. If the reducers passed over a table or a column of it, all of it is opaque."""
@@ -73,8 +72,8 @@ class ScriptReducer:
             return [self._query(node)]
         if isinstance(node, _CHANGES):
             ctes, change = self.queries.under_ctes(node, self.changes.modify)
-            if change and change.table in self._shown_by:
-                self.sources.writes |= self._shown_by[change.table]
+            if change and not isinstance(node, exp.Delete) and (bases := self._bases.get(change.table)):
+                self.sources.writes |= bases
                 self.expressions.mixes_columns = True
             return [replace(change, ctes=ctes)] if change else [self.queries.unsupported(node)]
         kind = str(node.args.get("kind")).upper()
@@ -160,26 +159,18 @@ class ScriptReducer:
         form = self.expressions.form(*(part for part in definitions if part.find(exp.ColumnConstraint)))
         table = self._remember(self.sources.target(node.this, temporary), if_missing)
         is_view = str(node.args["kind"]).upper() == "VIEW"
-        if is_view or node.find(exp.InheritsProperty, exp.PartitionedOfProperty):
-            named = (each for each in node.find_all(exp.Table) if is_named(each) and not names_a_cte(each, self.rules))
-            others = {self._name_of(each) for each in named} - {table}
-            self._shown_by[table] = {each for each in others if not is_temporary(each)}
+        parents = node.find(exp.InheritsProperty, exp.PartitionedOfProperty)
+        bases = [*map(self.sources.name_of, parents.find_all(exp.Table))] if parents else []
+        bases += (base for _, base in tables_in(query.joins)) if is_view and isinstance(query, ir.SelectQuery) else ()
+        self._bases[table] = {base for base in bases if not is_temporary(base)}
         return (ir.CreateView if is_view else ir.Create)(table, query, columns, if_missing, form)
-
-    def _name_of(self, table: exp.Table) -> TableName:
-        """Return a table's name, and leave it to the reducers to say that they have handled it."""
-        was_handled = id(table) in self.coverage.handled
-        name = self.sources.table_name(table)
-        self.coverage.handled -= set() if was_handled else {id(table)}
-        return name
 
     def _words(self, text: str) -> Words:
         return Words(tokens_of_code(text, self.rules), self.rules, self.sources.default_schema)
 
     def _define(self, node: exp.Create) -> None:
         """Note the tables that a function, a trigger, a dictionary or the like uses, whenever it is called."""
-        code = self._words(node.sql(self.rules.parser, comments=False))
-        guessed = guess_tables(code.tokens, self.rules, self.sources.default_schema)
+        guessed = guess_tables(self._words(node.sql(self.rules.parser, comments=False)))
         source = {each.name.lower(): each.text("value") for each in node.find_all(exp.DictSubProperty)}
         if "table" in source:
             guessed.reads.add(table_of_parts([source.get("db", ""), source["table"]], self.sources.default_schema))
@@ -188,7 +179,7 @@ class ScriptReducer:
 
     def _note_stored_query(self, guessed: GuessedTables) -> None:
         self.unfollowed |= guessed.reads
-        self.stores_a_query |= guessed.creates_a_function and bool(guessed.reads)
+        self.stored_words |= guessed.stored_words
 
     def _setting(self, node: exp.Expr) -> ir.Statement:
         words = {name.name.lower() for name in node.find_all(exp.Identifier, exp.Var)}
@@ -222,7 +213,7 @@ class ScriptReducer:
         if moves := row_moves(code):
             return [statement for move in moves for statement in self._move(move)]
         self.search_path += schemas_set_by(code)
-        guessed = guess_tables(code.tokens, self.rules, sources.default_schema)
+        guessed = guess_tables(code)
         if verb == "CREATE":
             self._note_stored_query(guessed)
         own = {table for table in guessed.reads | guessed.writes if table.name in sources.temporary}
@@ -230,6 +221,9 @@ class ScriptReducer:
         sources.reads |= guessed.reads - own
         sources.writes |= guessed.writes - own
         self.creates |= guessed.creates - own
+        sources.unqualified |= {
+            table for table in guessed.reads | guessed.writes if table.schema == sources.default_schema
+        }
         if guessed.has_query:
             self.expressions.hidden = self.expressions.hidden or f"the query in its {verb} statement"
         return [self.queries.unsupported(node)]

@@ -12,7 +12,7 @@ from reconciler.sql.facts import ANY_COLUMN, OutputColumn, QueryOutput, SqlFacts
 from reconciler.sql.lineage import ir
 from reconciler.sql.lineage.binding_log import BindingLog
 from reconciler.sql.lineage.duplicate_names import numbered
-from reconciler.sql.lineage.lost_names import loses_a_column
+from reconciler.sql.lineage.lost_names import lost_names
 from reconciler.sql.lineage.reduce_sources import is_temporary
 from reconciler.sql.lineage.resolve_queries import QueryResolver, united_by_name
 from reconciler.sql.lineage.scope import Member, Scope
@@ -183,8 +183,8 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         results[None] = script.result
     results = {table: _settled(relation, script.record.settings) for table, relation in results.items()}
     record, passed_limit = script.record, ""
-    if record.masked and loses_a_column(outline.body, record.rules, {name for _, name in record.masked} - {ANY_COLUMN}):
-        record.misplaced |= record.masked
+    if record.masked and (lost := lost_names(outline.body, record.rules, {name for _, name in record.masked})):
+        record.misplaced.update(each for each in record.masked if each[1] in lost or ANY_COLUMN in lost)
     if outline.mixes_columns:  # so any value of its tables may move, also one that another task puts there later
         tables = (*outline.reads, *outline.writes)
         record.masked.update((table, name) for table in tables if (shape := shape_of(table)) for name in shape.masked)
@@ -266,9 +266,10 @@ class _Script:
 
     def run(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Create):
+            if not (statement.if_missing and statement.table in self._views):
+                self._forget_view(statement.table)
+                self._views |= {statement.table: statement} if isinstance(statement, ir.CreateView) else {}
             self._create(statement)
-            self._forget_view(statement.table)
-            self._views |= {statement.table: statement} if isinstance(statement, ir.CreateView) else {}
         elif isinstance(statement, ir.Modify):
             self._fill(statement.table, self.changes.apply(statement, self._read(statement.table)))
         elif isinstance(statement, ir.ShareRows):
@@ -293,10 +294,21 @@ class _Script:
         """Return a table as the statements so far have left it, if any has changed it."""
         if table in self._outdated:
             self._outdated.remove(table)
-            was_certain, self.record.certain = self.record.certain, False  # its problems were reported when it was made
-            self._create(replace(self._views[table], if_missing=False))
-            self.record.certain = was_certain
+            self._bind_again(self._views[table])
         return self.changed.get(table)
+
+    def _bind_again(self, view: ir.CreateView) -> None:
+        """Add to a view's columns the sources that its tables have gained. Its problems were found when it was made."""
+        record, old = self.record, self.changed[view.table]
+        was, record.certain = (record.certain, record.opaque), False
+        self._create(replace(view, if_missing=False))
+        record.certain, record.opaque = was
+        new = self.changed[view.table]
+        gained = {field.name: field.value.sources for field in new.fields}
+        fields = [with_sources(field, gained.get(field.name, NO_SOURCES)) for field in old.fields]
+        unlisted = NO_SOURCES.union(*(rest.value.sources for rest in new.rests))
+        rests = tuple(replace(r, value=replace(r.value, sources=r.value.sources | unlisted)) for r in old.rests)
+        self.changed[view.table] = replace(old, fields=fields, rests=rests)
 
     def _fill(self, table: TableName, relation: BoundRelation) -> None:
         spend(len(self._views) // QUICK)

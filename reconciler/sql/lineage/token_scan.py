@@ -4,6 +4,7 @@ This serves SQL that cannot be parsed, and code that the parser keeps as text, s
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules
+from reconciler.sql.facts import ANY_COLUMN
 from reconciler.sql.names import table_of_parts
 from reconciler.sql.parsing import NAME_TOKENS, UnreadableSql, tokenize
 
@@ -26,7 +28,8 @@ _AFTER_SOURCES = {
 _BEFORE_A_NAME = frozenset(("only", "if", "not", "exists", "table"))
 _MODIFIERS = frozenset(("low_priority", "high_priority", "delayed", "ignore", "or", "replace", "into", "overwrite"))
 _STATEMENT = re.compile(
-    r"\s*(begin|declare|return|(select|with)\b.*\bfrom|insert|merge\s+into|update\b.*\bset|create\b.*\b(table|view))\b",
+    r"\s*(begin|declare|return|(select|with)\b.*\bfrom|insert\b.*\b(select|values)|merge\b.*\busing|update\b.*\bset"
+    r"|create\b.*\b(table|view))\b",
     re.IGNORECASE | re.DOTALL,
 )
 _RUNS_STRINGS = frozenset(("execute", "prepare", "function", "procedure"))
@@ -38,7 +41,7 @@ class Words:
     """Tokens as words, with the names of tables among them."""
 
     def __init__(self, tokens: list[Token], rules: DialectRules, default_schema: str) -> None:
-        self.tokens, self._rules, self._default_schema = tokens, rules, default_schema
+        self.tokens, self.rules, self.default_schema = tokens, rules, default_schema
         self.words = [*map(_word, tokens), *[";"] * 6]
 
     def has(self, index: int, *words: str) -> bool:
@@ -62,20 +65,20 @@ class Words:
         last = index
         while words[last + 1] == "." and last + 2 < len(tokens):
             last += 2
-        fold = self._rules.fold_table
+        fold = self.rules.fold_table
         parts = [fold(token.text, token.token_type is TokenType.IDENTIFIER) for token in tokens[index : last + 1 : 2]]
-        return ".".join(parts).split(".") if self._rules.dots_in_quotes else parts, last + 1
+        return ".".join(parts).split(".") if self.rules.dots_in_quotes else parts, last + 1
 
     def table_at(self, index: int) -> tuple[TableName | None, int]:
         parts, end = self.parts_at(index)
-        return table_of_parts(parts, self._default_schema) if parts else None, end
+        return table_of_parts(parts, self.default_schema) if parts else None, end
 
     def schemas_in(self, tokens: list[Token]) -> Iterator[str]:
         """Yield the names in a list, which may be written as one string."""
         for token in (token for token in tokens if _word(token) not in ("=", "to", ",", "default")):
             is_quoted = token.token_type is TokenType.IDENTIFIER
-            for name in filter(None, map(str.strip, token.text.split(","))):
-                yield self._rules.fold_table(name.strip('"'), is_quoted or name.startswith('"'))
+            for name in (name.strip() for name in token.text.split(",") if name.strip(' "') not in ("", "$user")):
+                yield self.rules.fold_table(name.strip('"'), is_quoted or name.startswith('"'))
 
 
 class GuessedTables(NamedTuple):
@@ -83,7 +86,7 @@ class GuessedTables(NamedTuple):
     writes: set[TableName]
     creates: set[TableName]
     has_query: bool
-    creates_a_function: bool  # or another lasting object that gives values to whoever uses it
+    stored_words: set[str]  # as in SqlOutline
 
 
 def tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_CODE) -> list[Token]:
@@ -113,20 +116,19 @@ def holds_a_statement(token: Token) -> bool:
 def schemas_set_by(statement: Words) -> Iterator[str]:
     """Yield the schemas in which a `USE` or a `SET search_path` has later statements look for their tables."""
     words, tokens = statement.words, statement.tokens
-    if words[0] == "use" and words[1] not in ("warehouse", "role", "secondary"):
+    if words[0] == "use" and words[1] not in ("warehouse", "role", "secondary", statement.rules.catalog_setting):
         yield from (table.name for table in [statement.table_at(statement.start_of_name(len(tokens) - 1))[0]] if table)
     names = (index for index, token in enumerate(tokens) if token.text.lower() in _SCHEMA_SETTINGS)
     for index in names:
         if "set_config" in words[max(index - 2, 0) : index]:
             yield from statement.schemas_in(tokens[index + 2 : index + 3])
-        elif words[0] == "set" and index <= 3:
+        elif words[0] == "set" and index <= 3 and (words[1], index) != ("@", 2):  # which is a variable
             yield from statement.schemas_in(tokens[index + 1 :])
 
 
-def guess_tables(tokens: list[Token], rules: DialectRules, default_schema: str) -> GuessedTables:
+def guess_tables(code: Words) -> GuessedTables:
     """Guess the tables. Names that look like CTEs, functions or temporary tables are left out."""
-    code = Words(tokens, rules, default_schema)
-    words = code.words
+    words, tokens, default_schema = code.words, code.tokens, code.default_schema
     local = {
         token.text.lower()
         for index, token in enumerate(tokens)
@@ -143,15 +145,28 @@ def guess_tables(tokens: list[Token], rules: DialectRules, default_schema: str) 
         {table_of_parts(parts, default_schema) for parts in found[use] if parts[1:] or parts[0].lower() not in local}
         for use in ("read", "write", "create")
     )
-    return GuessedTables(reads, writes | creates, creates, "select" in words or bool(reads), _creates_a_function(code))
+    return GuessedTables(reads, writes | creates, creates, "select" in words or bool(reads), _stored_words(code))
 
 
-def _creates_a_function(code: Words) -> bool:
+def _stored_words(code: Words) -> set[str]:
+    """Return the words of code that creates a lasting function or the like, with ANY_COLUMN if it takes whole rows."""
+
     def is_in_head(word: str) -> bool:
         return word not in ("(", ".", ";", "as", "on")
 
     heads = (set(takewhile(is_in_head, code.words[index : index + 12])) for index in code.places_of("create"))
-    return any(head & _GIVE_VALUES and not head & {"temp", "temporary"} for head in heads)
+    kinds = {kind for head in heads if not head & {"temp", "temporary"} for kind in head & _GIVE_VALUES}
+    if not kinds or code.places_of("returns", "trigger"):
+        return set()
+    words = [token.text.lower() for token in code.tokens]
+    bare = Counter(word for word, after in pairwise([*words, ""]) if after != ".")
+    ends = (code.parts_at(index)[1] for _, index in _sources(code.words))
+    sources = {word for end in ends for word in words[end - 1 : end + 1 + code.has(end, "as")]}
+    is_row_named = any(
+        bare[t.text.lower()] > 1 for t in code.tokens if t.token_type in NAME_TOKENS and t.text.lower() in sources
+    )
+    has_star = len(code.places_of("*")) > len(code.places_of("count", "(", "*"))
+    return {*words} - {"*"} | ({ANY_COLUMN} if has_star or is_row_named or "stream" in kinds else set())
 
 
 def _word(token: Token) -> str:
@@ -197,7 +212,7 @@ def _targets(words: list[str]) -> Iterator[tuple[str, int]]:
             yield from [("write", name)] if words[name] != "row" else []
         elif word == "truncate" or (before, word) == ("delete", "from"):
             yield "write", name
-        elif word == "update":
+        elif word == "update" and before != "key":
             yield "update", name
         elif (before, word) == ("alter", "table") and _has_mutation(words, name):
             yield "write", name
@@ -212,7 +227,7 @@ def _targets(words: list[str]) -> Iterator[tuple[str, int]]:
 def _is_updated(words: list[str], end: int) -> bool:
     """Whether SET or another source comes after a name, or after its alias."""
     return not {"set", "join"}.isdisjoint(words[end : end + 3]) or (
-        "," in words[end : end + 3] and "set" in words[end:]
+        "," in words[end : end + 3] and "set" in words[end : words.index(";", end)]
     )
 
 
