@@ -12,7 +12,8 @@ from reconciler.sql.dialects.rules import DialectRules, rules_of
 from reconciler.sql.facts import SqlOutline
 from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
-from reconciler.sql.lineage.token_scan import Words, guess_tables, holds_a_statement, tokens_of_code
+from reconciler.sql.lineage.token_scan import guess_tables
+from reconciler.sql.lineage.words import Words, holds_a_statement, tokens_of_code
 from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import defines_generated_column
 

@@ -14,7 +14,8 @@ from reconciler.sql.lineage.reduce_changes import ChangeReducer, tables_in
 from reconciler.sql.lineage.reduce_queries import QueryReducer
 from reconciler.sql.lineage.reduce_sources import is_temporary, temporary_table
 from reconciler.sql.lineage.row_moves import RowMove, row_moves
-from reconciler.sql.lineage.token_scan import GuessedTables, Words, guess_tables, schemas_set_by, tokens_of_code
+from reconciler.sql.lineage.token_scan import GuessedTables, guess_tables
+from reconciler.sql.lineage.words import Words, schemas_set_by, tokens_of_code
 from reconciler.sql.names import table_of_parts
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import declared_type, is_dynamic

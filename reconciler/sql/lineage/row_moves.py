@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from reconciler.model.tables import TableName
-from reconciler.sql.lineage.token_scan import Words
+from reconciler.sql.lineage.words import Words
 
 
 class RowMove(NamedTuple):
