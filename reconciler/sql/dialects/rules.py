@@ -64,6 +64,7 @@ class DialectRules(NamedTuple):
     has_wildcard_tables: bool = False  # `events_*` reads each table whose name starts so
     has_array_paths: bool = False  # a subquery's `FROM t.a` unnests the column `a` of an outer query's `t`
     grouping_functions: frozenset[str] = frozenset()  # in GROUP BY, each gives a column of its own name
+    statistics_tables: frozenset[str] = frozenset()  # catalogs that show the common values of other tables
     has_json_arrow: bool = False  # `doc -> 'key'` reads JSON
     assigns_in_order: bool = False  # in `SET a = …, b = a`, `b` gets the new value of `a`
     has_dual: bool = False
@@ -204,6 +205,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
         **_flags("checks_lateral_joins accepts_short_inserts rename_keeps_schema calls_by_field has_virtual_columns"),
         **_flags("has_unicode_names alias_names_column unnest_spreads_structs has_change_log has_time_series"),
         "has_json_arrow": True,
+        "statistics_tables": _words("pg_stats pg_statistic pg_stats_ext pg_stats_ext_exprs"),
         "row_functions": _words(
             "to_json to_jsonb row_to_json json_build_array jsonb_build_array hstore concat quote_literal"
             " quote_nullable record_out record_send array_agg json_agg jsonb_agg json_agg_strict jsonb_agg_strict"

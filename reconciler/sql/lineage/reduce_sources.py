@@ -15,7 +15,6 @@ from reconciler.sql.lineage.reduce_expressions import ExpressionReducer
 from reconciler.sql.names import table_of_parts
 
 FILE_NAME = re.compile(r"://|\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?$", re.IGNORECASE)
-_STATISTICS = ("pg_stats", "pg_statistic", "pg_stats_ext", "pg_stats_ext_exprs")
 _SAMPLES = ("sample", "version", "when", "changes", "partition")
 _SCALAR_ARRAYS = (exp.GenerateSeries, exp.GenerateDateArray, exp.GenerateTimestampArray, exp.Split, exp.StringToArray)
 
@@ -71,7 +70,7 @@ class SourceReducer:
         elif self.rules.has_array_paths and _starts_with_an_outer_alias(node):
             self.expressions.mixes_columns = True
         table = self.table_name(node)
-        if table.name.lower() in _STATISTICS:
+        if table.name.lower() in self.rules.statistics_tables:
             self.expressions.hidden = self.expressions.hidden or f"the values of other tables that {table.name} shows"
         if not is_temporary(table) and table not in self.created:
             self.reads.add(table)
