@@ -29,7 +29,7 @@ class SqlOutline(NamedTuple):
     mixes_columns: bool = False  # values may pass between columns unseen, as into a generated column
     search_path: tuple[str, ...] = ()  # the schemas that it sets, in which a name with no schema may then be found
     unfollowed: tuple[TableName, ...] = ()  # tables that it may read in a way that lineage cannot follow
-    stored_words: tuple[str, ...] = ()  # those of a function that it creates, which gives values of such tables
+    function_words: tuple[str, ...] = ()  # the words of a function that it creates, with ANY_COLUMN for a whole row
     places_columns: bool = False  # it adds or moves a column by FIRST or AFTER
     dotted_parameters: tuple[str, ...] = ()  # parameters `x` of lambdas whose `x.f` may mean a table or a column `x`
     statements: tuple[Statement, ...] = ()  # for `resolve_sql` only

@@ -13,11 +13,10 @@ from reconciler.sql.facts import SqlOutline
 from reconciler.sql.lineage.ir import sql_hash
 from reconciler.sql.lineage.reduce_statements import QUERIES, ScriptReducer
 from reconciler.sql.lineage.token_scan import guess_tables
-from reconciler.sql.lineage.words import Words, holds_a_statement, tokens_of_code
-from reconciler.sql.parsing import TOO_DEEP, UnreadableSql, parse, tokenize
+from reconciler.sql.lineage.words import Words, holds_a_statement
+from reconciler.sql.parsing import STRING_TOKENS, TOO_DEEP, UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import defines_generated_column
 
-_EXACT = {kind for kind in TokenType if kind.name.endswith("STRING")}
 _RUNS_MORE = frozenset(("call", "do", "exec", "execute"))
 
 
@@ -40,8 +39,8 @@ def outline_sql(text: str, dialect: str, default_schema: str) -> SqlOutline:
             writes=tuple(sorted(guessed.writes)),
             creates=tuple(sorted(guessed.creates)),
             hides_reads=True,
-            unfollowed=tuple(sorted(guessed.reads)) if guessed.stored_words else (),
-            stored_words=tuple(sorted(guessed.stored_words)),
+            unfollowed=tuple(sorted(guessed.reads)) if guessed.function_words else (),
+            function_words=tuple(sorted(guessed.function_words)),
             error=str(error),
             error_line=error.line,
         )
@@ -66,14 +65,16 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
         raise UnreadableSql("the SQL is incomplete, or uses syntax that is not supported", 0, tokens) from error
     is_query = len(trees) == 1 and isinstance(trees[0], QUERIES) and not script.sources.temporary
     # The tokens are hashed without their case; where case matters, it shows in the statements.
-    words = [repr(token.text) if token.token_type in _EXACT else token.text.lower() for token in _trimmed(tokens)]
+    words = [
+        repr(token.text) if token.token_type in STRING_TOKENS else token.text.lower() for token in _trimmed(tokens)
+    ]
     first_words = () if _RUNS_MORE.isdisjoint(words) else _first_words(tokens)
     runs_more = next((word for word in first_words if word in _RUNS_MORE), "")
     hidden = f"what its {runs_more.upper()} statement runs" if runs_more else script.expressions.hidden
     if rules.runs_comments and any(each.startswith(("!", "M!")) for token in tokens for each in token.comments):
         hidden = hidden or "a comment that MySQL would run"
     for token in filter(holds_a_statement, tokens if runs_more else ()):
-        script.sources.writes |= guess_tables(Words(tokens_of_code(token.text, rules), rules, default_schema)).writes
+        script.sources.writes |= guess_tables(Words.of_code(token.text, rules, default_schema)).writes
     path, bare = script.search_path, script.sources.unqualified
     created = on_search_path(bare & script.creates, path[:1], default_schema)
     filled = on_search_path(bare & script.sources.writes - script.creates, path, default_schema)
@@ -93,7 +94,7 @@ def _outline(text: str, tokens: list[Token], rules: DialectRules, default_schema
         mixes_columns=script.expressions.mixes_columns or any(map(defines_generated_column, trees)),
         search_path=tuple(script.search_path),
         unfollowed=tuple(sorted(script.unfollowed | read)),
-        stored_words=tuple(sorted(script.stored_words)),
+        function_words=tuple(sorted(script.function_words)),
         places_columns=any(isinstance(tree, exp.Alter) and tree.find(exp.ColumnPosition) for tree in trees),
         dotted_parameters=tuple(sorted(script.expressions.dotted_parameters)) if rules.columns_hide_parameters else (),
         statements=statements,

@@ -28,6 +28,7 @@ _SETTLES_A_JOIN = {
 _ENDS_JOINS = {TokenType.SELECT, TokenType.WHERE, TokenType.SEMICOLON}
 _NOTABLE = _OPENERS | _CLOSERS | _REPEATED | _SETTLES_A_JOIN | _ENDS_JOINS
 NAME_TOKENS = (TokenType.VAR, TokenType.IDENTIFIER)
+STRING_TOKENS = frozenset(kind for kind in TokenType if kind.name.endswith("STRING"))
 
 
 class _Level(Struct, gc=False):

@@ -47,7 +47,7 @@ def read_by(sql: SqlFacts, connection: str, shape_of: ShapeOf) -> ExitColumns:
 def given_by_functions(script: SqlOutline, connection: str, shape_of: ShapeOf) -> ExitColumns:
     """Return the masked columns that the functions which a script creates may give to their callers."""
     masked = ((table, name) for table in script.unfollowed if (shape := shape_of(table)) for name in shape.masked)
-    words = {*script.stored_words}
+    words = {*script.function_words}
     named = ((table, name) for table, name in masked if name in words or ANY_COLUMN in (name, *words))
     return (Column("value", sources=tuple((table_key(connection, table), name) for table, name in named)),)
 

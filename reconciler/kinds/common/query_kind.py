@@ -186,7 +186,7 @@ def link_tables(builder: FactsBuilder, task: CompiledTask) -> None:
     builder.provides |= {hook_key(builder.obj.id, sql.field): Provision(exit=sql.field) for sql in hooks}
     if _writes_a_file(task):
         builder.provides[hook_key(builder.obj.id, task.body.field)] = Provision(exit=task.body.field)
-    if task.sql.stored_words and task.sql.unfollowed and not task.declared_writes:
+    if task.sql.function_words and task.sql.unfollowed and not task.declared_writes:
         # Like an output it has a value and a query of its own, so what the rest of the script reads does not count.
         builder.provides[stored_query_key(builder.obj.id)] = Provision(value=True, exit=task.body.field)
     if task.target and task.target_is_declared:

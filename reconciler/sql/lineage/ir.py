@@ -195,7 +195,7 @@ class Create(_Node, frozen=True):
 
 
 class CreateView(Create, frozen=True):
-    """Its query is read again whenever the view is."""
+    """A CREATE VIEW. Unlike a table, a view also shows the rows that its tables get later."""
 
 
 class ShareRows(_Node, frozen=True):

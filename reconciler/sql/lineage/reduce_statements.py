@@ -15,7 +15,7 @@ from reconciler.sql.lineage.reduce_queries import QueryReducer
 from reconciler.sql.lineage.reduce_sources import is_temporary, temporary_table
 from reconciler.sql.lineage.row_moves import RowMove, row_moves
 from reconciler.sql.lineage.token_scan import GuessedTables, guess_tables
-from reconciler.sql.lineage.words import Words, schemas_set_by, tokens_of_code
+from reconciler.sql.lineage.words import Words, schemas_set_by
 from reconciler.sql.names import table_of_parts
 from reconciler.sql.parsing import UnreadableSql, parse, tokenize
 from reconciler.sql.vocabulary import declared_type, is_dynamic
@@ -40,7 +40,7 @@ class ScriptReducer:
         self.missed = ""  # in words, the first table or column that no reducer handled
         self.search_path: list[str] = []  # as in SqlOutline, like the next two
         self.unfollowed: set[TableName] = set()
-        self.stored_words: set[str] = set()
+        self.function_words: set[str] = set()
         self._bases: dict[TableName, set[TableName]] = {}  # the tables that get what is written to a view or a child
 
     def statements(self, node: exp.Expr) -> list[ir.Statement]:
@@ -86,7 +86,7 @@ class ScriptReducer:
         if isinstance(node, exp.Create) and kind in ("FUNCTION", "PROCEDURE") and isinstance(node.expression, _TEXTS):
             self.expressions.hidden = self.expressions.hidden or f"the body of the {kind.lower()} that it creates"
         if isinstance(node, exp.Create) and not _is_harmless(node, kind):
-            self._define(node)
+            self._note_body(node)
         if isinstance(node, exp.Alter | exp.TruncateTable | exp.Copy | exp.Set | exp.Declare):
             self.coverage.add_labels(node)
         if isinstance(node, exp.Drop) and kind in _RELATIONS:
@@ -167,9 +167,9 @@ class ScriptReducer:
         return (ir.CreateView if is_view else ir.Create)(table, query, columns, if_missing, form)
 
     def _words(self, text: str) -> Words:
-        return Words(tokens_of_code(text, self.rules), self.rules, self.sources.default_schema)
+        return Words.of_code(text, self.rules, self.sources.default_schema)
 
-    def _define(self, node: exp.Create) -> None:
+    def _note_body(self, node: exp.Create) -> None:
         """Note the tables that a function, a trigger, a dictionary or the like uses, whenever it is called."""
         guessed = guess_tables(self._words(node.sql(self.rules.parser, comments=False)))
         source = {each.name.lower(): each.text("value") for each in node.find_all(exp.DictSubProperty)}
@@ -180,7 +180,7 @@ class ScriptReducer:
 
     def _note_stored_query(self, guessed: GuessedTables) -> None:
         self.unfollowed |= guessed.reads
-        self.stored_words |= guessed.stored_words
+        self.function_words |= guessed.function_words
 
     def _setting(self, node: exp.Expr) -> ir.Statement:
         words = {name.name.lower() for name in node.find_all(exp.Identifier, exp.Var)}

@@ -177,7 +177,7 @@ def _resolved(outline: SqlOutline, shape_of: ShapeOf) -> SqlFacts:
         script.run(statement)
     unknown = unknown_relation(BoundValue(outline.fingerprint))
     results: dict[TableName | None, BoundRelation] = {
-        table: script.as_left(table) or unknown for table in outline.writes
+        table: script.changed_table(table) or unknown for table in outline.writes
     }
     if script.result is not None:
         results[None] = script.result
@@ -271,7 +271,7 @@ class _Script:
                 self._views |= {statement.table: statement} if isinstance(statement, ir.CreateView) else {}
             self._create(statement)
         elif isinstance(statement, ir.Modify):
-            self._fill(statement.table, self.changes.apply(statement, self._read(statement.table)))
+            self._add_rows(statement.table, self.changes.apply(statement, self._read(statement.table)))
         elif isinstance(statement, ir.ShareRows):
             self._share(statement)
         elif isinstance(statement, ir.Alter):
@@ -290,7 +290,7 @@ class _Script:
             if isinstance(statement, ir.Unsupported):
                 self.record.certain = False
 
-    def as_left(self, table: TableName) -> BoundRelation | None:
+    def changed_table(self, table: TableName) -> BoundRelation | None:
         """Return a table as the statements so far have left it, if any has changed it."""
         if table in self._outdated:
             self._outdated.remove(table)
@@ -310,7 +310,7 @@ class _Script:
         rests = tuple(replace(r, value=replace(r.value, sources=r.value.sources | unlisted)) for r in old.rests)
         self.changed[view.table] = replace(old, fields=fields, rests=rests)
 
-    def _fill(self, table: TableName, relation: BoundRelation) -> None:
+    def _add_rows(self, table: TableName, relation: BoundRelation) -> None:
         spend(len(self._views) // QUICK)
         self.changed[table] = relation
         self._outdated = self._views.keys() - {table}
@@ -323,10 +323,12 @@ class _Script:
         own, other = self._read(shared.table), self._read(shared.source)
         self.record.stars.update(other.tables)
         rows = combine("shared", [own.rows, other.rows])
-        self._fill(shared.table, BoundRelation(united_by_name(own, other), rows, own.rests + other.rests, own.tables))
+        self._add_rows(
+            shared.table, BoundRelation(united_by_name(own, other), rows, own.rests + other.rests, own.tables)
+        )
 
     def _read(self, table: TableName) -> BoundRelation:
-        if self.as_left(table) is None and table not in self._given:
+        if self.changed_table(table) is None and table not in self._given:
             self._given[table] = table_relation(table, shape := self.shape_of(table))
             self.record.masked.update((table, name) for name in (shape.masked if shape else ()))
             self.record.unordered.update([table] if shape and shape.is_unordered else ())

@@ -29,7 +29,7 @@ class GuessedTables(NamedTuple):
     writes: set[TableName]
     creates: set[TableName]
     has_query: bool
-    stored_words: set[str]  # as in SqlOutline
+    function_words: set[str]  # as in SqlOutline
 
 
 def guess_tables(code: Words) -> GuessedTables:
@@ -51,10 +51,10 @@ def guess_tables(code: Words) -> GuessedTables:
         {table_of_parts(parts, default_schema) for parts in found[use] if parts[1:] or parts[0].lower() not in local}
         for use in ("read", "write", "create")
     )
-    return GuessedTables(reads, writes | creates, creates, "select" in words or bool(reads), _stored_words(code))
+    return GuessedTables(reads, writes | creates, creates, "select" in words or bool(reads), _function_words(code))
 
 
-def _stored_words(code: Words) -> set[str]:
+def _function_words(code: Words) -> set[str]:
     """Return the words of code that creates a lasting function or the like, with ANY_COLUMN if it takes whole rows."""
 
     def is_in_head(word: str) -> bool:

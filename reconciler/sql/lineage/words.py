@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from reconciler.model.tables import TableName
 from reconciler.sql.dialects.rules import DialectRules
 from reconciler.sql.names import table_of_parts
-from reconciler.sql.parsing import NAME_TOKENS, UnreadableSql, tokenize
+from reconciler.sql.parsing import NAME_TOKENS, STRING_TOKENS, UnreadableSql, tokenize
 
 _MOST_NESTED_CODE = 4  # as in a string for EXECUTE, in a DO block
 _BEFORE_CODE = frozenset(("do", "execute", "immediate", "plpgsql"))
@@ -28,6 +28,11 @@ class Words:
     def __init__(self, tokens: list[Token], rules: DialectRules, default_schema: str) -> None:
         self.tokens, self.rules, self.default_schema = tokens, rules, default_schema
         self.words = [*map(_word, tokens), *[";"] * 6]
+
+    @classmethod
+    def of_code(cls, text: str, rules: DialectRules, default_schema: str) -> "Words":
+        """Return the words of some SQL, with those of the strings that it runs as code."""
+        return cls(_tokens_of_code(text, rules), rules, default_schema)
 
     def has(self, index: int, *words: str) -> bool:
         return tuple(self.words[index : index + len(words)]) == words
@@ -66,7 +71,7 @@ class Words:
                 yield self.rules.fold_table(name.strip('"'), is_quoted or name.startswith('"'))
 
 
-def tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_CODE) -> list[Token]:
+def _tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_CODE) -> list[Token]:
     """Return as many tokens as can be read. A string that is run as code gives its own tokens."""
     try:
         # After a first word such as DO, the tokenizer gives all the rest as one string. The comma prevents that.
@@ -76,11 +81,11 @@ def tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_COD
     tokens, code = tokens[1:], list[Token]()
     runs_strings = depth < _MOST_NESTED_CODE or not _RUNS_STRINGS.isdisjoint(map(_word, tokens))
     for before, token in zip([None, *tokens], tokens, strict=False):
-        if depth and before and _word(before) in _BEFORE_CODE and token.token_type.name.endswith("STRING"):
+        if depth and before and _word(before) in _BEFORE_CODE and token.token_type in STRING_TOKENS:
             is_rest = before.token_type in rules.parser.tokenizer_class.COMMANDS and token.text.startswith(("'", "$"))
-            code += tokens_of_code(f"execute {token.text}" if is_rest else f";{token.text}", rules, depth - 1)
+            code += _tokens_of_code(f"execute {token.text}" if is_rest else f";{token.text}", rules, depth - 1)
         elif depth and runs_strings and holds_a_statement(token):
-            code += tokens_of_code(f";{token.text};", rules, depth - 1)
+            code += _tokens_of_code(f";{token.text};", rules, depth - 1)
         else:
             code.append(token)
     return code
@@ -88,7 +93,7 @@ def tokens_of_code(text: str, rules: DialectRules, depth: int = _MOST_NESTED_COD
 
 def holds_a_statement(token: Token) -> bool:
     """Whether a token is a string that looks like SQL."""
-    return token.token_type.name.endswith("STRING") and _STATEMENT.match(token.text) is not None
+    return token.token_type in STRING_TOKENS and _STATEMENT.match(token.text) is not None
 
 
 def schemas_set_by(statement: Words) -> Iterator[str]:
@@ -106,5 +111,5 @@ def schemas_set_by(statement: Words) -> Iterator[str]:
 
 def _word(token: Token) -> str:
     """Return a keyword or a sign in lower case, and nothing for a quoted token."""
-    quoted = token.token_type is TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")
+    quoted = token.token_type is TokenType.IDENTIFIER or token.token_type in STRING_TOKENS
     return "" if quoted else token.text.lower()
