@@ -87,6 +87,12 @@ SCRIPTS = [
         "mysql",
         "create table marts.work as select id, note as x, email from raw.people; update marts.work set id = email, x = id",
     ),
+    ("clickhouse", "create table a as select email as x from raw.people; rename table a to temp, temp to marts.work"),
+    (
+        "clickhouse",
+        "create table default.a as select email as x from raw.people; alter table marts.work attach partition all from default.a",
+    ),
+    ("mysql", "use raw; rename table people to marts.work"),
     ("mysql", "use raw; insert into marts.work (x) select email from people"),
     ("postgres", "set search_path to marts, raw; insert into work (x) select email from people"),
     ("postgres", "select set_config('search_path', 'raw', false); insert into marts.work (x) select email from people"),

@@ -232,10 +232,11 @@ class ScriptReducer:
     def _move(self, move: RowMove) -> list[ir.Statement]:
         how, source, target = move
         self.sources.writes |= {target} if how == "share" else {source, target}
+        self.sources.reads |= {source} - self.sources.created
+        self.sources.unqualified |= {each for each in (source, target) if each.schema == self.sources.default_schema}
         if how == "rename":
             self._forget(source)
             return [ir.Alter(source, (), how, self._remember(target))]
-        self.sources.reads |= {source} - self.sources.created
         if how == "share":
             return [ir.ShareRows(source, target)]
         aside = temporary_table("")

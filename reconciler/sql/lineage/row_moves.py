@@ -42,7 +42,7 @@ def _of_alter(code: Words, table: TableName, start: int) -> Iterator[RowMove]:
     if code.places_of("move", "partition"):
         yield from (RowMove("share", table, other) for other in after("to", "table"))
     # In PostgreSQL a partition is a table, which has its bounds after it. In ClickHouse it comes FROM a table.
-    has_bounds = code.places_of("for", "values") or code.places_of("default")
+    has_bounds = code.places_of("for", "values") or code.has(len(code.tokens) - 1, "default")
     if code.places_of("attach", "partition") and not has_bounds:
         yield from (RowMove("share", other, table) for other in after("from"))
     exchanged = after("with", "table") if code.places_of("exchange", "partition") else ()

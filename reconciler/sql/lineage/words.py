@@ -45,12 +45,15 @@ class Words:
             last -= 2
         return last
 
-    def parts_at(self, index: int) -> tuple[list[str], int]:
+    def parts_at(self, index: int, *, may_be_keyword: bool = False) -> tuple[list[str], int]:
         """Return the parts of the name that starts here, if one does, and the position after it."""
         words, tokens = self.words, self.tokens
         while words[index] in _BEFORE_A_NAME:
             index += 1
-        if index >= len(tokens) or not (tokens[index].token_type in NAME_TOKENS or words[index + 1] == "."):
+        if index >= len(tokens):
+            return [], index
+        is_word = may_be_keyword and words[index].isidentifier()
+        if not (is_word or tokens[index].token_type in NAME_TOKENS or words[index + 1] == "."):
             return [], index
         last = index
         while words[last + 1] == "." and last + 2 < len(tokens):
@@ -60,7 +63,8 @@ class Words:
         return ".".join(parts).split(".") if self.rules.dots_in_quotes else parts, last + 1
 
     def table_at(self, index: int) -> tuple[TableName | None, int]:
-        parts, end = self.parts_at(index)
+        """Return the table at a place where the statement must name one, so that a keyword is a name too."""
+        parts, end = self.parts_at(index, may_be_keyword=True)
         return table_of_parts(parts, self.default_schema) if parts else None, end
 
     def schemas_in(self, tokens: list[Token]) -> Iterator[str]:
